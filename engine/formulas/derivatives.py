@@ -1,0 +1,74 @@
+"""Exact derivatives, as expressions."""
+
+import math
+from collections.abc import Callable, Sequence
+
+from heterocell.engine.formulas.expression import (
+    ONE,
+    TRUTH_VALUED,
+    ZERO,
+    Expr,
+    apply,
+    equal,
+    log,
+    select,
+    walk,
+)
+
+Gradient = dict[int, Expr]
+"""Derivatives by position of the variable; those that are zero are left out."""
+
+_STEPWISE = TRUTH_VALUED | {"floor", "ceil"}
+
+# The slope of a function, from its argument x and its value y.
+_SLOPES: dict[str, Callable[[Expr, Expr], Expr]] = {
+    "neg": lambda x, y: -ONE,
+    "exp": lambda x, y: y,
+    "log": lambda x, y: 1 / x,
+    "sqrt": lambda x, y: 0.5 / y,
+    "abs": lambda x, y: select(x < 0, -1, 1),
+    "erfcx": lambda x, y: 2 * x * y - 2 / math.sqrt(math.pi),
+    "sin": lambda x, y: apply("cos", x),
+    "cos": lambda x, y: -apply("sin", x),
+    "tan": lambda x, y: 1 + y * y,
+    "asin": lambda x, y: 1 / (1 - x * x) ** 0.5,
+    "acos": lambda x, y: -1 / (1 - x * x) ** 0.5,
+    "atan": lambda x, y: 1 / (1 + x * x),
+    "sinh": lambda x, y: apply("cosh", x),
+    "cosh": lambda x, y: apply("sinh", x),
+    "tanh": lambda x, y: 1 - y * y,
+    "asinh": lambda x, y: 1 / (x * x + 1) ** 0.5,
+    "acosh": lambda x, y: 1 / (x * x - 1) ** 0.5,
+    "atanh": lambda x, y: 1 / (1 - x * x),
+}
+
+
+def gradients(roots: Sequence[Expr], variables: Sequence[Expr]) -> list[Gradient]:
+    known: dict[Expr, Gradient] = {variable: {i: ONE} for i, variable in enumerate(variables)}
+    for node in walk(roots):
+        if node in known:
+            continue
+        inner = [] if node.op in _STEPWISE else [known[arg] for arg in node.args]
+        slopes = {
+            i: _chain(node, [each.get(i, ZERO) for each in inner])
+            for i in sorted(set().union(*inner))
+        }
+        known[node] = {i: slope for i, slope in slopes.items() if slope is not ZERO}
+    return [known[root] for root in roots]
+
+
+def _chain(node: Expr, inner: list[Expr]) -> Expr:
+    first, last = node.args[0], node.args[-1]
+    match node.op:
+        case "add" | "sub":
+            return apply(node.op, *inner)
+        case "mul":
+            return inner[0] * last + first * inner[1]
+        case "div":
+            return (inner[0] - node * inner[1]) * (1 / last)
+        case "pow":
+            by_exponent = select(equal(first, 0), 0, node * log(first))
+            return last * first ** (last - 1) * inner[0] + by_exponent * inner[1]
+        case "select":
+            return select(first, inner[1], inner[2])
+    return _SLOPES[node.op](first, node) * inner[0]

@@ -1,0 +1,1 @@
+"""Machine code that works on many cells at once, one in each SIMD lane."""

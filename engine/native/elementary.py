@@ -1,0 +1,86 @@
+"""exp, log, pow and erfcx as arithmetic, because libm would run them one lane at a time."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import cache
+
+import numpy as np
+from numpy.polynomial import Chebyshev, Polynomial
+from scipy import special
+
+from heterocell.engine.formulas.expression import (
+    ZERO,
+    Expr,
+    apply,
+    equal,
+    maximum,
+    minimum,
+    rebuild,
+    select,
+)
+
+# ln 2 in two parts; the first has so few bits that its product with an exponent is exact.
+_LN2_HIGH = float.fromhex("0x1.62e42p-1")
+_LN2_LOW = 4.7493250390316726e-07
+_ERFCX_CENTRE = 4.0
+
+
+def expand(roots: Sequence[Expr]) -> list[Expr]:
+    return rebuild(roots, lambda node, args: _RULES[node.op](*args) if node.op in _RULES else None)
+
+
+def _polynomial(x: Expr, coefficients: Sequence[float]) -> Expr:
+    """Even and odd powers form two chains, which the processor runs side by side."""
+    even = odd = ZERO
+    for coefficient in reversed(coefficients[::2]):
+        even = even * (x * x) + coefficient
+    for coefficient in reversed(coefficients[1::2]):
+        odd = odd * (x * x) + coefficient
+    return odd * x + even
+
+
+def _exp(x: Expr) -> Expr:
+    x = minimum(maximum(x, -746), 710)
+    twos = apply("floor", x * (1 / math.log(2)) + 0.5)
+    rest = x - twos * _LN2_HIGH - twos * _LN2_LOW
+    series = _polynomial(rest, [1 / math.factorial(k) for k in range(14)])
+    # In two factors, to reach both the subnormal numbers and infinity.
+    half = apply("floor", 0.5 * twos)
+    return series * apply("two_to", half) * apply("two_to", twos - half)
+
+
+def _log(x: Expr) -> Expr:
+    subnormal = x < np.finfo(float).tiny
+    scaled = select(subnormal, x * 2.0**54, x)
+    twos = apply("exponent", scaled) - select(subnormal, 54, 0)
+    mantissa = apply("mantissa", scaled)
+    ratio = (mantissa - 1) / (mantissa + 1)
+    series = ratio * _polynomial(ratio * ratio, [2 / (2 * k + 1) for k in range(11)])
+    value = select(x < math.inf, twos * _LN2_HIGH + (series + twos * _LN2_LOW), x)
+    return select(x > 0, value, select(equal(x, 0), -math.inf, math.nan))
+
+
+def _pow(base: Expr, exponent: Expr) -> Expr:
+    size = _exp(exponent * _log(abs(base)))
+    whole = equal(apply("floor", exponent), exponent)
+    even = equal(2 * apply("floor", 0.5 * exponent), exponent)
+    signed = select(base < 0, select(even, size, select(whole, -size, math.nan)), size)
+    return select(equal(exponent, 0), 1, signed)
+
+
+@cache
+def _erfcx_coefficients() -> list[float]:
+    def flattened(t: np.ndarray) -> np.ndarray:
+        x = _ERFCX_CENTRE * (1 + t) / (1 - t)
+        return np.asarray(special.erfcx(x) * (x + _ERFCX_CENTRE))
+
+    return list(Chebyshev.interpolate(flattened, 21).convert(kind=Polynomial).coef)
+
+
+def _erfcx(x: Expr) -> Expr:
+    """exp(x²) erfc(x), for x ≥ 0."""
+    inverse = 1 / (x + _ERFCX_CENTRE)
+    return _polynomial(1 - 2 * _ERFCX_CENTRE * inverse, _erfcx_coefficients()) * inverse
+
+
+_RULES: dict[str, Callable[..., Expr]] = {"exp": _exp, "log": _log, "pow": _pow, "erfcx": _erfcx}

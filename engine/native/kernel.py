@@ -1,0 +1,158 @@
+"""Expressions compiled to straight-line vector code."""
+
+import ctypes
+import struct
+from collections.abc import Sequence
+
+import llvmlite.binding as llvm
+
+from heterocell.engine.arrays import Floats
+from heterocell.engine.formulas.expression import LIBM, TRUTH_VALUED, ZERO, Expr, walk
+from heterocell.engine.native.elementary import expand
+from heterocell.engine.native.machine import FEATURES, WIDTH, lane_array
+
+_REAL, _MASK = f"<{WIDTH} x double>", f"<{WIDTH} x i1>"
+_BITS, _SMALL = f"<{WIDTH} x i64>", f"<{WIDTH} x i32>"
+_ARITHMETIC = {"add": "fadd", "sub": "fsub", "mul": "fmul", "div": "fdiv"}
+_COMPARISONS = {"lt": "olt", "le": "ole", "eq": "oeq"}
+_INTRINSICS = {"sqrt": "sqrt", "abs": "fabs", "floor": "floor", "ceil": "ceil"}
+_DECLARATIONS = [
+    *(f"declare {_REAL} @llvm.{name}.v{WIDTH}f64({_REAL})" for name in _INTRINSICS.values()),
+    *(f"declare double @{name}(double)" for name in LIBM),
+]
+_Signature = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p)
+
+llvm.initialize_native_target()
+llvm.initialize_native_asmprinter()
+
+
+class Kernel:
+    """A function of two arrays of lanes that fills a third, which overlaps neither.
+
+    Row i of an array holds the value of its i-th expression. The code lives as long as this object.
+    """
+
+    def __init__(
+        self, first: Sequence[Expr], second: Sequence[Expr], outputs: Sequence[Expr]
+    ) -> None:
+        self.n_outputs = len(outputs)
+        machine = llvm.Target.from_default_triple().create_target_machine(
+            cpu=llvm.get_host_cpu_name(), features=FEATURES.flatten(), opt=1, jit=True
+        )
+        module = llvm.parse_assembly(_Writer(first, second).function(expand(outputs)))
+        self._engine = llvm.create_mcjit_compiler(module, machine)
+        self._engine.finalize_object()
+        self.address: int = self._engine.get_function_address("kernel")
+
+    def __call__(self, first: Floats, second: Floats) -> Floats:
+        result = lane_array(self.n_outputs)
+        _Signature(self.address)(first.ctypes.data, second.ctypes.data, result.ctypes.data)
+        return result
+
+
+def _bits_of(value: float) -> int:
+    return int(struct.unpack("Q", struct.pack("d", value))[0])
+
+
+def _splat(value: float) -> str:
+    return f"splat (double 0x{_bits_of(value):016X})"
+
+
+class _Writer:
+    """Writes LLVM IR as text, many times faster than llvmlite's builder. No name enters it."""
+
+    def __init__(self, first: Sequence[Expr], second: Sequence[Expr]) -> None:
+        self.places = {
+            node: (array, row)
+            for array, nodes in (("%first", first), ("%second", second))
+            for row, node in enumerate(nodes)
+        }
+        self.lines: list[str] = []
+        self.reals: dict[Expr, str] = {}
+        self.masks: dict[Expr, str] = {}
+
+    def function(self, outputs: Sequence[Expr]) -> str:
+        rows: dict[Expr, list[int]] = {}
+        for row, output in enumerate(outputs):
+            rows.setdefault(output, []).append(row)
+        for node in walk(outputs):
+            if node.op in TRUTH_VALUED:
+                self.masks[node] = self._truth(node)
+            elif node.args:
+                self.reals[node] = self._value(node)
+            for row in rows.get(node, ()):
+                value, place = self._real(node), self._address("%result", row)
+                self.lines.append(f"store {_REAL} {value}, ptr {place}, align 8")
+        head = "define void @kernel(ptr noalias %first, ptr noalias %second, ptr noalias %result)"
+        return "\n".join([*_DECLARATIONS, head + " nounwind {", *self.lines, "ret void", "}"])
+
+    def _emit(self, instruction: str) -> str:
+        name = f"%v{len(self.lines)}"
+        self.lines.append(f"{name} = {instruction}")
+        return name
+
+    def _address(self, array: str, row: int) -> str:
+        return self._emit(f"getelementptr inbounds double, ptr {array}, i64 {row * WIDTH}")
+
+    def _real(self, node: Expr) -> str:
+        if node.op == "constant":
+            return _splat(node.value)
+        if node not in self.reals:
+            self.reals[node] = self._emit(
+                f"load {_REAL}, ptr {self._address(*self.places[node])}, align 8"
+                if node.op == "symbol"
+                else f"select {_MASK} {self.masks[node]}, {_REAL} {_splat(1)}, {_REAL} {_splat(0)}"
+            )
+        return self.reals[node]
+
+    def _mask(self, node: Expr) -> str:
+        if node not in self.masks:
+            self.masks[node] = self._emit(f"fcmp une {_REAL} {self._real(node)}, {self._real(ZERO)}")
+        return self.masks[node]
+
+    def _truth(self, node: Expr) -> str:
+        if node.op in _COMPARISONS:
+            left, right = map(self._real, node.args)
+            return self._emit(f"fcmp {_COMPARISONS[node.op]} {_REAL} {left}, {right}")
+        if node.op == "not":
+            return self._emit(f"xor {_MASK} {self._mask(node.args[0])}, splat (i1 true)")
+        left, right = map(self._mask, node.args)
+        return self._emit(f"{node.op} {_MASK} {left}, {right}")
+
+    def _value(self, node: Expr) -> str:
+        if node.op == "select":
+            condition, yes, no = self._mask(node.args[0]), *map(self._real, node.args[1:])
+            return self._emit(f"select {_MASK} {condition}, {_REAL} {yes}, {_REAL} {no}")
+        x, *others = map(self._real, node.args)
+        if node.op in _ARITHMETIC:
+            return self._emit(f"{_ARITHMETIC[node.op]} contract {_REAL} {x}, {others[0]}")
+        if node.op == "neg":
+            return self._emit(f"fneg {_REAL} {x}")
+        if node.op in _INTRINSICS:
+            return self._emit(f"call {_REAL} @llvm.{_INTRINSICS[node.op]}.v{WIDTH}f64({_REAL} {x})")
+        return self._lane_by_lane(node.op, x) if node.op in LIBM else self._on_bits(node.op, x)
+
+    def _lane_by_lane(self, function: str, x: str) -> str:
+        result = "poison"
+        for lane in range(WIDTH):
+            argument = self._emit(f"extractelement {_REAL} {x}, i32 {lane}")
+            value = self._emit(f"call double @{function}(double {argument})")
+            result = self._emit(f"insertelement {_REAL} {result}, double {value}, i32 {lane}")
+        return result
+
+    def _on_bits(self, op: str, x: str) -> str:
+        """2^x for a whole x, or the parts of x = mantissa * 2^exponent, with a mantissa near 1."""
+        if op == "two_to":
+            biased = self._emit(f"fadd {_REAL} {x}, {_splat(2.0**52 + 1023)}")
+            bits = self._emit(f"bitcast {_REAL} {biased} to {_BITS}")
+            power = self._emit(f"shl {_BITS} {bits}, splat (i64 52)")
+            return self._emit(f"bitcast {_BITS} {power} to {_REAL}")
+        bits = self._emit(f"bitcast {_REAL} {x} to {_BITS}")
+        shifted = self._emit(f"sub {_BITS} {bits}, splat (i64 {_bits_of(0.5**0.5)})")
+        if op == "exponent":
+            exponent = self._emit(f"ashr {_BITS} {shifted}, splat (i64 52)")
+            small = self._emit(f"trunc {_BITS} {exponent} to {_SMALL}")
+            return self._emit(f"sitofp {_SMALL} {small} to {_REAL}")
+        exponent = self._emit(f"and {_BITS} {shifted}, splat (i64 {-(1 << 52)})")
+        mantissa = self._emit(f"sub {_BITS} {bits}, {exponent}")
+        return self._emit(f"bitcast {_BITS} {mantissa} to {_REAL}")

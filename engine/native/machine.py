@@ -1,0 +1,51 @@
+"""What this processor offers, and how functions are compiled for it."""
+
+import hashlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import llvmlite.binding as llvm
+import numba
+import numpy as np
+import platformdirs
+
+from heterocell.engine.arrays import Floats
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+FEATURES = llvm.get_host_cpu_features()
+# Two registers' worth, so that each chain of dependent operations has a twin to overlap with.
+WIDTH = 16 if FEATURES.get("avx512f") else 8
+_CACHE_LINE = 64
+
+
+def _source_digest() -> str:
+    """numba checks only a function's own file for changes, not those of what it calls."""
+    sources = [path.read_bytes() for path in sorted(Path(__file__).parents[1].rglob("*.py"))]
+    native = b"".join(source for source in sources if b"engine.native." in source)
+    return hashlib.sha256(native).hexdigest()[:16]
+
+
+numba.config.CACHE_DIR = str(platformdirs.user_cache_path("heterocell") / _source_digest())
+
+
+_OPTIONS = {"error_model": "numpy", "fastmath": {"contract"}, "no_cfunc_wrapper": True}
+
+
+def compiled(function: Function) -> Function:
+    """Compile on first use and keep on disk. Runs without the GIL; 1/0 is infinity."""
+    return cast(Function, numba.njit(cache=True, nogil=True, **_OPTIONS)(function))
+
+
+def inner(function: Function) -> Function:
+    """For compiled callers only. It counts no references, so it cannot allocate."""
+    return cast(Function, numba.njit(_nrt=False, no_cpython_wrapper=True, **_OPTIONS)(function))
+
+
+def lane_array(*shape: int) -> Floats:
+    """Zeros with a last axis of lanes, placed so that no row straddles a cache line."""
+    size = WIDTH * int(np.prod(shape))
+    padded = np.zeros(size + _CACHE_LINE)
+    start = -padded.ctypes.data % _CACHE_LINE // padded.itemsize
+    return padded[start : start + size].reshape(*shape, WIDTH)

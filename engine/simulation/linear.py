@@ -1,0 +1,78 @@
+"""Sparse LU of (shift - Jacobian), worked out once on expressions with a fixed pivot order."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from heterocell.engine.formulas import expression as ex
+from heterocell.engine.formulas.derivatives import Gradient
+from heterocell.engine.formulas.expression import ZERO, Expr
+from heterocell.schemas.problems import InvalidInputError
+
+MAX_OPERATIONS = 400_000
+_UNBOUNDED_SLOPE = {"sqrt", "pow", "asin", "acos", "acosh"}
+
+
+@dataclass
+class Factors:
+    order: list[int]
+    # By row and column: L below the diagonal, U above it, and the pivots' inverses on it.
+    entries: dict[tuple[int, int], Expr]
+
+
+def finite_slopes(jacobian: Sequence[Gradient]) -> list[Gradient]:
+    """A root's slope at 0 is infinite. Take it as 0; error control then shortens the step."""
+    slopes = [slope for row in jacobian for slope in row.values()]
+    risky = ex.depending_on(slopes, (n for n in ex.walk(slopes) if n.op in _UNBOUNDED_SLOPE))
+    return [
+        {j: ex.select(abs(s) < math.inf, s, 0) if s in risky else s for j, s in row.items()}
+        for row in jacobian
+    ]
+
+
+def factorize(jacobian: Sequence[Gradient], shift: Expr) -> Factors:
+    rows = {i: {j: -slope for j, slope in row.items()} for i, row in enumerate(jacobian)}
+    columns: dict[int, dict[int, None]] = {i: {} for i in rows}
+    for i, row in rows.items():
+        row[i] = shift + row.get(i, ZERO)
+        for j in row:
+            columns[j][i] = None
+    factors, operations = Factors([], {}), 0
+    while rows:
+        # Markowitz: the diagonal entry that can cause the least fill.
+        pivot = min(rows, key=lambda i: (len(rows[i]) - 1) * (len(columns[i]) - 1))
+        upper = rows.pop(pivot)
+        for j in upper:
+            del columns[j][pivot]
+        inverse = 1 / upper.pop(pivot)
+        factors.order.append(pivot)
+        factors.entries[pivot, pivot] = inverse
+        factors.entries.update({(pivot, j): entry for j, entry in upper.items()})
+        operations += len(upper) * len(columns[pivot])
+        if operations > MAX_OPERATIONS:
+            raise InvalidInputError(
+                f"The model is too densely coupled: a step needs over {MAX_OPERATIONS:,} operations."
+            )
+        for i in columns.pop(pivot):
+            multiplier = factors.entries[i, pivot] = rows[i].pop(pivot) * inverse
+            for j, entry in upper.items():
+                rows[i][j] = rows[i].get(j, ZERO) - multiplier * entry
+                columns[j][i] = None
+    return factors
+
+
+def solve(factors: Factors, names: Sequence[Expr], right_side: Sequence[Expr]) -> list[Expr]:
+    """The solution, in terms of `names`, which stand for the entries in their order."""
+    rank = {index: position for position, index in enumerate(factors.order)}
+    rows: dict[int, dict[int, Expr]] = {i: {} for i in rank}
+    for (i, j), name in zip(factors.entries, names, strict=True):
+        rows[i][j] = name
+    values = list(right_side)
+    for i in factors.order:
+        for j in sorted((j for j in rows[i] if rank[j] < rank[i]), key=rank.__getitem__):
+            values[i] -= rows[i][j] * values[j]
+    for i in reversed(factors.order):
+        for j in sorted((j for j in rows[i] if rank[j] > rank[i]), key=lambda j: -rank[j]):
+            values[i] -= rows[i][j] * values[j]
+        values[i] *= rows[i][i]
+    return values

@@ -1,0 +1,104 @@
+"""Quartics on [0, 1] in Bernstein form, whose largest coefficient bounds them from above."""
+
+import math
+from typing import Any
+
+from heterocell.engine.native.machine import inner
+
+Quartic = tuple[Any, Any, Any, Any, Any]
+"""Of numbers, or of lanes."""
+
+NOWHERE = math.inf
+_NARROWEST = 1e-9
+_ROOT_PRECISION = 4e-16
+
+
+@inner
+def through(v0: Any, v1: Any, v2: Any, v3: Any, v4: Any) -> Quartic:
+    """The quartic with these values at 0, 1/4, 1/2, 3/4 and 1."""
+    d1, d2, d3, d4 = v1 - v0, v2 - v0, v3 - v0, v4 - v0
+    return (
+        v0,
+        v0 + (4 * d1 - 3 * d2 + (4 / 3) * d3 - 0.25 * d4),
+        v0 + ((20 / 3) * d2 - (32 / 9) * (d1 + d3) + (13 / 18) * d4),
+        v0 + ((4 / 3) * d1 - 3 * d2 + 4 * d3 - (13 / 12) * d4),
+        v4,
+    )
+
+
+@inner
+def _blossom(b: Quartic, p: float, q: float, r: float, s: float) -> Any:
+    b0, b1, b2, b3, b4 = b
+    b0, b1, b2, b3 = b0 + p * (b1 - b0), b1 + p * (b2 - b1), b2 + p * (b3 - b2), b3 + p * (b4 - b3)
+    b0, b1, b2 = b0 + q * (b1 - b0), b1 + q * (b2 - b1), b2 + q * (b3 - b2)
+    b0, b1 = b0 + r * (b1 - b0), b1 + r * (b2 - b1)
+    return b0 + s * (b1 - b0)
+
+
+@inner
+def value_at(b: Quartic, x: float) -> Any:
+    return _blossom(b, x, x, x, x)
+
+
+@inner
+def _between(b: Quartic, low: float, high: float) -> Quartic:
+    return (
+        value_at(b, low),
+        _blossom(b, low, low, low, high),
+        _blossom(b, low, low, high, high),
+        _blossom(b, low, high, high, high),
+        value_at(b, high),
+    )
+
+
+@inner
+def first_rise(b: Quartic, start: float, end: float) -> float:
+    """The first point from start to end where the quartic is 0 or more; else NOWHERE."""
+    if not math.isfinite(b[2]):
+        return 1.0 if b[4] >= 0 and end == 1 else NOWHERE
+    low, width = start, end - start
+    while low < end:
+        high = min(low + width, end)
+        part = _between(b, low, high)
+        if part[0] >= 0:
+            return low
+        if part[4] >= 0 and (width < _NARROWEST or part[0] <= part[1] <= part[2] <= part[3]):
+            return _root(b, low, high, part[0], part[4])
+        if max(part) < 0 or width < _NARROWEST:
+            low, width = high, 2 * width
+        else:
+            width /= 2
+    return NOWHERE
+
+
+@inner
+def _root(b: Quartic, low: float, high: float, below: float, above: float) -> float:
+    """The Illinois method. The point returned is never short of the root."""
+    moved = 0
+    for _ in range(100):
+        if high - low <= 2 * _ROOT_PRECISION:
+            break
+        x = low + (high - low) * below / (below - above)
+        x = min(max(x, low + _ROOT_PRECISION), high - _ROOT_PRECISION)
+        value = value_at(b, x)
+        if value >= 0:
+            high, above, below, moved = x, value, below / 2 if moved > 0 else below, 1
+        else:
+            low, below, above, moved = x, value, above / 2 if moved < 0 else above, -1
+    return high
+
+
+@inner
+def summit(b: Quartic, end: float, best: float) -> tuple[float, float]:
+    """Where up to `end` the quartic is highest, and its value; NOWHERE unless it beats `best`."""
+    place, low, width = NOWHERE, 0.0, end
+    while low < end and math.isfinite(b[2]):
+        high = min(low + width, end)
+        part = _between(b, low, high)
+        if max(part) > max(best, part[0], part[4]) and width >= _NARROWEST:
+            width /= 2
+            continue
+        if part[4] > best:
+            place, best = high, part[4]
+        low, width = high, 2 * width
+    return place, best

@@ -1,0 +1,233 @@
+"""Compiles a system, with what is to be recorded of it, to the kernels that the loops call."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import reduce
+from typing import Literal
+
+import numpy as np
+
+from heterocell.engine.arrays import Ints
+from heterocell.engine.formulas import expression as ex
+from heterocell.engine.formulas.derivatives import gradients
+from heterocell.engine.formulas.expression import ONE, ZERO, Expr, apply, select, symbol
+from heterocell.engine.native.kernel import Kernel
+from heterocell.engine.native.machine import WIDTH
+from heterocell.engine.simulation import linear, noise
+from heterocell.engine.simulation.events import MAX_WAITING, Events
+from heterocell.engine.simulation.network import TIME
+from heterocell.engine.simulation.switches import Switches, landmarks
+from heterocell.engine.simulation.system import System, stored
+from heterocell.engine.simulation.workspace import Code, Space, new_space
+from heterocell.schemas.problems import InvalidInputError
+
+Method = Literal["ode", "ssa", "cle"]
+_SHIFT, _TIME_WEIGHT = symbol(("shift",)), symbol(("time weight",))
+# With fixed pivots, one that is this much below the shift would magnify rounding.
+_SMALLEST_PIVOT = 1e-6
+
+
+@dataclass
+class Watched:
+    """Expressions in the system's terms."""
+
+    # Each is to reach 0 from below, and comes with the size of what is compared.
+    crossings: list[tuple[Expr, Expr]] = field(default_factory=list)
+    peaks: list[Expr] = field(default_factory=list)
+    sampled: list[Expr] = field(default_factory=list)
+    sampled_midway: bool = False
+
+
+class Program:
+    def __init__(
+        self,
+        system: System,
+        inputs: Sequence[Expr],
+        watched: Watched,
+        method: Method = "ode",
+        channels: Sequence[noise.Channel] = (),
+    ) -> None:
+        self.system, self.method = system, method
+        self.states = list(system.rates)
+        switches = Switches(self.states)
+        rates = switches.latch(_without_negative_bases(system))
+        channels = [replace(c, propensity=switches.latch([c.propensity])[0]) for c in channels]
+        readouts = switches.latch([*(value for value, _ in watched.crossings), *watched.peaks])
+        switches.latch([event.trigger for event in system.events])
+        guards = list(switches.guards)
+        marks = landmarks(rates, self.states) if method == "ode" else []
+        tracked = [*readouts, *guards, *marks]
+        sizes = [size for _, size in watched.crossings] + [abs(peak) for peak in watched.peaks]
+        sizes += [*switches.guards.values(), *map(abs, marks)]
+        curved = method == "ode" and _any_nonlinear(tracked, self.states, guards)
+        self.timed = TIME in ex.symbols_in(rates)
+        self.tracked_states, self.sampled_states = self._used(tracked + sizes), self._used(watched.sampled)
+
+        if method == "ode":
+            factor, stage, kept, rows = _rosenbrock(self.states, rates)
+        else:
+            _refuse_smooth_time(channels, rates, readouts)
+            build = noise.gillespie_step if method == "ssa" else noise.langevin_step
+            stage = build(channels, dict(zip(self.states, rates, strict=True)), system.species, guards)
+            factor, kept = [], []
+            rows = [TIME, noise.TIME_LEFT, *map(noise.uniform, range(2 if method == "ssa" else 2 * len(channels)))]
+        discrete = [name for name in system.initial if name not in system.rates]
+        base = [*inputs, *discrete, *switches.latches]
+        groups = {
+            "factor": factor,
+            "stage": stage,
+            "track": tracked + (sizes if curved else []),
+            "sample": watched.sampled,
+            "inspect": [*switches.latches.values(), *_event_values(system, switches)],
+        }
+        derived = _hoist(groups, base)
+        constants = [*base, *derived.values(), *kept]
+        self._kernels = {
+            name: Kernel([*self.states, *(rows if name == "stage" else [TIME, _SHIFT])], constants, outputs)
+            for name, outputs in groups.items()
+        }
+        self._kernels["derive"] = Kernel(base, [], list(derived))
+        self._kernels["start"] = Kernel(inputs, [], self._initial(discrete))
+        self._n_constants = len(constants)
+        self._rows = {name: row for row, name in enumerate([*self.states, *base])}
+        self.code = Code(
+            n=len(self.states),
+            n_inputs=len(inputs),
+            latch_row=len(inputs) + len(discrete),
+            derived_row=len(base),
+            linear_row=len(base) + len(derived),
+            n_noises=0 if method == "ode" else len(rows) - 2,
+            n_crossings=len(watched.crossings),
+            n_peaks=len(watched.peaks),
+            n_guards=len(guards),
+            n_landmarks=len(marks),
+            curved=curved,
+            interpolated=bool(tracked) or watched.sampled_midway,
+            jumps=method == "ssa",
+            **{name: kernel.address for name, kernel in self._kernels.items()},
+        )
+
+    def new_space(self) -> Space:
+        widest = max(kernel.n_outputs for kernel in self._kernels.values())
+        return new_space(self.code, self._n_constants, widest, len(self.system.events))
+
+    def new_events(self) -> Events:
+        events = self.system.events
+        counts = [len(event.assignments) for event in events]
+        table = [
+            (e.true_before_start, e.persistent, e.values_from_trigger_time, e.fails_cell, end - n, n)
+            for e, n, end in zip(events, counts, np.cumsum(counts), strict=True)
+        ]
+        targets = [self._rows[stored(name)] for event in events for name in event.assignments]
+        return Events(
+            np.array(table, dtype=np.int64).reshape(-1, 6),
+            np.array(targets, dtype=np.int64),
+            np.empty((WIDTH, MAX_WAITING + len(events), 2 + max(counts, default=0))),
+        )
+
+    def _used(self, expressions: Sequence[Expr]) -> Ints:
+        used = set(ex.symbols_in(expressions))
+        return np.array([i for i, state in enumerate(self.states) if state in used], dtype=np.int64)
+
+    def _initial(self, discrete: Sequence[Expr]) -> list[Expr]:
+        initial = self.system.initial
+        values = [initial[state] for state in self.states]
+        if self.method == "ssa":
+            values = [apply("floor", value + 0.5) for value in values]
+        volumes = [self.system.factors.get(state, ONE) for state in self.states]
+        volumes = ex.substitute(volumes, {**initial, TIME: ZERO})
+        return [*values, *volumes, *(initial[name] for name in discrete)]
+
+
+def _without_negative_bases(system: System) -> list[Expr]:
+    """A stage can put a species a hair below 0, where a Hill term would have no value."""
+    rates = list(system.rates.values())
+    signed = [state for state in system.rates if state not in system.species]
+    signed += [node for node in ex.walk(rates) if node.op in ("sub", "neg", "log", *ex.LIBM)]
+    moving = ex.depending_on(rates, system.rates)
+    positive = moving - ex.depending_on(rates, [TIME, *(node for node in signed if node in moving)])
+
+    def clipped(node: Expr, args: list[Expr]) -> Expr | None:
+        if node.op not in ("pow", "sqrt") or node.args[0] not in positive:
+            return None
+        whole = ex.equal(apply("floor", args[1]), args[1]) if node.op == "pow" else ZERO
+        return apply(node.op, select(whole, args[0], ex.maximum(args[0], 0)), *args[1:])
+
+    return ex.rebuild(rates, clipped)
+
+
+def _any_nonlinear(tracked: Sequence[Expr], states: Sequence[Expr], guards: Sequence[Expr]) -> bool:
+    """A guard's margin has absolute values in it, but is too small to bend it."""
+    plain = [value.args[0] if value in guards and value.op == "sub" else value for value in tracked]
+    slopes = [slope for row in gradients(plain, [*states, TIME]) for slope in row.values()]
+    return not {*states, TIME}.isdisjoint(ex.symbols_in(slopes))
+
+
+def _rosenbrock(
+    states: Sequence[Expr], rates: Sequence[Expr]
+) -> tuple[list[Expr], list[Expr], list[Expr], list[Expr]]:
+    """The outputs of `factor` and `stage`, the names of the former, and the rows `stage` adds."""
+    n = len(states)
+    slopes = linear.finite_slopes(gradients(rates, [*states, TIME]))
+    in_time = {i: row.pop(n) for i, row in enumerate(slopes) if n in row}
+    factors = linear.factorize(slopes, _SHIFT)
+    inverses = [factors.entries[i, i] for i in range(n)]
+    largest = reduce(ex.maximum, map(abs, inverses), ZERO)
+    # The determinant turns negative once a mode grows faster than the step can follow.
+    sign = reduce(lambda so_far, each: select(each < 0, -so_far, so_far), inverses, ONE)
+    factor = [largest * _SHIFT < 1 / _SMALLEST_PIVOT, sign, *in_time.values(), *factors.entries.values()]
+    kept = [symbol(("kept", row)) for row in range(len(factor))]
+    memory = [symbol(("memory", i)) for i in range(n)]
+    right_side = [rate + remembered for rate, remembered in zip(rates, memory, strict=True)]
+    for i, name in zip(in_time, kept[2:], strict=False):
+        right_side[i] += _TIME_WEIGHT * name
+    stage = linear.solve(factors, kept[2 + len(in_time) :], right_side)
+    return factor, stage, kept, [TIME, _TIME_WEIGHT, *memory]
+
+
+def _refuse_smooth_time(
+    channels: Sequence[noise.Channel], rates: Sequence[Expr], readouts: Sequence[Expr]
+) -> None:
+    subjects = [(f"the rate of {channel.reaction!r}", [channel.propensity]) for channel in channels]
+    for subject, expressions in [*subjects, ("a readout", [*rates, *readouts])]:
+        if TIME in ex.symbols_in(expressions):
+            raise InvalidInputError(
+                f"method: {subject} changes smoothly with time, which the stochastic methods "
+                "cannot follow exactly. Make it piecewise constant, or use 'ode'."
+            )
+
+
+def _event_values(system: System, switches: Switches) -> list[Expr]:
+    values = []
+    for event in system.events:
+        priority = event.priority or ex.constant(-math.inf)
+        values += [*switches.widen_equalities([event.trigger]), event.delay, priority]
+    for event in system.events:
+        for name, value in event.assignments.items():
+            values += [value, system.factors[stored(name)]]
+    return values
+
+
+def _hoist(groups: dict[str, list[Expr]], base: Sequence[Expr]) -> dict[Expr, Expr]:
+    """Replace, in place, what stays the same between events by a symbol. Returns those symbols."""
+    roots = [root for group in groups.values() for root in group]
+    moving = ex.depending_on(roots, set(ex.symbols_in(roots)) - set(base))
+    derived: dict[Expr, Expr] = {}
+
+    def held(node: Expr) -> Expr:
+        return derived.setdefault(node, symbol(("derived", len(derived)))) if node.args else node
+
+    for name, group in groups.items():
+
+        def rule(node: Expr, args: list[Expr], hot: bool = name in ("factor", "stage")) -> Expr | None:
+            if node not in moving or not node.args:
+                return None
+            if hot and node.op == "div" and node.args[1] not in moving:
+                return args[0] * held(1 / args[1])
+            pairs = zip(node.args, args, strict=True)
+            return apply(node.op, *(new if old in moving else held(new) for old, new in pairs))
+
+        pairs = zip(group, ex.rebuild(group, rule), strict=True)
+        groups[name] = [new if old in moving else held(new) for old, new in pairs]
+    return derived

@@ -1,0 +1,1 @@
+"""Tables with one row per cell: reading, selecting and writing them."""

@@ -1,0 +1,1 @@
+"""Every request and result of the API, declared once."""

@@ -1,0 +1,55 @@
+"""Jobs of every kind."""
+
+from datetime import datetime
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, Field, JsonValue, TypeAdapter
+
+from heterocell.schemas.base import example
+from heterocell.schemas.markers import MarkersRequest, MarkersResult
+from heterocell.schemas.mixture import MixtureRequest, MixtureResult
+from heterocell.schemas.problems import Problem
+from heterocell.schemas.resources import Page
+from heterocell.schemas.simulation import SimulationRequest, SimulationResult
+
+AnyRequest = Annotated[
+    SimulationRequest | MarkersRequest | MixtureRequest, Field(discriminator="kind")
+]
+AnyResult = Annotated[SimulationResult | MarkersResult | MixtureResult, Field(discriminator="kind")]
+REQUESTS: TypeAdapter[AnyRequest] = TypeAdapter(AnyRequest)
+RESULTS: TypeAdapter[AnyResult] = TypeAdapter(AnyResult)
+
+Status = Literal["queued", "running", "succeeded", "failed", "cancelled"]
+UNFINISHED: tuple[Status, ...] = ("queued", "running")
+
+_JOB = {
+    "id": "job_7c6b5a49382716050f1e",
+    "kind": "simulation",
+    "status": "running",
+    "progress": 0.4,
+    "error": None,
+    "seed": 1,
+    "metadata": {"sample": "S-17"},
+    "request": {"kind": "simulation", "model": "caspase", "cells": 100000},
+    "created_at": "2027-01-01T09:30:00Z",
+    "finished_at": None,
+}
+
+
+class Job(BaseModel):
+    model_config = example(_JOB)
+
+    id: str
+    kind: str
+    status: Status
+    progress: float = Field(ge=0, le=1)
+    error: Problem | None
+    seed: int
+    metadata: dict[str, JsonValue]
+    request: dict[str, JsonValue] = Field(description="As submitted, with its seed.")
+    created_at: datetime
+    finished_at: datetime | None
+
+
+class JobPage(Page[Job]):
+    model_config = example({"items": [_JOB], "next_cursor": None})

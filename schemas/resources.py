@@ -1,0 +1,100 @@
+"""Models and datasets: what users upload and jobs refer to."""
+
+from datetime import datetime
+from typing import Generic, Literal, TypeVar
+
+from pydantic import BaseModel, Field
+
+from heterocell.schemas.base import Label, example
+
+Item = TypeVar("Item")
+
+_MODEL = {
+    "id": "model_5f0c1d2e3a4b6c7d8e9f",
+    "name": "decay.ant",
+    "created_at": "2027-01-01T09:30:00Z",
+    "species": [{"name": "A", "value": 10}],
+    "parameters": [{"name": "k", "value": 0.1}],
+    "compartments": [{"name": "cell", "value": 1}],
+    "reactions": ["decay"],
+    "n_events": 0,
+    "time_units": "minute",
+}
+_DATASET = {
+    "id": "dataset_0a1b2c3d4e5f60718293",
+    "name": "mitosis.csv",
+    "created_at": "2027-01-01T09:30:00Z",
+    "n_rows": 934,
+    "columns": [{"name": "strain", "type": "text"}, {"name": "minutes", "type": "number"}],
+    "job": None,
+}
+
+
+class Page(BaseModel, Generic[Item]):
+    items: list[Item]
+    next_cursor: str | None = Field(description="Pass as `cursor` for more; null at the end.")
+
+
+class Symbol(BaseModel):
+    name: str
+    value: float | None = Field(description="At time 0; null where the model gives none.")
+    units: str | None = Field(None, description="Null where the model states none.")
+    settable: bool = Field(True, description="False where an assignment rule holds the value.")
+
+
+class ModelDescription(BaseModel):
+    species: list[Symbol]
+    parameters: list[Symbol]
+    compartments: list[Symbol]
+    reactions: list[str]
+    n_events: int
+    time_units: str | None
+
+
+class Model(ModelDescription):
+    model_config = example(_MODEL)
+
+    id: str
+    name: str | None
+    created_at: datetime | None = Field(description="Null for a built-in model.")
+
+
+class ModelPage(Page[Model]):
+    model_config = example({"items": [_MODEL], "next_cursor": None})
+
+
+ColumnType = Literal["number", "integer", "boolean", "text"]
+
+
+class Column(BaseModel):
+    name: str
+    type: ColumnType
+    role: Literal["id", "group", "varied", "readout", "status", "observed", "membership"] | None = None
+    censored: bool = Field(
+        False, description="An empty value means later than the column `NAME_until`."
+    )
+
+
+class Dataset(BaseModel):
+    model_config = example(_DATASET)
+
+    id: str
+    name: str | None
+    created_at: datetime
+    n_rows: int | None = Field(description="Null until the job that makes it has succeeded.")
+    columns: list[Column]
+    job: str | None = Field(description="The job that makes it; null for an upload.")
+
+
+class DatasetPage(Page[Dataset]):
+    model_config = example({"items": [_DATASET], "next_cursor": None})
+
+
+class RowPage(Page[dict[str, Label | None]]):
+    model_config = example({"items": [{"strain": "wt", "minutes": 95}], "next_cursor": "1"})
+
+
+class Health(BaseModel):
+    model_config = example({"status": "ok"})
+
+    status: Literal["ok"] = "ok"
