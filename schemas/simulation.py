@@ -2,27 +2,25 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, Field, model_validator
+from pydantic import BaseModel, Field, Tag, model_validator
 
-from heterocell.schemas.base import Formula, JobRequest, JobResult, Name, Positive, Request, example
+from heterocell.schemas.base import (
+    Formula,
+    JobRequest,
+    JobResult,
+    Name,
+    NumberOrFormula,
+    Positive,
+    Request,
+    by_json_type,
+    example,
+)
+from heterocell.schemas.population import Cells, Subpopulation
 
-MAX_CELLS = 100_000_000
+MAX_ROWS = 100_000_000
+MAX_CONDITIONS = 10_000
 Time = Annotated[float, Field(ge=0)]
-
-
-class LogNormal(Request):
-    """With neither `mean` nor `median`, the model's value is the median."""
-
-    distribution: Literal["lognormal"] = "lognormal"
-    mean: Positive | None = None
-    median: Positive | None = None
-    cv: float = Field(ge=0, le=1e6, description="Standard deviation over mean.")
-
-    @model_validator(mode="after")
-    def _check_one_centre(self) -> Self:
-        if self.mean is not None and self.median is not None:
-            raise ValueError("give mean or median, not both.")
-        return self
+Method = Literal["ode", "ssa", "cle"]
 
 
 class Crossing(Request):
@@ -53,10 +51,37 @@ Readout = Annotated[Crossing | ValueAt | OverRun, Field(discriminator="type")]
 class Trajectories(Request):
     times: list[Time] = Field(min_length=1, max_length=100_000)
     of: dict[Name, Formula] = Field(min_length=1, max_length=1000)
-    cells: int = Field(100, ge=1, description="How many cells, from the first on.")
+    cells: Annotated[
+        Annotated[int, Field(ge=0), Tag("number")]
+        | Annotated[list[Annotated[int, Field(ge=0)]], Field(max_length=100_000), Tag("list")],
+        by_json_type("how many cells, or a list of cell numbers"),
+    ] = Field(100, description="How many cells from the first on, or which, counted from 0.")
+    quantiles: list[Annotated[float, Field(ge=0, le=1)]] = Field(
+        [], max_length=99, description="Asks for `bands`: these quantiles over all cells."
+    )
 
 
-class SimulationRequest(JobRequest):
+class Intervention(Request):
+    at: Time
+    set: dict[Name, NumberOrFormula] = Field(min_length=1)
+
+
+Interventions = Annotated[list[Intervention], Field(max_length=500)]
+
+
+class Condition(Request):
+    set: dict[Name, float] = Field({}, description="Replaces each cell's own value.")
+    scale: dict[Name, Time] = Field({}, description="Multiplies each cell's own value.")
+    interventions: Interventions = Field([], description="These follow the job's own.")
+
+
+class SteadyState(Request):
+    set: dict[Name, float] = Field(
+        {}, description="Values at rest. At time 0 these names take their usual values."
+    )
+
+
+class SimulationRequest(JobRequest, Cells):
     model_config = example(
         {
             "kind": "simulation",
@@ -71,16 +96,34 @@ class SimulationRequest(JobRequest):
 
     kind: Literal["simulation"] = "simulation"
     model: Name = Field(description="An uploaded model's id, or a built-in name.")
-    cells: int | None = Field(None, ge=1, le=MAX_CELLS)
+    cells: int | None = Field(None, ge=1, le=MAX_ROWS)
     cells_from: Name | None = Field(None, description="A dataset with one row per cell.")
-    t_end: Positive
-    set: dict[Name, float] = {}
-    vary: dict[Name, LogNormal] = {}
-    readouts: dict[Name, Readout] = Field({}, max_length=200)
+    t_end: float = Field(ge=1e-100, le=1e100)
+    subpopulations: dict[Name, Subpopulation] = Field({}, max_length=100)
+    conditions: (
+        Annotated[
+            Annotated[
+                dict[Name, Condition], Field(min_length=1, max_length=MAX_CONDITIONS), Tag("object")
+            ]
+            | Annotated[Name, Tag("text")],
+            by_json_type("conditions by name, or the id of a dataset with one in each row"),
+        ]
+        | None
+    ) = None
+    steady_state: Annotated[
+        Annotated[bool, Tag("number")] | Annotated[SteadyState, Tag("object")],
+        by_json_type("true, or the values at rest as set"),
+    ] = Field(False, description="Start each cell from its own steady state.")
+    interventions: Interventions = []
+    readouts: dict[Name, Readout] = Field({}, max_length=1000)
     trajectories: Trajectories | None = None
-    method: Literal["ode"] = "ode"
+    method: Method = "ode"
+    molecules_per_unit: Positive | None = Field(
+        None, description="For `ssa` and `cle`: molecules in one unit of a species' amount."
+    )
     rtol: float = Field(1e-6, ge=1e-13, le=1e-2)
     atol: Positive | None = Field(None, description="By default, follows each species' scale.")
+    max_step: Positive | None = Field(None, description="For `cle`, by default t_end / 1000.")
 
     @model_validator(mode="after")
     def _check_consistency(self) -> Self:
@@ -88,15 +131,23 @@ class SimulationRequest(JobRequest):
             raise ValueError("give either cells, a number, or cells_from, a dataset.")
         if not self.readouts and not self.trajectories:
             raise ValueError("nothing would be recorded. Give readouts or trajectories.")
-        if both := sorted(self.set.keys() & self.vary.keys()):
-            raise ValueError(f"{both[0]!r} is in both set and vary. Keep one.")
         times = {f"readouts.{k}": r.time for k, r in self.readouts.items() if r.type == "at"}
         if self.trajectories:
             times["trajectories.times"] = max(self.trajectories.times)
+        for field, plan in self.intervention_lists().items():
+            times.update({f"{field}.{i}.at": each.at for i, each in enumerate(plan)})
         for field, time in times.items():
             if time > self.t_end:
                 raise ValueError(f"{field}: time {time:g} is after t_end. Raise t_end.")
         return self
+
+    def inline_conditions(self) -> dict[str, Condition]:
+        return self.conditions if isinstance(self.conditions, dict) else {}
+
+    def intervention_lists(self) -> dict[str, list[Intervention]]:
+        own = self.inline_conditions().items()
+        by_condition = {f"conditions.{name}.interventions": c.interventions for name, c in own}
+        return {"interventions": self.interventions, **by_condition}
 
 
 class FractionSummary(BaseModel):
@@ -119,12 +170,22 @@ class TimeSummary(ValueSummary):
 Summary = TimeSummary | ValueSummary | FractionSummary
 
 
-class SimulationResult(JobResult):
+class Outcome(BaseModel):
+    cells: int
+    failed_cells: int
+    summary: dict[str, Summary]
+
+
+class SimulationResult(JobResult, Outcome):
+    """With conditions, `cells`, `failed_cells` and `summary` pool them all."""
+
     model_config = example(
         {
             "kind": "simulation",
             "dataset": "dataset_0a1b2c3d4e5f60718293",
             "trajectories": None,
+            "bands": None,
+            "conditions": {},
             "cells": 100000,
             "failed_cells": 0,
             "summary": {"died": {"fraction": 0.635}},
@@ -136,6 +197,5 @@ class SimulationResult(JobResult):
     kind: Literal["simulation"] = "simulation"
     dataset: str
     trajectories: str | None
-    cells: int
-    failed_cells: int
-    summary: dict[str, Summary]
+    bands: str | None = Field(description="A dataset of `time`, `of`, `mean` and the quantiles.")
+    conditions: dict[str, Outcome]

@@ -222,5 +222,18 @@ def rebuild(roots: Sequence[Expr], rule: Rule) -> list[Expr]:
     return [new[root] for root in roots]
 
 
+def evaluate(roots: Sequence[Expr], values: Mapping[Expr, Any]) -> list[Any]:
+    """With NumPy, for work that is too small to repay compiling. Truth comes as 1 or 0."""
+    known = dict(values)
+    with np.errstate(all="ignore"):
+        for node in walk(roots):
+            if node.op == "constant":
+                known[node] = node.value
+            elif node not in known:
+                function = np.where if node.op == "select" else _FOLD[node.op]
+                known[node] = np.asarray(function(*map(known.get, node.args)), dtype=float)
+    return [known[root] for root in roots]
+
+
 def substitute(roots: Sequence[Expr], replacements: Mapping[Expr, Expr]) -> list[Expr]:
     return rebuild(roots, lambda node, _: replacements.get(node))

@@ -3,8 +3,8 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import reduce
-from typing import Literal
+from functools import cached_property, partial, reduce
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,8 +21,8 @@ from heterocell.engine.simulation.switches import Switches, landmarks
 from heterocell.engine.simulation.system import System, stored
 from heterocell.engine.simulation.workspace import Code, Space, new_space
 from heterocell.schemas.problems import InvalidInputError
+from heterocell.schemas.simulation import Method
 
-Method = Literal["ode", "ssa", "cle"]
 _SHIFT, _TIME_WEIGHT = symbol(("shift",)), symbol(("time weight",))
 # With fixed pivots, one that is this much below the shift would magnify rounding.
 _SMALLEST_PIVOT = 1e-6
@@ -39,7 +39,18 @@ class Watched:
     sampled_midway: bool = False
 
 
+class _Step(NamedTuple):
+    factor: list[Expr]
+    # What `stage` calls the outputs of `factor`.
+    kept: list[Expr]
+    stage: list[Expr]
+    # What follows the states in the first array of `stage`.
+    rows: list[Expr]
+
+
 class Program:
+    """Writing it out refuses what the method cannot do. It is compiled on first use."""
+
     def __init__(
         self,
         system: System,
@@ -48,8 +59,7 @@ class Program:
         method: Method = "ode",
         channels: Sequence[noise.Channel] = (),
     ) -> None:
-        self.system, self.method = system, method
-        self.states = list(system.rates)
+        self.system, self.method, self.states = system, method, list(system.rates)
         switches = Switches(self.states)
         rates = switches.latch(_without_negative_bases(system))
         channels = [replace(c, propensity=switches.latch([c.propensity])[0]) for c in channels]
@@ -62,42 +72,32 @@ class Program:
         sizes += [*switches.guards.values(), *map(abs, marks)]
         curved = method == "ode" and _any_nonlinear(tracked, self.states, guards)
         self.timed = TIME in ex.symbols_in(rates)
-        self.tracked_states, self.sampled_states = self._used(tracked + sizes), self._used(watched.sampled)
-
+        self.tracked_states = self._used(tracked + sizes)
+        self.sampled_states = self._used(watched.sampled)
         if method == "ode":
-            factor, stage, kept, rows = _rosenbrock(self.states, rates)
+            step = _rosenbrock(self.states, rates)
         else:
             _refuse_smooth_time(channels, rates, readouts)
-            build = noise.gillespie_step if method == "ssa" else noise.langevin_step
-            stage = build(channels, dict(zip(self.states, rates, strict=True)), system.species, guards)
-            factor, kept = [], []
-            rows = [TIME, noise.TIME_LEFT, *map(noise.uniform, range(2 if method == "ssa" else 2 * len(channels)))]
-        discrete = [name for name in system.initial if name not in system.rates]
-        base = [*inputs, *discrete, *switches.latches]
-        groups = {
-            "factor": factor,
-            "stage": stage,
+            step = self._random_step(channels, rates, guards)
+        self._discrete = [name for name in system.initial if name not in system.rates]
+        self._inputs, self._base = inputs, [*inputs, *self._discrete, *switches.latches]
+        self._outputs = {
+            "factor": step.factor,
+            "stage": step.stage,
             "track": tracked + (sizes if curved else []),
             "sample": watched.sampled,
-            "inspect": [*switches.latches.values(), *_event_values(system, switches)],
+            "inspect": [*switches.latches.values(), *self._event_values(switches)],
         }
-        derived = _hoist(groups, base)
-        constants = [*base, *derived.values(), *kept]
-        self._kernels = {
-            name: Kernel([*self.states, *(rows if name == "stage" else [TIME, _SHIFT])], constants, outputs)
-            for name, outputs in groups.items()
-        }
-        self._kernels["derive"] = Kernel(base, [], list(derived))
-        self._kernels["start"] = Kernel(inputs, [], self._initial(discrete))
-        self._n_constants = len(constants)
-        self._rows = {name: row for row, name in enumerate([*self.states, *base])}
-        self.code = Code(
+        self._derived, self._stage_rows = _hoist(self._outputs, self._base), step.rows
+        self._constants = [*self._base, *self._derived.values(), *step.kept]
+        self._layout = partial(
+            Code,
             n=len(self.states),
             n_inputs=len(inputs),
-            latch_row=len(inputs) + len(discrete),
-            derived_row=len(base),
-            linear_row=len(base) + len(derived),
-            n_noises=0 if method == "ode" else len(rows) - 2,
+            latch_row=len(inputs) + len(self._discrete),
+            derived_row=len(self._base),
+            linear_row=len(self._base) + len(self._derived),
+            n_noises=0 if method == "ode" else len(step.rows) - 2,
             n_crossings=len(watched.crossings),
             n_peaks=len(watched.peaks),
             n_guards=len(guards),
@@ -105,12 +105,27 @@ class Program:
             curved=curved,
             interpolated=bool(tracked) or watched.sampled_midway,
             jumps=method == "ssa",
-            **{name: kernel.address for name, kernel in self._kernels.items()},
         )
+
+    @cached_property
+    def _kernels(self) -> dict[str, Kernel]:
+        kernels = {
+            "start": Kernel(self._inputs, [], self._initial()),
+            "derive": Kernel(self._base, [], list(self._derived)),
+        }
+        for name, outputs in self._outputs.items():
+            rows = self._stage_rows if name == "stage" else [TIME, _SHIFT]
+            kernels[name] = Kernel([*self.states, *rows], self._constants, outputs)
+        return kernels
+
+    @cached_property
+    def code(self) -> Code:
+        addresses: dict[str, Any] = {name: k.address for name, k in self._kernels.items()}
+        return self._layout(**addresses)
 
     def new_space(self) -> Space:
         widest = max(kernel.n_outputs for kernel in self._kernels.values())
-        return new_space(self.code, self._n_constants, widest, len(self.system.events))
+        return new_space(self.code, len(self._constants), widest, len(self.system.events))
 
     def new_events(self) -> Events:
         events = self.system.events
@@ -119,7 +134,8 @@ class Program:
             (e.true_before_start, e.persistent, e.values_from_trigger_time, e.fails_cell, end - n, n)
             for e, n, end in zip(events, counts, np.cumsum(counts), strict=True)
         ]
-        targets = [self._rows[stored(name)] for event in events for name in event.assignments]
+        rows = {name: row for row, name in enumerate([*self.states, *self._base])}
+        targets = [rows[stored(name)] for event in events for name in event.assignments]
         return Events(
             np.array(table, dtype=np.int64).reshape(-1, 6),
             np.array(targets, dtype=np.int64),
@@ -130,14 +146,36 @@ class Program:
         used = set(ex.symbols_in(expressions))
         return np.array([i for i, state in enumerate(self.states) if state in used], dtype=np.int64)
 
-    def _initial(self, discrete: Sequence[Expr]) -> list[Expr]:
+    def _initial(self) -> list[Expr]:
         initial = self.system.initial
         values = [initial[state] for state in self.states]
         if self.method == "ssa":
             values = [apply("floor", value + 0.5) for value in values]
         volumes = [self.system.factors.get(state, ONE) for state in self.states]
         volumes = ex.substitute(volumes, {**initial, TIME: ZERO})
-        return [*values, *volumes, *(initial[name] for name in discrete)]
+        return [*values, *volumes, *(initial[name] for name in self._discrete)]
+
+    def _random_step(
+        self, channels: Sequence[noise.Channel], rates: Sequence[Expr], guards: Sequence[Expr]
+    ) -> _Step:
+        build, n_noises = noise.gillespie_step, 2
+        if self.method == "cle":
+            build, n_noises = noise.langevin_step, 2 * len(channels)
+        by_state = dict(zip(self.states, rates, strict=True))
+        stage = build(channels, by_state, self.system.species, guards)
+        return _Step([], [], stage, [TIME, noise.TIME_LEFT, *map(noise.uniform, range(n_noises))])
+
+    def _event_values(self, switches: Switches) -> list[Expr]:
+        values = []
+        for event in self.system.events:
+            priority = event.priority or ex.constant(-math.inf)
+            values += [*switches.widen_equalities([event.trigger]), event.delay, priority]
+        for event in self.system.events:
+            for name, value in event.assignments.items():
+                factor = self.system.factors[stored(name)]
+                whole = self.method == "ssa" and stored(name) in self.system.species
+                values += [apply("floor", value * factor + 0.5), ONE] if whole else [value, factor]
+        return values
 
 
 def _without_negative_bases(system: System) -> list[Expr]:
@@ -164,10 +202,7 @@ def _any_nonlinear(tracked: Sequence[Expr], states: Sequence[Expr], guards: Sequ
     return not {*states, TIME}.isdisjoint(ex.symbols_in(slopes))
 
 
-def _rosenbrock(
-    states: Sequence[Expr], rates: Sequence[Expr]
-) -> tuple[list[Expr], list[Expr], list[Expr], list[Expr]]:
-    """The outputs of `factor` and `stage`, the names of the former, and the rows `stage` adds."""
+def _rosenbrock(states: Sequence[Expr], rates: Sequence[Expr]) -> _Step:
     n = len(states)
     slopes = linear.finite_slopes(gradients(rates, [*states, TIME]))
     in_time = {i: row.pop(n) for i, row in enumerate(slopes) if n in row}
@@ -183,7 +218,7 @@ def _rosenbrock(
     for i, name in zip(in_time, kept[2:], strict=False):
         right_side[i] += _TIME_WEIGHT * name
     stage = linear.solve(factors, kept[2 + len(in_time) :], right_side)
-    return factor, stage, kept, [TIME, _TIME_WEIGHT, *memory]
+    return _Step(factor, kept, stage, [TIME, _TIME_WEIGHT, *memory])
 
 
 def _refuse_smooth_time(
@@ -196,17 +231,6 @@ def _refuse_smooth_time(
                 f"method: {subject} changes smoothly with time, which the stochastic methods "
                 "cannot follow exactly. Make it piecewise constant, or use 'ode'."
             )
-
-
-def _event_values(system: System, switches: Switches) -> list[Expr]:
-    values = []
-    for event in system.events:
-        priority = event.priority or ex.constant(-math.inf)
-        values += [*switches.widen_equalities([event.trigger]), event.delay, priority]
-    for event in system.events:
-        for name, value in event.assignments.items():
-            values += [value, system.factors[stored(name)]]
-    return values
 
 
 def _hoist(groups: dict[str, list[Expr]], base: Sequence[Expr]) -> dict[Expr, Expr]:

@@ -1,0 +1,113 @@
+"""Runs a program on a matrix of cells."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from heterocell.engine.arrays import Floats, Ints
+from heterocell.engine.simulation.integrator import integrate
+from heterocell.engine.simulation.program import Program
+from heterocell.engine.simulation.random_walk import walk
+from heterocell.engine.simulation.workspace import Batch, Settings, Status
+from heterocell.schemas.simulation import SimulationRequest
+
+MAX_STEPS = {"ode": 1e6, "cle": 1e8, "ssa": 1e10}
+_DEPTH, _FAINTEST = 1e-6, 1e-3
+# How much further down a doubtful cell's second run follows its species.
+_CLOSER_LOOK = 1e-18
+# A rate that depends on time may hide a pulse, so no step is longer than this share of the run.
+_LONGEST_TIMED_STEP = 0.02
+_REST_HORIZONS = (1e3, 1e5, 1e7)
+_MAX_REST_STEPS = 20_000
+
+
+def settings_for(request: SimulationRequest, program: Program) -> Settings:
+    longest = _LONGEST_TIMED_STEP * request.t_end if program.timed else math.inf
+    return Settings(
+        t_end=request.t_end,
+        rtol=request.rtol,
+        atol=request.atol or 0.0,
+        depth=0.0 if request.atol else _DEPTH,
+        faintest=_FAINTEST,
+        max_step=request.max_step or longest,
+        max_steps=MAX_STEPS[program.method],
+        follow_growth=True,
+    )
+
+
+class Runner:
+    """`samples` lists what to record, each as a time and the number of a sampled value."""
+
+    def __init__(
+        self,
+        program: Program,
+        settings: Settings,
+        samples: Sequence[tuple[float, int]],
+        cancelled: Ints,
+    ) -> None:
+        self._program, self._settings, self._cancelled = program, settings, cancelled
+        times = np.array([time for time, _ in samples], dtype=float)
+        self._order = np.argsort(times, kind="stable")
+        self._times, first = np.unique(np.append(times[self._order], math.inf), return_index=True)
+        self._first = first.astype(np.int64)
+        self._rows = np.array([row for _, row in samples], dtype=np.int64)[self._order]
+
+    def run(self, inputs: Floats, random: Ints) -> tuple[Floats, Ints]:
+        """By cell: times of crossing, peaks, times of peaks and the samples; and a status."""
+        results, statuses = self._once(self._settings, inputs, random)
+        doubtful = np.flatnonzero(statuses == Status.DOUBTFUL)
+        statuses[doubtful] = Status.OK
+        if len(doubtful) and self._program.method == "ode" and not self._settings.atol:
+            closer = self._settings._replace(
+                depth=_DEPTH * _CLOSER_LOOK, faintest=_FAINTEST * _CLOSER_LOOK, max_steps=2e4
+            )
+            again, outcomes = self._once(closer, inputs[doubtful], random[doubtful])
+            # Where this fails, the small value was rounding noise, and the first run stands.
+            followed = (outcomes == Status.OK) | (outcomes == Status.DOUBTFUL)
+            results[doubtful[followed]] = again[followed]
+        sampled = results[:, results.shape[1] - len(self._order) :]
+        sampled[:, self._order] = sampled.copy()
+        return results, statuses
+
+    def _once(self, settings: Settings, inputs: Floats, random: Ints) -> tuple[Floats, Ints]:
+        program, code = self._program, self._program.code
+        width = code.n_crossings + 2 * code.n_peaks + len(self._rows)
+        batch = Batch(
+            inputs=np.ascontiguousarray(inputs),
+            random=random.copy(),
+            times=self._times,
+            first=self._first,
+            rows=self._rows,
+            tracked_states=program.tracked_states,
+            sampled_states=program.sampled_states,
+            results=np.full((len(inputs), width), math.nan),
+            statuses=np.zeros(len(inputs), dtype=np.int64),
+            cancelled=self._cancelled,
+        )
+        if len(inputs):
+            loop = integrate if program.method == "ode" else walk
+            loop(code, program.new_space(), settings, program.new_events(), batch)
+        return batch.results, batch.statuses
+
+
+def rest(
+    program: Program, settings: Settings, inputs: Floats, random: Ints, cancelled: Ints
+) -> tuple[Floats, Ints]:
+    """The state that each cell settles to, by a program that samples all of its states."""
+    n = len(program.states)
+    states = np.full((len(inputs), n), math.nan)
+    statuses = np.full(len(inputs), Status.NO_STEADY_STATE, dtype=np.int64)
+    moving = np.arange(len(inputs))
+    for horizon in np.multiply(_REST_HORIZONS, settings.t_end):
+        long_run = settings._replace(t_end=horizon, max_step=math.inf, max_steps=_MAX_REST_STEPS)
+        samples = [(time, i) for time in (0, horizon / 2, horizon) for i in range(n)]
+        values, outcomes = Runner(program, long_run, samples, cancelled).run(
+            inputs[moving], random[moving]
+        )
+        start, half, end = np.split(values, 3, axis=1)
+        scale = abs(end) + _DEPTH * abs(start) + 1e-12 * abs(end).max(axis=1, initial=0)[:, None]
+        settled = (abs(end - half) <= 10 * settings.rtol * scale).all(axis=1) & (outcomes == 0)
+        states[moving[settled]], statuses[moving[settled]] = end[settled], Status.OK
+        moving = moving[~settled & (outcomes == Status.OK)]
+    return states, statuses
