@@ -6,16 +6,16 @@ from typing import Annotated, Literal
 from pydantic import BaseModel, Field, JsonValue, TypeAdapter
 
 from heterocell.schemas.base import example
-from heterocell.schemas.markers import MarkersRequest, MarkersResult
-from heterocell.schemas.mixture import MixtureRequest, MixtureResult
+from heterocell.schemas.fit_jobs import FitRequests, FitResults
+from heterocell.schemas.markers import MarkerRequests, MarkerResults
 from heterocell.schemas.problems import Problem
 from heterocell.schemas.resources import Page
 from heterocell.schemas.simulation import SimulationRequest, SimulationResult
 
 AnyRequest = Annotated[
-    SimulationRequest | MarkersRequest | MixtureRequest, Field(discriminator="kind")
+    SimulationRequest | MarkerRequests | FitRequests, Field(discriminator="kind")
 ]
-AnyResult = Annotated[SimulationResult | MarkersResult | MixtureResult, Field(discriminator="kind")]
+AnyResult = Annotated[SimulationResult | MarkerResults | FitResults, Field(discriminator="kind")]
 REQUESTS: TypeAdapter[AnyRequest] = TypeAdapter(AnyRequest)
 RESULTS: TypeAdapter[AnyResult] = TypeAdapter(AnyResult)
 

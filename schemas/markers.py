@@ -117,3 +117,7 @@ class MarkersResult(JobResult):
     test_size: int
     rows: RowCounts
     scores: list[ClassificationScore] | list[RegressionScore] = Field(description="Best first.")
+
+
+MarkerRequests = MarkersRequest
+MarkerResults = MarkersResult

@@ -69,7 +69,9 @@ ColumnType = Literal["number", "integer", "boolean", "text"]
 class Column(BaseModel):
     name: str
     type: ColumnType
-    role: Literal["id", "group", "varied", "readout", "status", "observed", "membership"] | None = None
+    role: Literal["id", "group", "varied", "readout", "status", "observed", "membership"] | None = (
+        None
+    )
     censored: bool = Field(
         False, description="An empty value means later than the column `NAME_until`."
     )

@@ -107,7 +107,9 @@ class _Writer:
 
     def _mask(self, node: Expr) -> str:
         if node not in self.masks:
-            self.masks[node] = self._emit(f"fcmp une {_REAL} {self._real(node)}, {self._real(ZERO)}")
+            self.masks[node] = self._emit(
+                f"fcmp une {_REAL} {self._real(node)}, {self._real(ZERO)}"
+            )
         return self.masks[node]
 
     def _truth(self, node: Expr) -> str:

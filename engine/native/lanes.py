@@ -63,7 +63,6 @@ for _type in (_LanesType, _MaskType, _RowsType):
     register_model(_type)(lambda owner, kind: models.PrimitiveModel(owner, kind, kind.machine_type))
 
 
-
 def _unbox_buffer(kind: Any, buffer: Any, call_context: Any) -> Any:
     python = call_context.pyapi
     address = python.object_getattr_string(buffer, "address")
@@ -156,7 +155,11 @@ lane_bits = _only_compiled("lane_bits")
 
 def _define_binary(functions: tuple[Any, ...], result: Any, emit: Emit) -> None:
     for function in functions:
-        for pair in (_LanesType, _LanesType), (_LanesType, types.Number), (types.Number, _LanesType):
+        for pair in (
+            (_LanesType, _LanesType),
+            (_LanesType, types.Number),
+            (types.Number, _LanesType),
+        ):
             _define(function, pair, result, emit)
 
 

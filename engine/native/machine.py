@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -20,21 +21,21 @@ WIDTH = 16 if FEATURES.get("avx512f") else 8
 _CACHE_LINE = 64
 
 
-def _source_digest() -> str:
-    """numba checks only a function's own file for changes, not those of what it calls."""
-    sources = [path.read_bytes() for path in sorted(Path(__file__).parents[1].rglob("*.py"))]
-    native = b"".join(source for source in sources if b"engine.native." in source)
-    return hashlib.sha256(native).hexdigest()[:16]
-
-
-numba.config.CACHE_DIR = str(platformdirs.user_cache_path("heterocell") / _source_digest())
-
-
 _OPTIONS = {"error_model": "numpy", "fastmath": {"contract"}, "no_cfunc_wrapper": True}
+
+
+@cache
+def _cache_folder(package: Path) -> str:
+    """numba checks only a function's own file for changes, not those of what it calls."""
+    native = sorted(Path(__file__).parent.glob("*.py"))
+    sources = [path.read_bytes() for path in (*native, *sorted(package.glob("*.py")))]
+    digest = hashlib.sha256(b"".join(s for s in sources if b"heterocell.engine.native." in s))
+    return str(platformdirs.user_cache_path("heterocell") / digest.hexdigest()[:16])
 
 
 def compiled(function: Function) -> Function:
     """Compile on first use and keep on disk. Runs without the GIL; 1/0 is infinity."""
+    numba.config.CACHE_DIR = _cache_folder(Path(function.__code__.co_filename).parent)
     return cast(Function, numba.njit(cache=True, nogil=True, **_OPTIONS)(function))
 
 

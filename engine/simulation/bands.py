@@ -35,7 +35,9 @@ def sketch(paths: Floats, conditions: Ints, cells: int, start: int) -> pl.DataFr
         columns = {"count": counts, "sum": np.nansum(ordered, axis=1), "sample": sample}
         frame = pl.DataFrame({"condition": np.full(len(counts), number), **columns})
         parts.append(
-            frame.with_columns(pl.col("sample").arr.to_list(), low=extremes[:, 0], high=extremes[:, 1])
+            frame.with_columns(
+                pl.col("sample").arr.to_list(), low=extremes[:, 0], high=extremes[:, 1]
+            )
         )
     return pl.concat(parts)
 

@@ -25,7 +25,9 @@ def describe(network: Network) -> ModelDescription:
         return [
             Symbol(
                 name=name,
-                value=value.value if value.op == "constant" and math.isfinite(value.value) else None,
+                value=value.value
+                if value.op == "constant" and math.isfinite(value.value)
+                else None,
                 units=variable.units,
                 settable=variable.rule is None,
             )

@@ -70,7 +70,9 @@ class Design:
         self.carried_cells = self._carry(cell_columns, list(self.from_cells.values()))
         named = [c.name for c in condition_columns if c.name.casefold() == "condition"]
         self.condition_names = named[0] if named else None
-        self.carried_conditions = self._carry(condition_columns, [*self.from_conditions.values(), *named])
+        self.carried_conditions = self._carry(
+            condition_columns, [*self.from_conditions.values(), *named]
+        )
 
     def tables(self) -> dict[str, list[Column]]:
         tables, wanted = {"dataset": self.columns}, self.request.trajectories
@@ -124,7 +126,9 @@ class Design:
         variables = self.network.variables
         if name not in variables:
             local = [other for other in variables if other.endswith(f".{name}")]
-            hint = f"Name the reaction too: {quoted(local)}." if local else suggestion(name, variables)
+            hint = (
+                f"Name the reaction too: {quoted(local)}." if local else suggestion(name, variables)
+            )
             raise InvalidInputError(f"{field}: the model has no symbol {name!r}. {hint}")
         if variables[name].rule:
             raise InvalidInputError(
@@ -138,7 +142,9 @@ class Design:
             folded.setdefault(name.casefold(), []).append(name)
         matched: dict[str, str] = {}
         for column in sorted(columns, key=lambda column: column.name not in exact):
-            name = column.name.removesuffix("_value") if column.name[:-6] in _RESERVED else column.name
+            name = (
+                column.name.removesuffix("_value") if column.name[:-6] in _RESERVED else column.name
+            )
             choices = [name] if name in exact else folded.get(name.casefold(), [])
             choices = [choice for choice in choices if choice not in matched]
             if not choices or column.name.casefold() in _RESERVED:
@@ -153,7 +159,9 @@ class Design:
                     "Give numbers, or rename it."
                 )
             if choices[0] in taken:
-                message = f"Column {column.name!r} is not applied: the request gives {choices[0]!r}."
+                message = (
+                    f"Column {column.name!r} is not applied: the request gives {choices[0]!r}."
+                )
                 self.warnings.append(Notice(code="column_overridden", message=message))
             else:
                 matched[choices[0]] = column.name
@@ -167,7 +175,9 @@ class Design:
     def _outline(self, sbml: str, given: list[str]) -> Outline:
         request, wanted = self.request, self.request.trajectories
         extras = [c.interventions for c in request.inline_conditions().values()] or [[]]
-        treatments = {t: None for more in extras for t in treatments_of([*request.interventions, *more])}
+        treatments = {
+            t: None for more in extras for t in treatments_of([*request.interventions, *more])
+        }
         if len(treatments) > MAX_TREATMENTS:
             raise InvalidInputError(f"conditions: over {MAX_TREATMENTS:,} different interventions.")
         times = [readout.time for readout in request.readouts.values() if readout.type == "at"]
@@ -187,11 +197,15 @@ class Design:
     def _check_counts(self) -> None:
         if self.request.molecules_per_unit:
             return
-        given = {name: constant(self.request.set.get(name, 1)) for name in self.equations.outline.given}
+        given = {
+            name: constant(self.request.set.get(name, 1)) for name in self.equations.outline.given
+        }
         start = Resolver.at_start(self.network, given)
         for name in {name for r in self.network.reactions.values() for name in r.changes}:
             variable = self.network.variables[name]
-            is_stated = variable.initial and variable.initial.op == "constant" and name not in self.shown
+            is_stated = (
+                variable.initial and variable.initial.op == "constant" and name not in self.shown
+            )
             count = start(symbol(name) * variable.volume).value if is_stated else 0
             if variable.in_moles or (count < _LARGE_COUNT and abs(count - round(count)) > 1e-9):
                 raise InvalidInputError(
@@ -201,16 +215,24 @@ class Design:
 
     def _own_columns(self, varied: list[str]) -> list[Column]:
         request = self.request
-        columns = [Column(name="condition", type="text", role="group")] if request.conditions else []
+        columns = (
+            [Column(name="condition", type="text", role="group")] if request.conditions else []
+        )
         columns.append(Column(name="cell", type="integer", role="id"))
         if request.subpopulations:
             columns.append(Column(name="subpopulation", type="text", role="group"))
         for name, shown in self.shown.items():
-            columns.append(Column(name=shown, type="number", role="varied" if name in varied else "group"))
+            columns.append(
+                Column(name=shown, type="number", role="varied" if name in varied else "group")
+            )
         for name, readout in request.readouts.items():
             timed = readout.type == "time_to"
             kind = "boolean" if readout.type == "reaches" else "number"
-            columns.append(Column.model_validate({"name": name, "type": kind, "role": "readout", "censored": timed}))
+            columns.append(
+                Column.model_validate(
+                    {"name": name, "type": kind, "role": "readout", "censored": timed}
+                )
+            )
             if timed:
                 columns.append(Column(name=f"{name}_reached", type="boolean", role="readout"))
                 columns.append(Column(name=f"{name}_until", type="number", role="readout"))

@@ -74,13 +74,17 @@ class Equations:
         self.inputs = [*given.values(), noise.LONGEST_STEP]
         events = [self._event(treatment) for treatment in outline.treatments]
         self._system = build_system(self.network, given, events, outline.molecules_per_unit)
-        self.system = replace(self._system, initial={**self._system.initial}, rates={**self._system.rates})
+        self.system = replace(
+            self._system, initial={**self._system.initial}, rates={**self._system.rates}
+        )
         self.rested: dict[int, Expr] = {}
         if outline.resting is not None:
             reset = {stored(name) for name in outline.resting}
             states = enumerate(self.system.rates)
             self.rested = {i: rested_input(state) for i, state in states if state not in reset}
-            self.system.initial.update({list(self.system.rates)[i]: v for i, v in self.rested.items()})
+            self.system.initial.update(
+                {list(self.system.rates)[i]: v for i, v in self.rested.items()}
+            )
         self.watched = Watched(sampled_midway=outline.sampled_midway)
         # Each readout's place among the crossings, the peaks or the sampled values.
         self.places = {name: self._watch(name, readout) for name, readout in outline.readouts}
@@ -106,10 +110,15 @@ class Equations:
         return Program(system, self.inputs, Watched(sampled=states, sampled_midway=True))
 
     def _event(self, treatment: Treatment) -> Event:
-        self.inputs += [treatment.input(), *(treatment.input(k) for k, f in treatment.formulas if not f)]
+        self.inputs += [
+            treatment.input(),
+            *(treatment.input(k) for k, f in treatment.formulas if not f),
+        ]
         resolve = partial(meaning, self.network)
         assignments = {
-            name: parse(formula, f"interventions: {name}", resolve) if formula else treatment.input(name)
+            name: parse(formula, f"interventions: {name}", resolve)
+            if formula
+            else treatment.input(name)
             for name, formula in treatment.formulas
         }
         trigger, first = treatment.input() <= TIME, ex.constant(math.inf)
@@ -123,7 +132,9 @@ class Equations:
         if isinstance(readout, Crossing):
             excess = (value - readout.threshold) * (1 if readout.direction == "up" else -1)
             size = abs(value) + abs(readout.threshold)
-            return _place(self.watched.crossings, (excess + _REACHED * abs(readout.threshold), size))
+            return _place(
+                self.watched.crossings, (excess + _REACHED * abs(readout.threshold), size)
+            )
         if readout.type in ("max", "time_of_max", "min"):
             return _place(self.watched.peaks, -value if readout.type == "min" else value)
         if readout.type == "integral":

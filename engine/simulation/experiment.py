@@ -75,7 +75,10 @@ class Experiment:
         table = None if self._conditions is None else self._conditions[conditions]
         values, members = self._population.draw(cells)
         statuses = np.zeros(len(cells), dtype=np.int64)
-        for source, names in ((given, self.design.from_cells), (table, self.design.from_conditions)):
+        for source, names in (
+            (given, self.design.from_cells),
+            (table, self.design.from_conditions),
+        ):
             for name, column in names.items() if source is not None else ():
                 values[name] = source[column].cast(pl.Float64).to_numpy(writable=True)
                 statuses[~np.isfinite(values[name])] = Status.INPUT_MISSING
@@ -93,7 +96,10 @@ class Experiment:
             **readouts,
             "status": _STATUS_NAMES[statuses],
         }
-        for source, carried in ((given, self.design.carried_cells), (table, self.design.carried_conditions)):
+        for source, carried in (
+            (given, self.design.carried_cells),
+            (table, self.design.carried_conditions),
+        ):
             columns |= {new: source[old] for old, new in carried.items() if source is not None}
         tables = {"dataset": pl.DataFrame(columns, nan_to_null=True)}
         tables |= self._path_tables(paths, start, conditions, cells)
@@ -102,7 +108,9 @@ class Experiment:
                 tables[name] = tables[name].select(pl.selectors.by_name(c.name for c in declared))
         return tables
 
-    def _inputs(self, values: dict[str, Floats], conditions: Ints, at_rest: bool) -> dict[Expr, Floats]:
+    def _inputs(
+        self, values: dict[str, Floats], conditions: Ints, at_rest: bool
+    ) -> dict[Expr, Floats]:
         """In the program's order."""
         request, count = self.request, len(conditions)
         names = self.equations.outline.given
@@ -134,12 +142,19 @@ class Experiment:
         if at_rest:
             formulas |= {name: ex.constant(value) for name, value in self.design.at_rest.items()}
         start = Resolver.at_start(self.design.network, formulas)
-        for name, value in zip(names, ex.evaluate([start(symbol(k)) for k in names], known), strict=True):
+        for name, value in zip(
+            names, ex.evaluate([start(symbol(k)) for k in names], known), strict=True
+        ):
             inputs[given_input(name)][:] = value
         return inputs
 
     def _rested(
-        self, values: dict[str, Floats], conditions: Ints, random: Ints, statuses: Ints, cancelled: Ints
+        self,
+        values: dict[str, Floats],
+        conditions: Ints,
+        random: Ints,
+        statuses: Ints,
+        cancelled: Ints,
     ) -> dict[Expr, Floats]:
         program, good = self.equations.resting_program, statuses == Status.OK
         inputs = np.column_stack(list(self._inputs(values, conditions, at_rest=True).values()))
@@ -183,7 +198,9 @@ class Experiment:
         samples_at = {name: first_sample + index for index, name in enumerate(sampled)}
         return self._readouts(results, samples_at, statuses), paths
 
-    def _readouts(self, results: Floats, samples_at: dict[str, int], statuses: Ints) -> dict[str, pl.Series]:
+    def _readouts(
+        self, results: Floats, samples_at: dict[str, int], statuses: Ints
+    ) -> dict[str, pl.Series]:
         code, failed = self.equations.program.code, np.flatnonzero(statuses)
         offsets = {"max": code.n_crossings, "min": code.n_crossings}
         offsets["time_of_max"] = code.n_crossings + code.n_peaks
@@ -197,13 +214,17 @@ class Experiment:
                 columns[f"{name}_until"] = np.where(np.isnan(value), self.request.t_end, value)
         return {k: pl.Series(v, nan_to_null=True).scatter(failed, None) for k, v in columns.items()}
 
-    def _path_tables(self, paths: Floats, start: int, conditions: Ints, cells: Ints) -> dict[str, pl.DataFrame]:
+    def _path_tables(
+        self, paths: Floats, start: int, conditions: Ints, cells: Ints
+    ) -> dict[str, pl.DataFrame]:
         wanted, followed = self.request.trajectories, self._followed(cells)
         if wanted is None:
             return {}
         shown = (paths[followed] if wanted.quantiles else paths).reshape(-1, len(wanted.of))
         columns = {
-            "condition": pl.Series(self.condition_names)[conditions[followed].repeat(len(self.times))],
+            "condition": pl.Series(self.condition_names)[
+                conditions[followed].repeat(len(self.times))
+            ],
             "cell": cells[followed].repeat(len(self.times)),
             "time": np.tile(self.times, followed.sum()),
             **dict(zip(wanted.of, shown.T, strict=True)),

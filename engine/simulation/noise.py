@@ -140,7 +140,9 @@ def gillespie_step(
 def _normal(index: int) -> Expr:
     """Box and Muller's, with the sine as a series so that it runs on all lanes."""
     angle = math.pi * (uniform(2 * index + 1) - 0.5)
-    sine = ex.total(angle ** (2 * k + 1) * ((-1) ** k / math.factorial(2 * k + 1)) for k in range(7))
+    sine = ex.total(
+        angle ** (2 * k + 1) * ((-1) ** k / math.factorial(2 * k + 1)) for k in range(7)
+    )
     return (-2 * ex.log(uniform(2 * index))) ** 0.5 * sine
 
 

@@ -131,7 +131,14 @@ class Program:
         events = self.system.events
         counts = [len(event.assignments) for event in events]
         table = [
-            (e.true_before_start, e.persistent, e.values_from_trigger_time, e.fails_cell, end - n, n)
+            (
+                e.true_before_start,
+                e.persistent,
+                e.values_from_trigger_time,
+                e.fails_cell,
+                end - n,
+                n,
+            )
             for e, n, end in zip(events, counts, np.cumsum(counts), strict=True)
         ]
         rows = {name: row for row, name in enumerate([*self.states, *self._base])}
@@ -211,7 +218,12 @@ def _rosenbrock(states: Sequence[Expr], rates: Sequence[Expr]) -> _Step:
     largest = reduce(ex.maximum, map(abs, inverses), ZERO)
     # The determinant turns negative once a mode grows faster than the step can follow.
     sign = reduce(lambda so_far, each: select(each < 0, -so_far, so_far), inverses, ONE)
-    factor = [largest * _SHIFT < 1 / _SMALLEST_PIVOT, sign, *in_time.values(), *factors.entries.values()]
+    factor = [
+        largest * _SHIFT < 1 / _SMALLEST_PIVOT,
+        sign,
+        *in_time.values(),
+        *factors.entries.values(),
+    ]
     kept = [symbol(("kept", row)) for row in range(len(factor))]
     memory = [symbol(("memory", i)) for i in range(n)]
     right_side = [rate + remembered for rate, remembered in zip(rates, memory, strict=True)]
@@ -244,7 +256,9 @@ def _hoist(groups: dict[str, list[Expr]], base: Sequence[Expr]) -> dict[Expr, Ex
 
     for name, group in groups.items():
 
-        def rule(node: Expr, args: list[Expr], hot: bool = name in ("factor", "stage")) -> Expr | None:
+        def rule(
+            node: Expr, args: list[Expr], hot: bool = name in ("factor", "stage")
+        ) -> Expr | None:
             if node not in moving or not node.args:
                 return None
             if hot and node.op == "div" and node.args[1] not in moving:

@@ -38,7 +38,9 @@ def record_instant(code: Code, space: Space, batch: Batch, lanes: int) -> None:
             if row < code.n_crossings:
                 record_crossing(space, batch, row, lane, space.state[code.n, lane])
             else:
-                record_peak(code, space, row, lane, space.scratch[row, lane], space.state[code.n, lane])
+                record_peak(
+                    code, space, row, lane, space.scratch[row, lane], space.state[code.n, lane]
+                )
 
 
 @inner

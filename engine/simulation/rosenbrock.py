@@ -85,7 +85,9 @@ def attempt(code: Code, space: Space, settings: Settings, h: Lanes, interpolated
     if interpolated:
         _fit_dense_output(code, space, h, per_h)
     defect = k + _STAGES * n if interpolated else last
-    depth = max(settings.depth, _NOISE / settings.rtol) if settings.depth > 1e-12 else settings.depth
+    depth = (
+        max(settings.depth, _NOISE / settings.rtol) if settings.depth > 1e-12 else settings.depth
+    )
     error, everything = spread(0.0), spread(0.0)
     for i in range(n):
         size = larger(abs(space.state[i]), abs(space.ahead[i]))

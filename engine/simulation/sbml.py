@@ -132,7 +132,9 @@ class _Reader:
         if _with_math([reference.getStoichiometryMath()]):
             return self.math.read(reference.getStoichiometryMath().getMath())
         unset = self.model.getLevel() > 2 and not reference.isSetStoichiometry()
-        value = ONE if unset else constant(reference.getStoichiometry() / reference.getDenominator())
+        value = (
+            ONE if unset else constant(reference.getStoichiometry() / reference.getDenominator())
+        )
         if self.model.getLevel() < 3 or not reference.isSetId():
             return value
         self._add(reference.getId(), Variable("stoichiometry", value))

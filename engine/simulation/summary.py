@@ -86,5 +86,7 @@ def _warning(name: str, kind: str, values: Floats, good: Bools) -> Notice | None
         reached = (values > 0).any() if kind == "reaches" else unknown < good.sum()
         message = f"No cell reached the threshold of {name!r}. Check it, or raise t_end."
         return None if reached or not good.any() else Notice(code="never_reached", message=message)
-    message = f"{name!r} is infinite or undefined in {unknown:,} cells; its summary leaves them out."
+    message = (
+        f"{name!r} is infinite or undefined in {unknown:,} cells; its summary leaves them out."
+    )
     return Notice(code="readout_undefined", message=message) if unknown else None

@@ -63,7 +63,9 @@ def fit_curves(code: Code, space: Space, settings: Settings, batch: Batch, h: La
             space.curves[5 * row + index] = curve[index]
         if code.curved:
             space.sizes[row] = larger(space.sizes[row], v[count])
-            size = larger(larger(settings.depth * space.sizes[row], v[count]), v[4 * stride + count])
+            size = larger(
+                larger(settings.depth * space.sizes[row], v[count]), v[4 * stride + count]
+            )
             # Far below its bar, a value need only be roughly right.
             headroom = space.bars[row] - _upper_bound(space, row)
             if row >= count - code.n_landmarks:

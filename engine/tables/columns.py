@@ -1,0 +1,101 @@
+"""A column found by its name, and read as numbers, truth values or labels."""
+
+from collections.abc import Iterable, Sequence
+
+import polars as pl
+
+from heterocell.engine.arrays import Floats
+from heterocell.schemas.base import Label, Notice
+from heterocell.schemas.problems import InvalidInputError, quoted, suggestion
+from heterocell.schemas.resources import Column
+
+TRUTHS = {"true": True, "yes": True, "false": False, "no": False}
+# Exactly as a float: larger whole numbers keep their float spelling.
+_LARGEST_WHOLE = 2**53
+
+
+def match_name(name: str, names: Iterable[str]) -> str | None:
+    """The name itself, or the only one that differs from it in letter case alone."""
+    alike = [
+        other for other in names if other.casefold() == name.strip().casefold() or other == name
+    ]
+    return name if name in alike else alike[0] if len(alike) == 1 else None
+
+
+def find_column(name: str, columns: Sequence[Column], field: str) -> Column:
+    by_name = {column.name: column for column in columns}
+    found = match_name(name, by_name)
+    if found is None:
+        hint = suggestion(name, by_name)
+        raise InvalidInputError(f"{field}: the dataset has no column {name!r}. {hint}")
+    return by_name[found]
+
+
+def numbers(series: pl.Series, field: str, rows: pl.Series | None = None) -> Floats:
+    """NaN where empty. `rows` holds each value's row in its dataset, from 0, for the message."""
+    values = series.cast(pl.Float64, strict=False)
+    refuse_first(values.is_null() & series.is_not_null(), series, field, "a number", rows)
+    return values.to_numpy()
+
+
+def truths(series: pl.Series, field: str, rows: pl.Series | None = None) -> pl.Series:
+    """From true and false, yes and no, or 1 and 0. Any other coding is refused."""
+    if series.dtype == pl.Boolean:
+        return series
+    if series.dtype.is_numeric():
+        values = (series == 1).set(~series.is_in([0, 1]).fill_null(True), None)
+    else:
+        codes = {**TRUTHS, "1": True, "0": False}
+        values = series.str.to_lowercase().replace_strict(
+            codes, default=None, return_dtype=pl.Boolean
+        )
+    wanted = "true or false, yes or no, or 1 or 0"
+    refuse_first(values.is_null() & series.is_not_null(), series, field, wanted, rows)
+    return values
+
+
+def refuse_first(
+    faulty: pl.Series, series: pl.Series, field: str, wanted: str, rows: pl.Series | None = None
+) -> None:
+    if faulty.any():
+        index = faulty.arg_true()[0]
+        row = (index if rows is None else rows[index]) + 1
+        raise InvalidInputError(
+            f"{field}: row {row} of column {series.name!r} holds {quoted([series[index]])}, "
+            f"which is not {wanted}. Correct it, or leave the row out with where."
+        )
+
+
+def labels(series: pl.Series) -> pl.Series:
+    """As text, with 2.0 spelled 2, so that a label does not depend on how its file was saved."""
+    text = series.cast(pl.String)
+    if not series.dtype.is_float():
+        return text
+    whole = (series == series.round()) & (series.abs() < _LARGEST_WHOLE)
+    return series.cast(pl.Int64, strict=False).cast(pl.String).zip_with(whole, text)
+
+
+def match_label(wanted: Label, present: Sequence[str]) -> str | None:
+    """Which of a column's `labels` a request means by a value."""
+    if isinstance(wanted, str) and (found := match_name(wanted, present)) is not None:
+        return found
+    meaning = _meaning(str(wanted))
+    alike = [label for label in present if meaning is not None and _meaning(label) == meaning]
+    return alike[0] if len(alike) == 1 else None
+
+
+def _meaning(label: str) -> float | None:
+    try:
+        return float(TRUTHS.get(label.strip().lower(), label))
+    except ValueError:
+        return None
+
+
+def lookalike_warnings(column: str, present: Iterable[str]) -> list[Notice]:
+    """`WT` beside `wt` is often a slip, but `Aa` beside `aa` is not."""
+    groups: dict[str, list[str]] = {}
+    for label in present:
+        groups.setdefault(label.casefold(), []).append(label)
+    alike = [label for group in groups.values() if len(group) > 1 for label in group]
+    message = f"Column {column!r} has {quoted(alike)}, which are taken as different labels."
+    return [Notice(code="labels_differ_in_case", message=message)] if alike else []

@@ -1,0 +1,152 @@
+"""What a kind of job is. Each module in `kinds` is named after its kind and holds a `KIND`."""
+
+import hashlib
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from importlib import import_module
+from typing import Any, Generic, Literal, NamedTuple, Protocol, TypeVar
+
+import numpy as np
+import polars as pl
+
+from heterocell.engine.arrays import Ints
+from heterocell.schemas.base import JobRequest, JobResult
+from heterocell.schemas.jobs import AnyRequest, AnyResult
+from heterocell.schemas.resources import Column
+
+Request = TypeVar("Request", bound=JobRequest)
+Arrays = dict[str, np.ndarray]
+"""Of numbers, truth values or fixed-width text: nothing that would need a pickle."""
+
+
+class Reference(NamedTuple):
+    """An id in a request. The job waits for what it names, which cannot be deleted before it."""
+
+    field: str
+    # A job that yields a dataset can stand for it.
+    type: Literal["model", "dataset", "job"]
+    id: str
+
+
+class Inputs(Protocol):
+    """What a job can read. At submission, the job that makes an input may not have ended."""
+
+    def sbml(self, model: str) -> str: ...
+
+    def columns(self, dataset: str) -> list[Column]: ...
+
+    def n_rows(self, dataset: str) -> int | None:
+        """None until the dataset is complete."""
+
+    def frame(
+        self,
+        dataset: str,
+        names: Sequence[str] | None = None,
+        start: int = 0,
+        stop: int | None = None,
+    ) -> pl.DataFrame: ...
+
+    def request(self, job: str) -> AnyRequest: ...
+
+    def result(self, job: str) -> AnyResult | None:
+        """None until the job has succeeded."""
+
+    def kept(self, job: str) -> Arrays:
+        """What the job left in `Finished.kept`."""
+
+
+@dataclass
+class Round:
+    """Chunks to run side by side. Tasks and `state` are JSON; `run` and `merge` get the round."""
+
+    tasks: list[Any]
+    state: Any = None
+    shared: Arrays = field(default_factory=dict)
+    # The job's progress once these tasks are done.
+    progress: float = 1.0
+
+
+@dataclass
+class Output:
+    """Of one chunk. Declared `tables` join the job's datasets in chunk order; `merge` gets the rest."""
+
+    value: Any = None
+    arrays: Arrays = field(default_factory=dict)
+    tables: dict[str, pl.DataFrame] = field(default_factory=dict)
+
+
+@dataclass
+class Finished:
+    result: JobResult
+    # Further rows of declared datasets.
+    tables: dict[str, pl.DataFrame] = field(default_factory=dict)
+    # For later jobs that refer to this one.
+    kept: Arrays = field(default_factory=dict)
+    # Results that stand as jobs of their own, under an id from `derived_id`.
+    children: list["Child"] = field(default_factory=list)
+    # Replaces the declared columns of a dataset, where they depend on the result.
+    columns: dict[str, list[Column]] = field(default_factory=dict)
+
+
+@dataclass
+class Child:
+    """Its `finished.columns` declares its datasets."""
+
+    id: str
+    request: JobRequest
+    finished: Finished
+
+
+def derived_id(prefix: Literal["job", "dataset"], job: str, name: str) -> str:
+    """The id of something that a job makes, the same on every attempt."""
+    return f"{prefix}_{hashlib.sha256(f'{job}/{name}'.encode()).hexdigest()[:20]}"
+
+
+class Kind(ABC, Generic[Request]):
+    """One job. A process builds it once and keeps it a while, so it can cache what chunks share.
+
+    Any step may run in any process, or twice. Its outcome must depend on the request, whose seed is
+    set, and on its arguments alone. An `InvalidInputError` refuses the request or fails the job.
+    """
+
+    def __init__(self, job: str, request: Request, inputs: Inputs) -> None:
+        self.job, self.request, self.inputs = job, request, inputs
+        self.seed = request.seed or 0
+        # Its one element turns non-zero when the step should give up; its outcome is then dropped.
+        self.cancelled: Ints = np.zeros(1, dtype=np.int64)
+
+    def dataset_id(self, name: str = "dataset") -> str:
+        return derived_id("dataset", self.job, name)
+
+    @abstractmethod
+    def references(self) -> Iterable[Reference]:
+        """Reads no input."""
+
+    @abstractmethod
+    def declare(self) -> dict[str, list[Column]]:
+        """Refuse what can be seen to be wrong, and name the datasets that the job will make.
+
+        Runs in the API process, so it compiles and fits nothing. A later job that is given this
+        job's id reads the one named `dataset`.
+        """
+
+    @abstractmethod
+    def plan(self) -> Round | Finished:
+        """A round of one task runs on in the same process, with no trip through the database."""
+
+    @abstractmethod
+    def run(self, task: Any, current: Round) -> Output: ...
+
+    @abstractmethod
+    def merge(self, current: Round, outputs: Iterable[Output]) -> Round | Finished:
+        """Outputs come in task order. `inputs.frame(self.dataset_id())` reads the rows so far."""
+
+    @classmethod  # noqa: B027
+    def warm_up(cls) -> None:
+        """Load compiled code, so that a worker's first job need not."""
+
+
+def kind_named(name: str) -> type[Kind[Any]]:
+    kind: type[Kind[Any]] = import_module(f"heterocell.workers.kinds.{name}").KIND
+    return kind
