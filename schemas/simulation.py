@@ -141,6 +141,10 @@ class SimulationRequest(JobRequest, Cells):
                 raise ValueError(f"{field}: time {time:g} is after t_end. Raise t_end.")
         return self
 
+    def groups(self) -> dict[str, Cells]:
+        """The population and its subpopulations, by the start of their fields' names."""
+        return {"": self, **{f"subpopulations.{k}.": v for k, v in self.subpopulations.items()}}
+
     def inline_conditions(self) -> dict[str, Condition]:
         return self.conditions if isinstance(self.conditions, dict) else {}
 

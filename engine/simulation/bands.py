@@ -10,6 +10,7 @@ from heterocell.engine.arrays import Floats, Ints
 from heterocell.engine.simulation.design import band_name
 from heterocell.schemas.simulation import Trajectories
 
+SKETCH = "sketch"
 # About this many values stand for a condition's cells; with no more cells, bands are exact.
 _POINTS = 16_384
 _FEWEST_POINTS = 16

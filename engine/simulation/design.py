@@ -60,7 +60,7 @@ class Design:
         fixed = set(request.set) - {k for g in groups[1:] for k in (*g.vary, *g.set)}
         varied = [*self.from_cells, *(name for name in drawn if name not in fixed)]
         # By model symbol: the column of the result that shows it.
-        self.shown = {k: f"{k}_value" if k in _RESERVED else k for k in (*varied, *by_condition)}
+        self.shown = {name: _shown(name) for name in (*varied, *by_condition)}
         self.equations = equations_for(self._outline(sbml, [*drawn, *self.shown, *self.at_rest]))
         if request.method != "ode":
             self._check_counts()
@@ -88,7 +88,9 @@ class Design:
             tables["bands"] = [*group, Column(name="of", type="text"), time, *statistics]
         return tables
 
-    def check_size(self, cells: int, conditions: int) -> None:
+    def check_size(self, cells: int | None, conditions: int) -> None:
+        if cells is None:
+            return
         wanted, rows = self.request.trajectories, cells * conditions
         values = len(wanted.times) * len(wanted.of) if wanted else 0
         chosen = wanted.cells if wanted else 0
@@ -112,8 +114,7 @@ class Design:
 
     def _named(self) -> Iterator[tuple[str, str]]:
         request = self.request
-        groups = {f"subpopulations.{k}.": part for k, part in request.subpopulations.items()}
-        for field, group in {"": request, **groups}.items():
+        for field, group in request.groups().items():
             yield from ((f"{field}set", name) for name in group.set)
             yield from ((f"{field}vary", name) for name in group.vary)
         for label, condition in request.inline_conditions().items():
@@ -140,11 +141,10 @@ class Design:
         exact, folded = set(symbols), dict[str, list[str]]()
         for name in symbols:
             folded.setdefault(name.casefold(), []).append(name)
+        renamed = {_shown(name): name for name in _RESERVED if _shown(name) not in exact}
         matched: dict[str, str] = {}
         for column in sorted(columns, key=lambda column: column.name not in exact):
-            name = (
-                column.name.removesuffix("_value") if column.name[:-6] in _RESERVED else column.name
-            )
+            name = renamed.get(column.name, column.name)
             choices = [name] if name in exact else folded.get(name.casefold(), [])
             choices = [choice for choice in choices if choice not in matched]
             if not choices or column.name.casefold() in _RESERVED:
@@ -251,6 +251,10 @@ class Design:
             censored = column.censored and name == column.name
             self.columns.insert(-1, column.model_copy(update={"name": name, "censored": censored}))
         return carried
+
+
+def _shown(name: str) -> str:
+    return f"{name}_value" if name in _RESERVED else name
 
 
 def _distinct(columns: list[Column]) -> list[Column]:

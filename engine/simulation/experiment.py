@@ -1,7 +1,6 @@
 """Simulates a range of a job's rows. Rows run through all cells of one condition, then the next."""
 
 import math
-from collections.abc import Mapping
 
 import numpy as np
 import polars as pl
@@ -17,7 +16,6 @@ from heterocell.engine.simulation.runner import Runner, rest, settings_for
 from heterocell.engine.simulation.system import Resolver
 from heterocell.engine.simulation.workspace import Status
 from heterocell.engine.tables.columns import labels
-from heterocell.schemas.mixture import MixtureResult
 from heterocell.schemas.problems import InvalidInputError
 
 _STATUS_NAMES = pl.Series([status.name.lower() for status in Status])
@@ -30,19 +28,14 @@ class Experiment:
     """`conditions` is the dataset that the request names for them, if it does."""
 
     def __init__(
-        self,
-        design: Design,
-        cells: int,
-        conditions: pl.DataFrame | None,
-        fits: Mapping[str, MixtureResult],
+        self, design: Design, population: Population, cells: int, conditions: pl.DataFrame | None
     ) -> None:
         self.design, self.request, self.cells = design, design.request, cells
         self.equations, self._conditions = design.equations, conditions
-        self._population = Population(design.request, design.network, fits)
+        self._population = population
         self.condition_names = list(self.request.inline_conditions()) or [""]
         if conditions is not None:
             self.condition_names = _condition_names(conditions, design.condition_names)
-        design.check_size(cells, len(self.condition_names))
         self.rows = cells * len(self.condition_names)
         wanted = self.request.trajectories
         self.times = sorted(set(wanted.times)) if wanted else []
@@ -105,7 +98,7 @@ class Experiment:
         tables |= self._path_tables(paths, start, conditions, cells)
         for name, declared in self.design.tables().items():
             if name != "bands":
-                tables[name] = tables[name].select(pl.selectors.by_name(c.name for c in declared))
+                tables[name] = pl.DataFrame([tables[name][column.name] for column in declared])
         return tables
 
     def _inputs(
@@ -231,7 +224,7 @@ class Experiment:
         }
         tables = {"trajectories": pl.DataFrame(columns, nan_to_null=True)}
         if wanted.quantiles:
-            tables["bands"] = bands.sketch(paths, conditions, self.cells, start)
+            tables[bands.SKETCH] = bands.sketch(paths, conditions, self.cells, start)
         return tables
 
 

@@ -9,7 +9,6 @@ from scipy import special
 
 from heterocell.engine.arrays import Floats, Ints
 from heterocell.engine.formulas.expression import constant, symbol
-from heterocell.engine.mixtures.families import mixture_quantiles
 from heterocell.engine.simulation.network import Network
 from heterocell.engine.simulation.system import Resolver
 from heterocell.schemas.mixture import MixtureResult
@@ -28,6 +27,16 @@ from heterocell.schemas.simulation import SimulationRequest
 _BLOCK = 4096
 Transform = Callable[[Floats], Floats]
 """From standard normal scores to values."""
+
+
+def fitted_distributions(request: SimulationRequest) -> dict[str, str]:
+    """The mixture jobs that the request draws from, by field."""
+    return {
+        f"{field}vary.{name}.fit": spec.fit
+        for field, group in request.groups().items()
+        for name, spec in group.vary.items()
+        if isinstance(spec, Fitted)
+    }
 
 
 @dataclass
@@ -147,6 +156,8 @@ class Population:
         return transform
 
     def _fitted(self, name: str, spec: Fitted) -> Transform:
+        from heterocell.engine.mixtures.families import mixture_quantiles
+
         if spec.fit not in self._fits:
             return lambda z: z * math.nan
         conditions = self._fits[spec.fit].conditions

@@ -25,7 +25,10 @@ def record_crossing(space: Space, batch: Batch, row: int, lane: int, time: float
 @inner
 def record_instant(code: Code, space: Space, batch: Batch, lanes: int) -> None:
     """Leaves the tracked values in `scratch`."""
-    while due := lanes & lane_bits(space.lanes[SAMPLE_TIME] <= space.state[code.n]):
+    while True:
+        due = lanes & lane_bits(space.lanes[SAMPLE_TIME] <= space.state[code.n])
+        if not due:
+            break
         call(code.sample, space.state, space.constants, space.scratch)
         _store_samples(code, space, batch, due)
     call(code.track, space.state, space.constants, space.scratch)
@@ -53,7 +56,10 @@ def record_peak(code: Code, space: Space, row: int, lane: int, value: float, tim
 def record_samples(
     code: Code, space: Space, batch: Batch, moving: Mask, h: Lanes, before: Lanes
 ) -> None:
-    while due := lane_bits(moving & (space.lanes[SAMPLE_TIME] < before)):
+    while True:
+        due = lane_bits(moving & (space.lanes[SAMPLE_TIME] < before))
+        if not due:
+            return
         x = (space.lanes[SAMPLE_TIME] - space.state[code.n]) / h
         interpolate(code, space, batch.sampled_states, x, h)
         space.trial[code.n] = space.lanes[SAMPLE_TIME]

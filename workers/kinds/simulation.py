@@ -1,0 +1,104 @@
+"""Simulates a population, a range of rows in each chunk."""
+
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+
+import polars as pl
+
+from heterocell.engine.simulation import bands
+from heterocell.engine.simulation.design import Design
+from heterocell.engine.simulation.experiment import Experiment
+from heterocell.engine.simulation.population import Population, fitted_distributions
+from heterocell.engine.simulation.summary import summarise
+from heterocell.schemas.mixture import MixtureResult
+from heterocell.schemas.problems import InvalidInputError
+from heterocell.schemas.resources import Column
+from heterocell.schemas.simulation import SimulationRequest, SimulationResult
+from heterocell.workers.contract import Finished, Kind, Output, Reference, Round
+
+
+class Simulation(Kind[SimulationRequest]):
+    def references(self) -> Iterator[Reference]:
+        yield Reference("model", "model", self.request.model)
+        for field, dataset in self._datasets.items():
+            yield Reference(field, "dataset", dataset)
+        for field, fit in fitted_distributions(self.request).items():
+            yield Reference(field, "job", fit)
+
+    def declare(self) -> dict[str, list[Column]]:
+        if any(self.inputs.n_rows(dataset) is None for dataset in self._datasets.values()):
+            self._design.check_size(self.request.cells, len(self.request.inline_conditions()) or 1)
+            _ = self._population
+        else:
+            _ = self._experiment
+        return self._design.tables()
+
+    def plan(self) -> Round:
+        return Round(list(self._experiment.chunks()))
+
+    def run(self, task: tuple[int, int], current: Round) -> Output:
+        given = None
+        if self.request.cells_from:
+            first, last = self._experiment.cell_range(*task)
+            given = self.inputs.frame(self.request.cells_from, None, first, last)
+        return Output(tables=self._experiment.run(*task, given, self.cancelled))
+
+    def merge(self, current: Round, outputs: Iterable[Output]) -> Finished:
+        experiment, wanted, tables = self._experiment, self.request.trajectories, {}
+        ids = {name: self.dataset_id(name) for name in self._design.tables()}
+        if wanted and wanted.quantiles:
+            sketches = pl.concat(output.tables[bands.SKETCH] for output in outputs)
+            table = bands.combine(sketches, experiment.condition_names, experiment.times, wanted)
+            tables["bands"] = table if self.request.conditions else table.drop("condition")
+        whole, conditions, warnings = summarise(
+            experiment, lambda name: self.inputs.frame(ids["dataset"], [name])[name]
+        )
+        result = SimulationResult(
+            **dict(whole),
+            conditions=conditions,
+            dataset=ids["dataset"],
+            trajectories=ids.get("trajectories"),
+            bands=ids.get("bands"),
+            seed=self.seed,
+            warnings=warnings,
+        )
+        return Finished(result, tables)
+
+    @cached_property
+    def _datasets(self) -> dict[str, str]:
+        named = {"cells_from": self.request.cells_from, "conditions": self.request.conditions}
+        return {field: dataset for field, dataset in named.items() if isinstance(dataset, str)}
+
+    @cached_property
+    def _design(self) -> Design:
+        columns = {field: self.inputs.columns(each) for field, each in self._datasets.items()}
+        sbml = self.inputs.sbml(self.request.model)
+        return Design(
+            self.request, sbml, columns.get("cells_from", []), columns.get("conditions", [])
+        )
+
+    @cached_property
+    def _population(self) -> Population:
+        fits = {}
+        for field, fit in fitted_distributions(self.request).items():
+            if (kind := self.inputs.request(fit).kind) != "mixture":
+                raise InvalidInputError(f"{field}: {fit} is a {kind} job. Give a mixture job.")
+            if isinstance(result := self.inputs.result(fit), MixtureResult):
+                fits[fit] = result
+        return Population(self.request, self._design.network, fits)
+
+    @cached_property
+    def _experiment(self) -> Experiment:
+        rows = {field: self.inputs.n_rows(each) or 0 for field, each in self._datasets.items()}
+        for field in (field for field, count in rows.items() if not count):
+            raise InvalidInputError(f"{field}: the dataset has no rows.")
+        cells, table = self.request.cells or rows["cells_from"], None
+        self._design.check_size(
+            cells, rows.get("conditions", len(self.request.inline_conditions()) or 1)
+        )
+        if "conditions" in rows:
+            table = self.inputs.frame(self._datasets["conditions"])
+        return Experiment(self._design, self._population, cells, table)
+
+
+KIND = Simulation
