@@ -1,25 +1,33 @@
-"""The mixture fitting job."""
+"""The request to fit a mixture."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, Field, Tag, model_validator
+from pydantic import ConfigDict, Field, Tag, model_validator
 
 from heterocell.schemas.base import (
+    Formula,
     JobRequest,
-    JobResult,
+    Label,
     Name,
     NumberOrFormula,
     Positive,
     Range,
     Request,
-    RowCounts,
     Where,
     by_json_type,
     example,
 )
+from heterocell.schemas.mixture_results import FamilyName, FittedComponent, MixtureResult
+from heterocell.schemas.problems import suggestion
+
+__all__ = ["FittedComponent", "MixtureRequest", "MixtureResult"]
 
 MAX_COMPONENTS = 12
-FamilyName = Literal["normal", "lognormal"]
+FieldName = Literal["mu", "sigma", "shape", "rate", "scale", "df", "gamma", "delta", "xi", "lambda"]
+NumberOrColumn = Annotated[
+    Annotated[float, Tag("number")] | Annotated[Name, Tag("text")],
+    by_json_type("a number or a column"),
+]
 
 
 class Limits(Request):
@@ -33,18 +41,39 @@ class Limits(Request):
         return self
 
 
+class Truncation(Request):
+    """Cells with a value outside this window never entered the data. An empty bound is open."""
+
+    lower: NumberOrColumn | None = None
+    upper: NumberOrColumn | None = None
+
+
+class Fates(Request):
+    column: Name
+    observed: list[Label] = Field(min_length=1, description="The event whose time is fitted.")
+    competing: list[Label] = Field([], description="Other fates, which rule the event out.")
+    censored: list[Label] = Field([], description="The cell was lost, or recording stopped.")
+
+
 class Observe(Request):
     """Which columns hold what is known of each cell's value."""
 
     value: Name | None = None
     lower: Name | None = Field(None, description="With `upper`; an empty bound is open.")
     upper: Name | None = None
-    event: Name | None = Field(None, description="True or 1: observed. False or 0: censored.")
+    event: (
+        Annotated[
+            Annotated[Name, Tag("text")] | Annotated[Fates, Tag("object")],
+            by_json_type("a column, or column, observed, competing and censored"),
+        ]
+        | None
+    ) = Field(None, description="True or 1: observed. False or 0: right-censored.")
     interval: float | None = Field(
         None, ge=0, description="A value v lies in (v - interval, v]. 0: values are exact."
     )
     count: Name | None = Field(None, description="How many cells each row stands for.")
     limits: Limits | None = Field(None, description="Values at or beyond these are censored.")
+    truncation: Truncation | None = None
 
     @model_validator(mode="after")
     def _check_form(self) -> Self:
@@ -56,14 +85,48 @@ class Observe(Request):
         return self
 
 
-class Component(Request):
+class Distribution(Request):
+    """A family takes its own fields only."""
+
+    model_config = ConfigDict(serialize_by_alias=True)
+
+    mu: NumberOrFormula | None = None
+    sigma: NumberOrFormula | None = None
+    shape: NumberOrFormula | None = None
+    rate: NumberOrFormula | None = None
+    scale: NumberOrFormula | None = None
+    df: NumberOrFormula | None = None
+    gamma: NumberOrFormula | None = None
+    delta: NumberOrFormula | None = None
+    xi: NumberOrFormula | None = None
+    lambda_: NumberOrFormula | None = Field(None, alias="lambda")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_fields(cls, given: Any) -> Any:
+        known = [field.alias or name for name, field in cls.model_fields.items()]
+        for name in given if isinstance(given, dict) else ():
+            if name not in known:
+                raise ValueError(f"unknown field {name!r}. {suggestion(name, known)}")
+        return given
+
+    def stated(self) -> dict[str, float | str]:
+        return self.model_dump(exclude={"name", "family", "side"}, exclude_none=True)
+
+
+class Component(Distribution):
     """A field that is left out is free in each condition."""
 
     name: Name | None = None
     family: FamilyName | None = Field(None, description="By default, the request's `family`.")
-    mu: NumberOrFormula | None = None
-    sigma: NumberOrFormula | None = None
     weight: NumberOrFormula | None = None
+
+
+class CensoringModel(Distribution):
+    """The law of the censoring times. A field that is left out has one value in all conditions."""
+
+    family: Literal["normal", "lognormal", "gamma", "johnsonsu", "weibull", "student_t"]
+    side: Literal["right", "left"] = "right"
 
 
 class NormalPrior(Request):
@@ -72,11 +135,21 @@ class NormalPrior(Request):
     sd: Positive
 
 
+class LogNormalPrior(Request):
+    distribution: Literal["lognormal"]
+    median: Positive
+    cv: Positive
+
+
 class Parameter(Range):
     start: float | None = None
     fixed: float | None = None
-    scale: Literal["linear", "log"] | None = Field(None, description="The scale searched on.")
-    prior: NormalPrior | None = None
+    scale: Literal["linear", "log"] | None = Field(
+        None, description="The scale that is searched, and on which a missing prior is flat."
+    )
+    prior: Annotated[NormalPrior | LogNormalPrior, Field(discriminator="distribution")] | None = (
+        None
+    )
 
     @model_validator(mode="after")
     def _check_values(self) -> Self:
@@ -88,10 +161,36 @@ class Parameter(Range):
                 continue
             if self.scale == "log" and value <= 0:
                 raise ValueError(f"{field} must be above 0 on the log scale.")
+            if isinstance(self.prior, LogNormalPrior) and value <= 0 and field != "min":
+                raise ValueError(f"{field} must be above 0 with a log-normal prior.")
             below = self.min is not None and value < self.min
             if below or (self.max is not None and value > self.max):
                 raise ValueError(f"{field} ({value:g}) must lie between min and max.")
         return self
+
+
+class Replicates(Request):
+    """A replicate's values are its `scale` times those of the first replicate, plus `offset`."""
+
+    column: Name
+    scale: bool = False
+    offset: bool = False
+
+
+class OdeOutput(Request):
+    of: Formula = Field(description="In the model's names.")
+    set: dict[Name, NumberOrFormula] = Field({}, description="Adds to the `set` of all outputs.")
+
+
+class Ode(Request):
+    """Quantities of an uploaded model, which the formulas of fields can use by name."""
+
+    model: Name
+    time: NumberOrColumn
+    set: dict[Name, NumberOrFormula] = Field(
+        {}, max_length=100, description="Model symbols, as formulas of parameters and columns."
+    )
+    outputs: dict[Name, OdeOutput] = Field(min_length=1, max_length=24)
 
 
 class MixtureRequest(JobRequest):
@@ -114,105 +213,34 @@ class MixtureRequest(JobRequest):
     family: FamilyName | None = None
     components: Annotated[
         Annotated[int, Field(ge=1, le=MAX_COMPONENTS), Tag("number")]
+        | Annotated[Literal["auto"], Tag("text")]
         | Annotated[list[Component], Field(min_length=1, max_length=MAX_COMPONENTS), Tag("list")],
-        by_json_type("the number of components, or a list of them"),
+        by_json_type("the number of components, a list of them, or 'auto'"),
     ]
-    shared: list[Literal["mu", "sigma", "weight"]] = Field(
+    max_components: int = Field(6, ge=1, le=MAX_COMPONENTS, description="For `auto`.")
+    shared: list[Literal["weight"] | FieldName] = Field(
         [], description="Left-out fields that take one value across conditions."
     )
     structure: dict[str, Annotated[list[Name], Field(min_length=1)]] = Field(
         {}, description="A condition's components; by default it has all."
     )
     parameters: dict[Name, Parameter] = Field({}, max_length=100)
+    censoring: CensoringModel | None = None
+    ode: Ode | None = None
+    by: Name | None = Field(None, description="Fits each value of this column on its own.")
+    replicate: (
+        Annotated[
+            Annotated[Name, Tag("text")] | Annotated[Replicates, Tag("object")],
+            by_json_type("a column, or column, scale and offset"),
+        ]
+        | None
+    ) = None
     starts: int | None = Field(None, ge=1, le=10_000, description="By default, suits the model.")
 
-
-class Estimate(BaseModel):
-    """`se` and the 95% interval are null at a bound, or where the data leave the value open."""
-
-    estimate: float
-    se: float | None
-    lower: float | None
-    upper: float | None
-    at_bound: bool
-
-
-class FittedComponent(BaseModel):
-    """A field that differs between a condition's cells is given as its mean over them."""
-
-    family: FamilyName
-    weight: float
-    mu: float
-    sigma: float
-    median: float | None
-
-
-class Starts(BaseModel):
-    run: int
-    reached_best: int
-
-
-class Censoring(BaseModel):
-    """How many cells were read in each way."""
-
-    exact: int
-    left: int
-    right: int
-    interval: int
-    rounded_to: float | None = Field(description="The grid that the values were found to sit on.")
-
-
-class MixtureResult(JobResult):
-    model_config = example(
-        {
-            "kind": "mixture",
-            "log_likelihood": -46.8,
-            "log_posterior": -46.8,
-            "n_parameters": 2,
-            "n_observations": 32,
-            "aic": 97.6,
-            "bic": 100.6,
-            "parameters": {
-                "c1.mu": {
-                    "estimate": 3.86,
-                    "se": 0.02,
-                    "lower": 3.82,
-                    "upper": 3.9,
-                    "at_bound": False,
-                }
-            },
-            "intervals": "cells treated as independent",
-            "conditions": {
-                "all": {
-                    "c1": {
-                        "family": "lognormal",
-                        "weight": 1,
-                        "mu": 3.86,
-                        "sigma": 0.1,
-                        "median": 47.5,
-                    }
-                }
-            },
-            "starts": {"run": 4, "reached_best": 4},
-            "observations": {"exact": 30, "left": 0, "right": 2, "interval": 0, "rounded_to": None},
-            "rows": {"used": 32, "filtered": 0, "failed": 0, "missing": 0},
-            "dataset": "dataset_9f8e7d6c5b4a39281706",
-            "seed": 1,
-            "warnings": [],
-        }
-    )
-
-    kind: Literal["mixture"] = "mixture"
-    log_likelihood: float = Field(description="Of the data alone, on the scale of the column.")
-    log_posterior: float
-    n_parameters: int
-    n_observations: int
-    aic: float
-    bic: float
-    parameters: dict[str, Estimate]
-    intervals: Literal["cells treated as independent"] = "cells treated as independent"
-    conditions: dict[str, dict[str, FittedComponent]]
-    starts: Starts
-    observations: Censoring
-    rows: RowCounts
-    dataset: str = Field(description="The fitted rows, with each cell's membership.")
+    @model_validator(mode="after")
+    def _check_combination(self) -> Self:
+        if self.components == "auto" and self.structure:
+            raise ValueError("structure needs known components. Give them in place of 'auto'.")
+        if self.censoring and self.observe.truncation:
+            raise ValueError("censoring cannot be modelled in truncated data. Leave it out.")
+        return self

@@ -1,0 +1,1 @@
+"""Mixtures of distributions, fitted to censored values from many conditions at once."""

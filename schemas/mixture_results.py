@@ -1,0 +1,155 @@
+"""What a mixture fit reports."""
+
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from heterocell.schemas.base import JobResult, RowCounts, example
+
+FamilyName = Literal["normal", "lognormal", "gamma", "johnsonsu", "weibull", "student_t", "never"]
+IntervalBasis = Literal["cells treated as independent", "spread between replicates"]
+_OwnField = Annotated[float | None, Field(exclude_if=lambda value: value is None)]
+
+
+class Estimate(BaseModel):
+    """`se` and the 95% interval are null at a bound, or where the data leave the value open."""
+
+    estimate: float
+    se: float | None
+    lower: float | None
+    upper: float | None
+    at_bound: bool
+
+
+class FittedComponent(BaseModel):
+    """It has its family's fields. One that differs between cells is given as their mean."""
+
+    model_config = ConfigDict(serialize_by_alias=True)
+
+    family: FamilyName
+    weight: float
+    mu: _OwnField = None
+    sigma: _OwnField = None
+    shape: _OwnField = None
+    rate: _OwnField = None
+    scale: _OwnField = None
+    df: _OwnField = None
+    gamma: _OwnField = None
+    delta: _OwnField = None
+    xi: _OwnField = None
+    lambda_: _OwnField = Field(None, alias="lambda")
+    median: float | None
+    intervals: dict[str, Estimate] = Field({}, description="Of the weight and of each field.")
+
+    def field(self, name: str) -> float:
+        return float(self.lambda_ or 0 if name == "lambda" else getattr(self, name))
+
+
+class Starts(BaseModel):
+    run: int
+    reached_best: int
+
+
+class Censoring(BaseModel):
+    """How many cells were read in each way."""
+
+    exact: int
+    left: int
+    right: int
+    interval: int
+    rounded_to: float | None = Field(description="The grid that the values were found to sit on.")
+
+
+class Incidence(BaseModel):
+    """The share of cells that have met each fate by each time (Aalen-Johansen)."""
+
+    times: list[float]
+    fates: dict[str, list[float]]
+
+
+class Score(BaseModel):
+    log_likelihood: float = Field(description="Of the data alone, on the scale of the column.")
+    n_parameters: int
+    aic: float
+    bic: float
+
+
+class Candidate(Score):
+    components: int
+    collapsed: bool
+
+
+class ReplicateFit(BaseModel):
+    """The estimates from one replicate alone; null for what it cannot determine."""
+
+    n_observations: int
+    parameters: dict[str, float | None]
+
+
+class Fitted(Score):
+    log_posterior: float
+    n_observations: int
+    parameters: dict[str, Estimate]
+    intervals: IntervalBasis = "cells treated as independent"
+    conditions: dict[str, dict[str, FittedComponent]]
+    starts: Starts
+    observations: Censoring
+    candidates: list[Candidate] = Field([], description="What `auto` tried.")
+    cumulative_incidence: dict[str, Incidence] = Field(
+        {}, description="By condition, with competing fates."
+    )
+    replicates: dict[str, ReplicateFit] = {}
+
+
+class GroupFit(BaseModel):
+    status: Literal["succeeded", "failed"]
+    error: str | None
+    fit: Fitted | None
+
+
+class MixtureResult(Fitted, JobResult):
+    model_config = example(
+        {
+            "kind": "mixture",
+            "log_likelihood": -46.8,
+            "log_posterior": -46.8,
+            "n_parameters": 2,
+            "n_observations": 32,
+            "aic": 97.6,
+            "bic": 100.6,
+            "parameters": {
+                "c1.mu": {
+                    "estimate": 3.86,
+                    "se": 0.02,
+                    "lower": 3.82,
+                    "upper": 3.9,
+                    "at_bound": False,
+                }
+            },
+            "intervals": "cells treated as independent",
+            "conditions": {
+                "all": {
+                    "c1": {
+                        "family": "lognormal",
+                        "weight": 1,
+                        "mu": 3.86,
+                        "sigma": 0.1,
+                        "median": 47.5,
+                    }
+                }
+            },
+            "starts": {"run": 4, "reached_best": 4},
+            "observations": {"exact": 30, "left": 0, "right": 2, "interval": 0, "rounded_to": None},
+            "rows": {"used": 32, "filtered": 0, "failed": 0, "missing": 0},
+            "dataset": "dataset_9f8e7d6c5b4a39281706",
+            "seed": 1,
+            "warnings": [],
+        }
+    )
+
+    kind: Literal["mixture"] = "mixture"
+    groups: dict[str, GroupFit] = Field(
+        {}, description="With `by`. The other fields then gather the groups that succeeded."
+    )
+    rows: RowCounts
+    dataset: str = Field(description="The fitted rows, with each cell's membership.")
