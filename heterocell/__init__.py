@@ -1,0 +1,37 @@
+"""Which subpopulations a clone has, and what causes them."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from heterocell.client import Client
+    from heterocell.embedded import local
+    from heterocell.errors import (
+        HeterocellError,
+        JobError,
+        RequestError,
+        UnreachableError,
+        WaitTimeoutError,
+    )
+
+__all__ = [
+    "Client",
+    "HeterocellError",
+    "JobError",
+    "RequestError",
+    "UnreachableError",
+    "WaitTimeoutError",
+    "local",
+]
+_HOMES = {"Client": "client", "local": "embedded"}
+
+
+def __getattr__(name: str) -> Any:
+    """On first use, so that the command and the workers do not load the SDK."""
+    if name not in __all__:
+        raise AttributeError(f"module 'heterocell' has no attribute {name!r}")
+    return getattr(import_module(f"heterocell.{_HOMES.get(name, 'errors')}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,12 +1,30 @@
 """What all requests and results have in common."""
 
+import json
 from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, ConfigDict, Discriminator, Field, JsonValue, Tag, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Discriminator,
+    Field,
+    JsonValue,
+    Tag,
+    model_validator,
+)
 
 from heterocell.schemas.problems import suggestion
 
-Name = Annotated[str, Field(min_length=1, max_length=200)]
+
+def _check_name(name: str) -> str:
+    # The table library reads these as patterns.
+    if name == "*" or (name.startswith("^") and name.endswith("$")) or "\0" in name:
+        raise ValueError("a name is neither * nor wrapped in ^ and $, and holds no NUL")
+    return name
+
+
+Name = Annotated[str, Field(min_length=1, max_length=200), AfterValidator(_check_name)]
 Formula = Annotated[str, Field(min_length=1, max_length=10_000)]
 Positive = Annotated[float, Field(gt=0)]
 Label = bool | int | float | str
@@ -75,9 +93,21 @@ Where = Annotated[
 ]
 
 
+MAX_METADATA_BYTES = 65_536
+
+
+def _check_metadata(metadata: dict[str, JsonValue]) -> dict[str, JsonValue]:
+    if len(json.dumps(metadata, allow_nan=False)) > MAX_METADATA_BYTES:
+        raise ValueError(f"it is over {MAX_METADATA_BYTES:,} bytes. Keep an id there instead")
+    return metadata
+
+
+Metadata = Annotated[dict[str, JsonValue], AfterValidator(_check_metadata)]
+
+
 class JobRequest(Request):
     seed: int | None = Field(None, ge=0, lt=2**63, description="Drawn and reported if left out.")
-    metadata: dict[str, JsonValue] = Field({}, description="Free; returned with the job.")
+    metadata: Metadata = Field({}, description="Free; returned with the job.")
 
 
 class Notice(BaseModel):
@@ -87,9 +117,18 @@ class Notice(BaseModel):
     message: str
 
 
+class Provenance(BaseModel):
+    """What it takes to repeat a job."""
+
+    request: dict[str, JsonValue] = Field(description="With its defaults filled in.")
+    inputs: dict[str, str] = Field(description="The SHA-256 of each model, dataset and fit, by id.")
+    version: str
+
+
 class JobResult(BaseModel):
     seed: int
     warnings: list[Notice]
+    provenance: Provenance | None = None
 
 
 class RowCounts(BaseModel):

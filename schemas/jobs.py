@@ -32,6 +32,7 @@ _JOB = {
     "metadata": {"sample": "S-17"},
     "request": {"kind": "simulation", "model": "caspase", "cells": 100000},
     "created_at": "2027-01-01T09:30:00Z",
+    "started_at": "2027-01-01T09:30:00Z",
     "finished_at": None,
 }
 
@@ -48,6 +49,7 @@ class Job(BaseModel):
     metadata: dict[str, JsonValue]
     request: dict[str, JsonValue] = Field(description="As submitted, with its seed.")
     created_at: datetime
+    started_at: datetime | None
     finished_at: datetime | None
 
 

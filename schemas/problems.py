@@ -2,6 +2,7 @@
 
 import difflib
 from collections.abc import Iterable
+from http import HTTPStatus
 from itertools import islice
 
 from pydantic import BaseModel, ConfigDict
@@ -28,6 +29,10 @@ class Problem(BaseModel):
     status: int
     detail: str
 
+    @classmethod
+    def of(cls, status: int, detail: str) -> "Problem":
+        return cls(title=HTTPStatus(status).phrase, status=status, detail=detail)
+
 
 class RefusalError(Exception):
     """A fault on the user's side. The message names the cause and the remedy."""
@@ -37,6 +42,14 @@ class RefusalError(Exception):
 
 class InvalidInputError(RefusalError, ValueError):
     status = 422
+
+
+class UnauthorizedError(RefusalError):
+    status = 401
+
+
+class ForbiddenError(RefusalError):
+    status = 403
 
 
 class NotFoundError(RefusalError):
@@ -49,6 +62,10 @@ class ConflictError(RefusalError):
 
 class TooLargeError(RefusalError):
     status = 413
+
+
+class TooManyError(RefusalError):
+    status = 429
 
 
 def quoted(names: Iterable[object], most: int = 12) -> str:

@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Generic, Literal, TypeVar
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, JsonValue
 
 from heterocell.schemas.base import Label, example
 
@@ -27,6 +27,9 @@ _DATASET = {
     "n_rows": 934,
     "columns": [{"name": "strain", "type": "text"}, {"name": "minutes", "type": "number"}],
     "job": None,
+    "metadata": {"sample": "S-17"},
+    "sha256": "9f86d081884c7d659a2feaa0c55ad015a3bf4f1b2b0b822cd15d6c15b0f00a08",
+    "reading": {"format": "csv", "separator": ";", "decimal": ",", "header_line": 3},
 }
 
 
@@ -64,6 +67,7 @@ class ModelPage(Page[Model]):
 
 
 ColumnType = Literal["number", "integer", "boolean", "text"]
+TYPES: dict[ColumnType, type] = {"number": float, "integer": int, "boolean": bool, "text": str}
 
 
 class Column(BaseModel):
@@ -77,6 +81,17 @@ class Column(BaseModel):
     )
 
 
+class Reading(BaseModel):
+    """How an uploaded file was read."""
+
+    format: Literal["csv", "parquet"]
+    encoding: str | None = None
+    separator: str | None = None
+    decimal: str | None = None
+    header_line: int | None = Field(None, description="The lines above it were taken as a title.")
+    empty_rows: int = Field(0, description="These were left out.")
+
+
 class Dataset(BaseModel):
     model_config = example(_DATASET)
 
@@ -86,6 +101,9 @@ class Dataset(BaseModel):
     n_rows: int | None = Field(description="Null until the job that makes it has succeeded.")
     columns: list[Column]
     job: str | None = Field(description="The job that makes it; null for an upload.")
+    metadata: dict[str, JsonValue]
+    sha256: str | None = Field(description="Of the uploaded file, or of the stored rows.")
+    reading: Reading | None
 
 
 class DatasetPage(Page[Dataset]):

@@ -69,7 +69,7 @@ class Round:
 
 @dataclass
 class Output:
-    """Of one chunk. Declared `tables` join the job's datasets in chunk order; `merge` gets the rest."""
+    """Of one chunk. Declared `tables` join the job's datasets in order; `merge` gets the rest."""
 
     value: Any = None
     arrays: Arrays = field(default_factory=dict)
@@ -142,7 +142,7 @@ class Kind(ABC, Generic[Request]):
     def merge(self, current: Round, outputs: Iterable[Output]) -> Round | Finished:
         """Outputs come in task order. `inputs.frame(self.dataset_id())` reads the rows so far."""
 
-    @classmethod  # noqa: B027
+    @classmethod
     def warm_up(cls) -> None:
         """Load compiled code, so that a worker's first job need not."""
 

@@ -1,0 +1,37 @@
+PYTHON ?= python3
+BIN := .venv/bin
+FOLDERS := engine migrations schemas service store workers
+
+.PHONY: demo test lint bench lock
+
+demo: .venv/with-base
+	$(BIN)/heterocell demo
+
+test: .venv/with-test
+	$(BIN)/pytest $(PYTEST_ARGS)
+
+bench: .venv/with-bench
+	$(BIN)/python benchmarks/run.py $(BENCH)
+
+# The checkers cannot follow an editable install, so .layout shows the folders as installed.
+lint: .venv/with-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	mkdir -p .layout/heterocell
+	find .layout -type l -delete
+	ln -s $(addprefix ../../,$(FOLDERS) $(wildcard heterocell/*.py)) .layout/heterocell/
+	cd .layout && ../$(BIN)/mypy --config-file ../pyproject.toml --strict -p heterocell
+	cd .layout && ../$(BIN)/lint-imports --config ../pyproject.toml --no-cache
+
+# Needs uv.
+lock:
+	uv pip compile pyproject.toml --all-extras --universal --python-version 3.11 \
+		--no-header --no-annotate --quiet --output-file requirements.lock
+
+.venv/pyvenv.cfg:
+	$(PYTHON) -m venv .venv
+
+.venv/with-%: pyproject.toml requirements.lock | .venv/pyvenv.cfg
+	$(BIN)/pip install --quiet --disable-pip-version-check --constraint requirements.lock \
+		--editable '.$(if $(filter base,$*),,[$*])'
+	touch $@

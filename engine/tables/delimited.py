@@ -1,0 +1,111 @@
+"""CSV and its relatives, as blocks of text cells."""
+
+import csv
+import io
+import mmap
+import re
+from collections import Counter
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+
+import polars as pl
+
+from heterocell.engine.tables.header import find_header
+from heterocell.engine.tables.text import encoding_of
+from heterocell.schemas.problems import InvalidInputError, TooLargeError
+
+# In order of preference: a comma may be a decimal mark, the others hardly stand in a value.
+_SEPARATORS = "\t;|,"
+_HEAD_LINES, _SAMPLE_BYTES = 200, 2**16
+_BLOCK_CHARACTERS, _LONGEST_ROW = 8 * 2**20, 32 * 2**20
+_DECIMAL_COMMA = re.compile(r"[<>]?[-+]?\d+(,\d+)?([eE][-+]?\d+)?")
+
+
+class DelimitedFile:
+    def __init__(self, path: Path) -> None:
+        self._path, self.encoding = path, encoding_of(_telling_sample(path))
+        with self._open() as file:
+            head = "".join(islice(iter(lambda: file.readline(_LONGEST_ROW), ""), _HEAD_LINES))
+        self.separator = _separator(head)
+        numbered = _rows(head, self.separator)
+        index = find_header([cells for _, cells in numbered])
+        self.header_line, self.header = numbered[index]
+
+    def blocks(self) -> Iterator[pl.DataFrame]:
+        """One column more than the header has, where a row with too many cells shows."""
+        schema = {str(i): pl.String for i in range(len(self.header) + 1)}
+        # Its first line sets a block's width for the parser.
+        ruler = self.separator.join(schema) + "\n"
+        with self._open() as file:
+            for _ in range(self.header_line):
+                file.readline()
+            while text := file.read(_BLOCK_CHARACTERS):
+                lines, quotes = [text, file.readline(_LONGEST_ROW)], text.count('"')
+                quotes, added = quotes + lines[1].count('"'), len(lines[1])
+                while quotes % 2 and added < _LONGEST_ROW and (line := file.readline(_LONGEST_ROW)):
+                    lines.append(line)
+                    quotes, added = quotes + line.count('"'), added + len(line)
+                if added >= _LONGEST_ROW:
+                    raise TooLargeError(
+                        f"A row is over {_LONGEST_ROW:,} characters long. Is a quote left open?"
+                    )
+                yield self._parse("".join([ruler, *lines]), len(schema))
+
+    def _parse(self, text: str, width: int) -> pl.DataFrame:
+        if "\0" in text:
+            raise InvalidInputError("The file is not text. Save it as UTF-8.")
+        if '"' not in text:
+            try:
+                return pl.read_csv(text.encode(), separator=self.separator, infer_schema=False)
+            except pl.exceptions.PolarsError:
+                pass
+        # Slower, but it takes quotes as spreadsheets do, and rows of any length.
+        rows = _rows(text, self.separator, strict=True)[1:]
+        cells = [
+            [*row[: width - 1], *[""] * (width - 1 - len(row)), "".join(row[width - 1 :])]
+            for _, row in rows
+        ]
+        return pl.DataFrame(cells, {str(i): pl.String for i in range(width)}, orient="row")
+
+    def _open(self) -> io.TextIOWrapper:
+        return self._path.open(encoding="utf-8-sig" if self.encoding == "utf_8" else self.encoding)
+
+
+def _telling_sample(path: Path) -> bytes:
+    """From the first byte that is not plain ASCII up to a line's end."""
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+        found = re.search(rb"[\x00\x80-\xff]", content)
+        start = max(found.start() - 64, 0) & ~1 if found else 0
+        end = content.find(b"\n", start + _SAMPLE_BYTES)
+        return content[start : end + end % 2 if end > 0 else start + _LONGEST_ROW]
+
+
+def _rows(text: str, separator: str, strict: bool = False) -> list[tuple[int, list[str]]]:
+    """Each with the number of its last line."""
+    reader = csv.reader(
+        io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=strict
+    )
+    try:
+        return [(reader.line_num, cells) for cells in reader]
+    except csv.Error as error:
+        raise InvalidInputError(
+            f"The file cannot be read as CSV: {error}. Check its quotes."
+        ) from None
+
+
+def _separator(head: str) -> str:
+    for separator in _SEPARATORS:
+        rows = [cells for _, cells in _rows(head, separator) if any(map(str.strip, cells))]
+        split = Counter(len(cells) > 1 for cells in rows[len(rows) // 2 :])
+        if split[True] > split[False] and not (separator == "," and _is_one_column(rows)):
+            return separator
+    # One column: nothing is to be split.
+    return "\x1f"
+
+
+def _is_one_column(rows: list[list[str]]) -> bool:
+    """A name, then numbers with decimal commas."""
+    first_split = next(i for i, cells in enumerate(rows) if len(cells) > 1)
+    values = (",".join(cells).strip() for cells in rows[first_split:] if len(cells) > 1)
+    return first_split > 0 and all(map(_DECIMAL_COMMA.fullmatch, values))

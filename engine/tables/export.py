@@ -1,0 +1,50 @@
+"""Tables as streams of bytes. The first frame may be empty; it gives the columns."""
+
+import io
+from collections.abc import Iterator
+
+import polars as pl
+import pyarrow.parquet as pq
+
+_RUNS_AS_FORMULA = r"^([-=+@\t\r])"
+# A spreadsheet takes these as numbers.
+_NUMBER = r"^[-+][0-9]*\.?[0-9]+(?:[eE][-+]?[0-9]+)?$"
+
+
+def _as_text(cells: pl.Series) -> pl.Series:
+    return cells.zip_with(cells.str.contains(_NUMBER), cells.str.replace(_RUNS_AS_FORMULA, "'$1"))
+
+
+def as_csv(frames: Iterator[pl.DataFrame]) -> Iterator[bytes]:
+    """Text that a spreadsheet would run gets a leading apostrophe, which an upload takes off."""
+    for number, frame in enumerate(frames):
+        safe = pl.DataFrame([_as_text(s) if s.dtype == pl.String else s for s in frame])
+        if number == 0:
+            header = pl.DataFrame([_as_text(pl.Series(frame.columns)).to_list()], orient="row")
+            yield _csv(header)
+        yield _csv(safe)
+
+
+def _csv(frame: pl.DataFrame) -> bytes:
+    # Where a semicolon or tab separates cells, an unquoted one would start a new cell.
+    texts = (cells.str.contains("[;\t]").any() for cells in frame if cells.dtype == pl.String)
+    quoting = "non_numeric" if any(texts) else None
+    return frame.write_csv(include_header=False, quote_style=quoting).encode()
+
+
+def as_parquet(frames: Iterator[pl.DataFrame]) -> Iterator[bytes]:
+    sink = _Drain()
+    schema = next(frames).to_arrow().schema
+    with pq.ParquetWriter(sink, schema, use_dictionary=False, write_statistics=False) as writer:
+        for frame in frames:
+            writer.write_table(frame.to_arrow())
+            yield sink.take()
+    yield sink.take()
+
+
+class _Drain(io.BytesIO):
+    def take(self) -> bytes:
+        content = self.getvalue()
+        self.seek(0)
+        self.truncate()
+        return content

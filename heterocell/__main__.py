@@ -1,0 +1,3 @@
+from heterocell.cli import app
+
+app(prog_name="heterocell")

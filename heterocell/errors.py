@@ -1,0 +1,37 @@
+"""What the SDK raises.
+
+HeterocellError
+├── RequestError      the service refused a call
+├── JobError          a job failed or was cancelled
+├── WaitTimeoutError  a job is still going
+└── UnreachableError  no service answered
+"""
+
+from heterocell.schemas.jobs import Job
+from heterocell.schemas.problems import Problem
+
+
+class HeterocellError(Exception):
+    pass
+
+
+class RequestError(HeterocellError):
+    def __init__(self, problem: Problem) -> None:
+        super().__init__(problem.detail)
+        self.status, self.detail = problem.status, problem.detail
+
+
+class JobError(HeterocellError):
+    def __init__(self, job: Job) -> None:
+        self.job, self.detail = job, job.error.detail if job.error else "It was cancelled."
+        super().__init__(f"Job {job.id} has no result. {self.detail}")
+
+
+class WaitTimeoutError(HeterocellError, TimeoutError):
+    def __init__(self, job: Job) -> None:
+        super().__init__(f"Job {job.id} is still {job.status}. Wait again, or cancel it.")
+        self.job = job
+
+
+class UnreachableError(HeterocellError, ConnectionError):
+    pass

@@ -1,0 +1,42 @@
+"""DataFrames to and from Parquet. pandas loads on first use."""
+
+import io
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def to_parquet(frame: Any) -> bytes:
+    """Of a pandas or polars DataFrame. A named index becomes columns."""
+    buffer = io.BytesIO()
+    if hasattr(frame, "write_parquet"):
+        frame.write_parquet(buffer, compression="lz4")
+        return buffer.getvalue()
+    import pandas as pd
+
+    named = [name for name in frame.index.names if name is not None and name not in frame.columns]
+    plain = (frame.reset_index(named) if named else frame).rename(columns=str)
+    # Numbers beside cells such as "<5".
+    mixed = [
+        name
+        for name, values in plain.items()
+        if pd.api.types.infer_dtype(values) in ("mixed", "mixed-integer")
+    ]
+    plain = plain.astype(dict.fromkeys(mixed, "string"))
+    plain.to_parquet(buffer, index=False, compression="lz4", use_dictionary=False)
+    return buffer.getvalue()
+
+
+def from_parquet(content: bytes) -> "pd.DataFrame":
+    """Truth values and whole numbers with gaps keep their type, as pandas' nullable ones."""
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    table = pq.read_table(pa.BufferReader(content))
+    frame: pd.DataFrame = table.to_pandas()
+    for name, values in zip(table.column_names, table.columns, strict=True):
+        if values.null_count and values.type in (pa.bool_(), pa.int64()):
+            whole = values.to_pandas(integer_object_nulls=True)
+            frame[name] = whole.astype("boolean" if values.type == pa.bool_() else "Int64")
+    return frame

@@ -1,0 +1,31 @@
+"""A progress bar for a job that takes a while."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from rich.console import Console
+from rich.progress import Progress, TimeElapsedColumn
+
+from heterocell.schemas.jobs import Job
+
+
+@contextmanager
+def progress_bar(wanted: bool | None) -> Iterator[Callable[[Job], None] | None]:
+    """Yields what updates it, or None if there is to be none. It appears on the first update."""
+    console = Console(stderr=True)
+    if not (console.is_terminal or console.is_jupyter if wanted is None else wanted):
+        yield None
+        return
+    columns = (*Progress.get_default_columns()[:3], TimeElapsedColumn())
+    bar = Progress(*columns, console=console, transient=console.is_terminal or console.is_jupyter)
+    task = bar.add_task("", total=1)
+
+    def show(job: Job) -> None:
+        bar.update(task, completed=job.progress, description=f"{job.kind}, {job.status}")
+        bar.start()
+
+    try:
+        yield show
+    finally:
+        if bar.live.is_started:
+            bar.stop()

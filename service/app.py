@@ -1,0 +1,43 @@
+"""The HTTP API, put together."""
+
+from importlib.metadata import metadata
+from typing import Any
+
+from fastapi import FastAPI
+
+from heterocell.schemas.problems import Problem
+from heterocell.service import datasets, jobs, keys, models, operations, problems
+from heterocell.service.access import Gate
+from heterocell.service.context import Services
+
+
+class _Api(FastAPI):
+    def openapi(self) -> dict[str, Any]:
+        description = super().openapi()
+        description["components"]["schemas"]["Problem"] = Problem.model_json_schema()
+        return description
+
+
+def create_app(services: Services) -> FastAPI:
+    package = metadata("heterocell")
+    app = _Api(
+        title="heterocell",
+        summary=package["Summary"],
+        version=package["Version"],
+        redoc_url=None,
+        redirect_slashes=False,
+    )
+    app.state.services = services
+    for router in (
+        models.router,
+        datasets.router,
+        jobs.router,
+        keys.router,
+        operations.metrics,
+        operations.probes,
+    ):
+        app.include_router(router)
+    problems.install(app)
+    app.add_middleware(Gate, settings=services.settings, database=services.database)
+    app.add_middleware(operations.Stopwatch)
+    return app

@@ -1,0 +1,117 @@
+"""The long-running commands: the API with its workers, and workers alone."""
+
+import fcntl
+import os
+import signal
+import socket
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+
+from heterocell import migrations
+from heterocell.discovery import announced
+from heterocell.schemas.problems import RefusalError
+from heterocell.store.database import Database
+from heterocell.store.settings import Settings
+from heterocell.workers import broker, logs
+from heterocell.workers.broker import Waker
+from heterocell.workers.reconciler import Reconciler
+from heterocell.workers.supervisor import Supervisor, when_parent_ends
+
+_SHUTDOWN_SECONDS = 2
+
+
+def open_database(settings: Settings) -> Database:
+    settings.data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+    database = Database(settings.database)
+    migrations.upgrade(database)
+    return database
+
+
+def serve(settings: Settings, host: str, port: int, workers: int) -> None:
+    with _listening(host, port) as listener, _background(settings, workers) as (database, wake):
+        # After the workers have been started, so that they load at the same time.
+        import uvicorn
+
+        from heterocell.service.access import admin_key, admin_key_file
+        from heterocell.service.app import create_app
+        from heterocell.service.context import Services
+        from heterocell.service.model_sandbox import ModelSandbox
+        from heterocell.service.waiting import Watcher
+
+        sandbox = ModelSandbox(settings.max_model_seconds)
+        app = create_app(Services(settings, database, wake, Watcher(database), sandbox))
+        config = uvicorn.Config(
+            app,
+            log_config=None,
+            access_log=False,
+            timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
+            timeout_keep_alive=75,
+        )
+        address = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+        url = f"http://{f'[{address}]' if ':' in address else address}:{listener.getsockname()[1]}"
+        admin_key(settings)
+        key_file = None if settings.api_key else admin_key_file(settings)
+        with ExitStack() as stack:
+            stack.callback(sandbox.close)
+            if not settings.attached:
+                stack.enter_context(announced(url, key_file))
+            print(f"heterocell is at {url}", flush=True)
+            print(f"The admin key is in {key_file or 'HETEROCELL_API_KEY'}", flush=True)
+            uvicorn.Server(config).run([listener])
+
+
+def work(settings: Settings, concurrency: int) -> None:
+    with _background(settings, concurrency):
+        print(f"heterocell runs {concurrency} worker processes", flush=True)
+        threading.Event().wait()
+
+
+@contextmanager
+def _listening(host: str, port: int) -> Iterator[socket.socket]:
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        listener = socket.create_server((host, port), family=family, backlog=2048)
+    except OSError as error:
+        raise RefusalError(
+            f"Cannot listen on {host}:{port}: {error.strerror}. Try another --port."
+        ) from None
+    with listener:
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        yield listener
+
+
+@contextmanager
+def _background(settings: Settings, workers: int) -> Iterator[tuple[Database, Waker]]:
+    """Migrates, then runs the workers and a reconciler until the block or the process ends."""
+    logs.configure()
+    for ending in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        if ending != signal.SIGHUP or signal.getsignal(ending) != signal.SIG_IGN:
+            signal.signal(ending, signal.default_int_handler)
+    if settings.attached:
+        when_parent_ends(lambda: os.kill(os.getpid(), signal.SIGTERM))
+    with suppress(KeyboardInterrupt), ExitStack() as stack:
+        database = open_database(settings)
+        stack.callback(database.engine.dispose)
+        stack.enter_context(_broker_file(settings))
+        wake = Waker(broker.celery_app(settings))
+        threads = [
+            Reconciler(settings, database, wake),
+            *([Supervisor(settings, database, workers)] if workers else []),
+        ]
+        for thread in threads:
+            thread.start()
+            stack.callback(thread.stop)
+        yield database, wake
+
+
+@contextmanager
+def _broker_file(settings: Settings) -> Iterator[None]:
+    """The first process on a data folder starts the SQLite broker afresh; later ones join it."""
+    with (settings.data_dir / "broker.lock").open("w") as lock:
+        if settings.broker_url is None:
+            with suppress(BlockingIOError):
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                broker.reset_file(settings)
+            fcntl.flock(lock, fcntl.LOCK_SH)
+        yield

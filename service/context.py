@@ -1,0 +1,78 @@
+"""What the routes share."""
+
+import re
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+from fastapi import Depends, Query, Request
+from pydantic import JsonValue, TypeAdapter, ValidationError
+
+from heterocell.schemas.base import Metadata
+from heterocell.schemas.problems import InvalidInputError
+from heterocell.service.model_sandbox import ModelSandbox
+from heterocell.service.waiting import Watcher
+from heterocell.store.database import Database
+from heterocell.store.settings import Settings
+from heterocell.workers.broker import Waker
+
+
+@dataclass
+class Services:
+    settings: Settings
+    database: Database
+    wake: Waker
+    watcher: Watcher
+    sandbox: ModelSandbox
+
+
+@dataclass
+class Context:
+    """One call, by a caller who has been let in."""
+
+    services: Services
+    request: Request
+    project: str
+    is_admin: bool
+
+    @property
+    def database(self) -> Database:
+        return self.services.database
+
+    @property
+    def settings(self) -> Settings:
+        return self.services.settings
+
+
+async def _context(request: Request) -> Context:
+    caller = request.state.caller
+    return Context(request.app.state.services, request, caller.project, caller.is_admin)
+
+
+_METADATA: TypeAdapter[dict[str, JsonValue]] = TypeAdapter(Metadata)
+
+
+async def _metadata(
+    metadata: Annotated[
+        str, Query(description='A JSON object, such as {"sample": "S-17"}.')
+    ] = "{}",
+) -> dict[str, JsonValue]:
+    try:
+        return _METADATA.validate_json(metadata)
+    except ValidationError as error:
+        raise InvalidInputError(
+            f"metadata: {error.errors()[0]['msg']}. Give a JSON object."
+        ) from None
+
+
+def short_text(description: str) -> Any:
+    return Query(max_length=255, pattern=r"^[^\x00]*$", description=description)
+
+
+def base_name(filename: str | None) -> str | None:
+    return filename and re.split(r"[/\\]", filename.replace("\0", ""))[-1][:255]
+
+
+Call = Annotated[Context, Depends(_context)]
+MetadataQuery = Annotated[dict[str, JsonValue], Depends(_metadata)]
+Cursor = Annotated[int | None, Query(ge=0, lt=2**63, description="The last page's `next_cursor`.")]
+Limit = Annotated[int, Query(ge=1, le=1000)]

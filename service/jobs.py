@@ -1,0 +1,140 @@
+"""The calls on jobs."""
+
+import logging
+import secrets
+import threading
+from typing import Annotated, Any
+
+import sqlalchemy as sa
+from fastapi import Body, Query, Response
+from starlette.concurrency import run_in_threadpool
+
+from heterocell.schemas.jobs import UNFINISHED, AnyRequest, AnyResult, Job, JobPage, Status
+from heterocell.schemas.problems import ConflictError, TooManyError
+from heterocell.service import routing
+from heterocell.service.context import Call, Context, Cursor, Limit, MetadataQuery, short_text
+from heterocell.service.idempotency import IdempotencyKey, Store, once
+from heterocell.store import catalogue, jobs, tables, tags
+from heterocell.store.database import new_id
+from heterocell.workers.contract import kind_named
+from heterocell.workers.inputs import StoredInputs
+from heterocell.workers.steps import new_datasets, stored_request
+
+router = routing.router("jobs")
+_log = logging.getLogger(__name__)
+_LONGEST_WAIT_SECONDS = 3600
+# libSBML and the table of expressions are not safe across threads.
+_checking = threading.Lock()
+
+
+def _job(row: catalogue.Row) -> Job:
+    request: dict[str, Any] = row.request
+    return Job(**row._mapping, seed=request["seed"], metadata=request.get("metadata", {}))
+
+
+def read_job(call: Context, job: str) -> Job:
+    with call.database.read() as connection:
+        return _job(catalogue.find(connection, tables.jobs, call.project, job))
+
+
+def _prepare(call: Context, job: str, request: AnyRequest) -> Store:
+    with call.database.read() as connection:
+        backlog = jobs.count_unfinished(connection, call.project)
+    if backlog >= call.settings.max_unfinished_jobs:
+        raise TooManyError(f"The project has {backlog:,} unfinished jobs. Wait, or cancel some.")
+    if request.seed is None:
+        # Small enough for JavaScript, R and spreadsheets to hold exactly.
+        request = request.model_copy(update={"seed": secrets.randbelow(2**31)})
+    stored = StoredInputs(call.database, call.project)
+    with _checking:
+        kind = kind_named(request.kind)(job, request, stored)
+        inputs = [stored.resolve(reference) for reference in kind.references()]
+        made = new_datasets(job, kind.declare())
+
+    def store(connection: sa.Connection) -> None:
+        jobs.add(connection, job, call.project, stored_request(request), made, backlog)
+        jobs.enqueue(connection, job, backlog, inputs)
+
+    return store
+
+
+@router.post("", status_code=202)
+def submit_job(
+    call: Call,
+    request: Annotated[AnyRequest, Body()],
+    response: Response,
+    key: IdempotencyKey = None,
+) -> Job:
+    """A job that names an unfinished job waits for it, and fails if it fails."""
+    new = new_id("job")
+    job = once(call, key, request.model_dump_json(), new, lambda: _prepare(call, new, request))
+    call.services.wake(1)
+    _log.info("Job submitted.", extra={"job": job, "project": call.project, "kind": request.kind})
+    response.headers["Location"] = f"/v1/jobs/{job}"
+    return read_job(call, job)
+
+
+@router.get("")
+def list_jobs(
+    call: Call,
+    metadata: MetadataQuery,
+    status: Status | None = None,
+    kind: Annotated[str | None, short_text("Only those of this kind.")] = None,
+    cursor: Cursor = None,
+    limit: Limit = 100,
+) -> JobPage:
+    """Newest first."""
+    wanted = {"project": call.project, "status": status, "kind": kind}
+    filters = [tables.jobs.c[field] == value for field, value in wanted.items() if value]
+    filters += tags.filters(tables.jobs, metadata)
+    with call.database.read() as connection:
+        rows, next_cursor = catalogue.page(connection, tables.jobs, filters, cursor, limit)
+    return JobPage(items=list(map(_job, rows)), next_cursor=next_cursor)
+
+
+@router.get("/{id}")
+async def get_job(
+    call: Call,
+    id: str,
+    wait: Annotated[
+        float, Query(ge=0, le=_LONGEST_WAIT_SECONDS, description="Seconds to wait for its end.")
+    ] = 0,
+) -> Job:
+    job = await run_in_threadpool(read_job, call, id)
+    if not wait or job.status not in UNFINISHED:
+        return job
+    await call.services.watcher.until_ended(id, wait)
+    return await run_in_threadpool(read_job, call, id)
+
+
+@router.get("/{id}/result", response_model=AnyResult)
+def get_result(call: Call, id: str) -> Response:
+    """409 unless the job has succeeded."""
+    own = tables.results.c
+    with call.database.read() as connection:
+        job = _job(catalogue.find(connection, tables.jobs, call.project, id))
+        text = connection.scalar(sa.select(own.json).where(own.job == id))
+    if text is None:
+        remedy = f"Wait with GET /v1/jobs/{id}?wait=30." if job.status in UNFINISHED else ""
+        cause = job.error.detail if job.error else remedy
+        raise ConflictError(
+            f"There is no result: the job's status is {job.status}. {cause}".strip()
+        )
+    return Response(text, media_type="application/json")
+
+
+@router.post("/{id}/cancel")
+def cancel_job(call: Call, id: str) -> Job:
+    """Jobs that wait for it fail. One that has ended stays as it is, so this is safe to repeat."""
+    with call.database.write() as connection:
+        catalogue.find(connection, tables.jobs, call.project, id, tables.jobs.c.id)
+        jobs.end(connection, id, "cancelled")
+    return read_job(call, id)
+
+
+@router.delete("/{id}", status_code=204)
+def delete_job(call: Call, id: str) -> None:
+    """With all that it made; a running job is stopped. 409 while another job refers to it."""
+    with call.database.write() as connection:
+        catalogue.delete(connection, tables.jobs, call.project, id)
+    call.database.free_space()

@@ -1,0 +1,63 @@
+"""Receives a file, sent as the raw body or as the multipart field `file`, onto the disk."""
+
+import hashlib
+import tempfile
+from collections.abc import AsyncIterator
+from pathlib import Path
+from typing import Annotated, Any, NamedTuple
+
+from fastapi import Depends, Request
+from starlette.datastructures import UploadFile
+
+from heterocell.schemas.problems import InvalidInputError
+from heterocell.service.context import Call, base_name, short_text
+
+_BLOCK_BYTES = 2**20
+
+
+class Received(NamedTuple):
+    """Alone in a folder that lasts as long as the call."""
+
+    path: Path
+    name: str | None
+    sha256: str
+
+
+def file_body(example: str) -> dict[str, Any]:
+    file = {"type": "string", "format": "binary"}
+    form = {"type": "object", "properties": {"file": file}, "required": ["file"]}
+    content = {
+        "application/octet-stream": {"schema": file, "example": example},
+        "multipart/form-data": {"schema": form, "example": {"file": example}},
+    }
+    return {"requestBody": {"required": True, "content": content}}
+
+
+async def _blocks(request: Request, names: list[str | None]) -> AsyncIterator[bytes]:
+    if not request.headers.get("content-type", "").lower().startswith("multipart/"):
+        async for block in request.stream():
+            yield block
+        return
+    async with request.form(max_files=1) as form:
+        file = form.get("file")
+        if not isinstance(file, UploadFile) or len(form) > 1:
+            raise InvalidInputError("A multipart upload has one field, the file, named 'file'.")
+        names.append(file.filename)
+        while block := await file.read(_BLOCK_BYTES):
+            yield block
+
+
+async def _receive(
+    call: Call, filename: Annotated[str | None, short_text("The name to list it under.")] = None
+) -> AsyncIterator[Received]:
+    digest, names = hashlib.sha256(), [filename]
+    with tempfile.TemporaryDirectory(prefix="heterocell-") as folder:
+        path = Path(folder, "upload")
+        with path.open("wb") as file:
+            async for block in _blocks(call.request, names):
+                digest.update(block)
+                file.write(block)
+        yield Received(path, base_name(filename or names[-1]), digest.hexdigest())
+
+
+ReceivedFile = Annotated[Received, Depends(_receive)]

@@ -1,0 +1,86 @@
+"""A dataset's rows, as Parquet pieces in SQL, so that workers need no shared disk."""
+
+import hashlib
+import io
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+import polars as pl
+import sqlalchemy as sa
+
+from heterocell.schemas.problems import NotFoundError
+from heterocell.schemas.resources import TYPES, Column
+from heterocell.store.database import Database
+from heterocell.store.tables import datasets, pieces
+
+_PIECE_BYTES = 16 * 2**20
+_ORDER = (pieces.c.round, pieces.c.position, pieces.c.part)
+
+
+class Piece(NamedTuple):
+    n_rows: int
+    sha256: str
+    parquet: bytes
+
+
+def encode(frame: pl.DataFrame, columns: Sequence[Column]) -> Iterator[Piece]:
+    """The declared columns, in their declared types."""
+    typed = pl.DataFrame([frame[c.name].cast(TYPES[c.type]) for c in columns])
+    rows = max(int(len(typed) * _PIECE_BYTES / max(typed.estimated_size(), 1)), 1)
+    for part in typed.iter_slices(rows):
+        buffer = io.BytesIO()
+        part.write_parquet(buffer, compression="lz4", statistics=False)
+        yield Piece(len(part), hashlib.sha256(buffer.getbuffer()).hexdigest(), buffer.getvalue())
+
+
+def append(
+    connection: sa.Connection,
+    dataset: str,
+    parts: Iterable[Piece],
+    round: int = 0,
+    position: int = 0,
+) -> None:
+    for part, piece in enumerate(parts):
+        place = {"dataset": dataset, "round": round, "position": position, "part": part}
+        connection.execute(pieces.insert(), place | piece._asdict())
+
+
+def complete(connection: sa.Connection, dataset: str) -> None:
+    query = sa.select(pieces.c.n_rows, pieces.c.sha256).where(pieces.c.dataset == dataset)
+    parts = connection.execute(query.order_by(*_ORDER)).all()
+    digest = hashlib.sha256("".join(part.sha256 for part in parts).encode()).hexdigest()
+    connection.execute(
+        datasets.update()
+        .where(datasets.c.id == dataset)
+        .values(
+            n_rows=sum(part.n_rows for part in parts),
+            sha256=sa.func.coalesce(datasets.c.sha256, digest),
+        )
+    )
+
+
+def frames(
+    database: Database,
+    dataset: str,
+    columns: Sequence[Column],
+    start: int = 0,
+    stop: int | None = None,
+) -> Iterator[pl.DataFrame]:
+    """Rows from start to stop, a piece at a time, after an empty frame that gives the types."""
+    names, own = [column.name for column in columns], pieces.c.dataset == dataset
+    yield pl.DataFrame(schema={column.name: TYPES[column.type] for column in columns})
+    with database.read() as connection:
+        index = connection.execute(sa.select(pieces.c.n_rows, *_ORDER).where(own).order_by(*_ORDER))
+        places = index.all()
+    end = 0
+    for n_rows, *place in places:
+        first, end = end, end + n_rows
+        if end <= start or (stop is not None and first >= stop):
+            continue
+        with database.read() as connection:
+            at_place = (column == value for column, value in zip(_ORDER, place, strict=True))
+            parquet = connection.scalar(sa.select(pieces.c.parquet).where(own, *at_place))
+        if parquet is None:
+            raise NotFoundError(f"Dataset {dataset!r} was deleted while it was being read.")
+        piece = pl.read_parquet(parquet, columns=names)
+        yield piece[max(start - first, 0) : None if stop is None else stop - first]

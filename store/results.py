@@ -1,0 +1,39 @@
+"""A job's result, with its parameters and scores also as rows that SQL can query."""
+
+from typing import Any
+
+import sqlalchemy as sa
+from pydantic import BaseModel
+
+from heterocell.store.tables import fitted_parameters, marker_scores, results
+
+
+def add(connection: sa.Connection, job: str, result: BaseModel, kept: bytes | None) -> None:
+    connection.execute(
+        results.insert(), {"job": job, "json": result.model_dump_json(by_alias=True), "kept": kept}
+    )
+    for table, items in (
+        (fitted_parameters, _parameters(result)),
+        (marker_scores, _scores(result)),
+    ):
+        rows = [
+            {name: item.get(name) for name in table.c.keys()} | {"job": job, "position": position}  # noqa: SIM118
+            for position, item in enumerate(items)
+        ]
+        if rows:
+            connection.execute(table.insert(), rows)
+
+
+def _parameters(result: Any) -> list[dict[str, Any]]:
+    if result.kind != "mixture":
+        return []
+    fits = {None: result, **(getattr(result, "groups", None) or {})}
+    return [
+        {**vars(estimate), "group": group, "name": name}
+        for group, fit in fits.items()
+        for name, estimate in (getattr(fit, "parameters", None) or {}).items()
+    ]
+
+
+def _scores(result: Any) -> list[dict[str, Any]]:
+    return [vars(score) for score in result.scores] if result.kind == "markers" else []

@@ -1,0 +1,37 @@
+"""Finds jobs and datasets by their metadata, alike on every database."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+
+import sqlalchemy as sa
+from pydantic import JsonValue
+
+from heterocell.store.tables import datasets, jobs, tags
+
+
+def _digests(metadata: Mapping[str, JsonValue]) -> set[str]:
+    """A list is found by each of its items, and 17 also as "17"."""
+    pairs = (
+        [name, item if isinstance(item, str) else json.dumps(item, sort_keys=True)]
+        for name, value in metadata.items()
+        for item in (value if isinstance(value, list) else [value])
+    )
+    return {hashlib.sha256(json.dumps(pair).encode()).hexdigest()[:32] for pair in pairs}
+
+
+def add(connection: sa.Connection, metadata: Mapping[str, JsonValue], **owner: str) -> None:
+    if rows := [{"digest": digest, **owner} for digest in _digests(metadata)]:
+        connection.execute(tags.insert(), rows)
+
+
+def filters(table: sa.Table, wanted: Mapping[str, JsonValue]) -> list[sa.ColumnElement[bool]]:
+    def tagged(owner: str, digest: str) -> sa.Select[str]:
+        return sa.select(tags.c[owner]).where(tags.c.digest == digest)
+
+    if table is jobs:
+        return [jobs.c.id.in_(tagged("job", digest)) for digest in _digests(wanted)]
+    return [
+        datasets.c.id.in_(tagged("dataset", digest)) | datasets.c.job.in_(tagged("job", digest))
+        for digest in _digests(wanted)
+    ]

@@ -1,0 +1,123 @@
+"""A worker process: claim a chunk, run it, commit it, and go on while there are more."""
+
+import logging
+import os
+import pkgutil
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from http import HTTPStatus
+
+from sqlalchemy.exc import OperationalError
+
+from heterocell.schemas.problems import Problem, RefusalError
+from heterocell.store import chunks
+from heterocell.store.chunks import Claim, LostClaimError
+from heterocell.store.database import Database, is_disk_full
+from heterocell.store.settings import Settings
+from heterocell.workers import kinds
+from heterocell.workers.contract import kind_named
+from heterocell.workers.pulse import Pulse
+from heterocell.workers.steps import JobSteps
+
+_log = logging.getLogger(__name__)
+# More work often follows at once, and SQL shows it sooner than the broker.
+_LINGER_SECONDS, _LINGER_POLL_SECONDS = 0.3, 0.003
+_CACHED_JOBS = 4
+_WARMED_FIRST = ("simulation", "markers", "mixture")
+
+
+class Worker:
+    def __init__(self, settings: Settings, group: str, wake: Callable[[int], None]) -> None:
+        self._settings, self._wake, self._name = settings, wake, f"{group}/{os.getpid()}/"
+        self._database = Database(settings.database, durable=False)
+        self._pulse = Pulse(self._database, settings, self._name)
+        self._pulse.start()
+        self._jobs: dict[str, JobSteps] = {}
+        self._busy = threading.Lock()
+        self._called = threading.Event()
+        threading.Thread(target=self._warm_up, daemon=True).start()
+
+    def drain(self) -> None:
+        self._called.set()
+        with self._busy:
+            self._called.clear()
+            patient_until = 0.0
+            while (claim := self._claim()) or time.monotonic() < patient_until:
+                if claim is None:
+                    time.sleep(_LINGER_POLL_SECONDS)
+                    continue
+                while claim:
+                    claim = self._attempt(claim)
+                patient_until = time.monotonic() + _LINGER_SECONDS
+            self._jobs.clear()
+
+    def _warm_up(self) -> None:
+        """Between jobs, one kind at a time."""
+        names = [module.name for module in pkgutil.iter_modules(kinds.__path__)]
+        for name in dict.fromkeys([*(each for each in _WARMED_FIRST if each in names), *names]):
+            while self._called.is_set():
+                time.sleep(_LINGER_POLL_SECONDS)
+            with self._busy:
+                kind_named(name).warm_up()
+
+    def _claim(self) -> Claim | None:
+        with self._database.read() as connection:
+            if not chunks.any_ready(connection):
+                return None
+        with self._database.write() as connection:
+            return chunks.claim_next(connection, self._name, self._settings.lease_seconds)
+
+    def _attempt(self, claim: Claim) -> Claim | None:
+        try:
+            return self._perform(claim)
+        except LostClaimError:
+            pass
+        except Exception as error:
+            self._give_up(claim, _problem_of(error, claim))
+        return None
+
+    def _perform(self, claim: Claim) -> Claim | None:
+        # Out of the cache while it runs, so that a step that fails leaves nothing half done there.
+        steps = self._jobs.pop(claim.job, None)
+        if steps is None or steps.kind.cancelled[0]:
+            steps = JobSteps(self._database, self._settings, claim.job, self._name)
+        with self._pulse.watching(claim, steps.kind.cancelled):
+            following = steps.perform(claim)
+        if not steps.finished:
+            self._jobs = dict([*self._jobs.items(), (claim.job, steps)][-_CACHED_JOBS:])
+        if claim.step != "run":
+            with self._database.read() as connection:
+                # This process takes one chunk itself.
+                self._wake(chunks.idle_workers_wanted(connection) - 1)
+        return following
+
+    def _give_up(self, claim: Claim, problem: Problem | None) -> None:
+        """Fail the job or, without a problem, hand the chunk back once the database answers."""
+        while True:
+            try:
+                with suppress(LostClaimError), self._database.write() as connection:
+                    if problem:
+                        chunks.fail(connection, claim, problem)
+                    else:
+                        chunks.release(connection, claim)
+                return
+            except OperationalError:
+                time.sleep(1)
+
+
+def _problem_of(error: Exception, claim: Claim) -> Problem | None:
+    if isinstance(error, RefusalError):
+        return Problem.of(error.status, str(error))
+    if is_disk_full(error):
+        return Problem.of(HTTPStatus.INSUFFICIENT_STORAGE, "The disk is full. Delete old jobs.")
+    if isinstance(error, MemoryError):
+        return Problem.of(HTTPStatus.UNPROCESSABLE_ENTITY, "Memory ran out. Make the job smaller.")
+    _log.error("A chunk failed.", exc_info=error, extra={"job": claim.job})
+    if isinstance(error, OperationalError):
+        return None
+    detail = (
+        f"The job hit a fault in the service ({type(error).__name__}). The worker's log has more."
+    )
+    return Problem.of(HTTPStatus.INTERNAL_SERVER_ERROR, detail)
