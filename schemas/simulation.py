@@ -121,7 +121,7 @@ class SimulationRequest(JobRequest, Cells):
     molecules_per_unit: Positive | None = Field(
         None, description="For `ssa` and `cle`: molecules in one unit of a species' amount."
     )
-    rtol: float = Field(1e-6, ge=1e-13, le=1e-2)
+    rtol: float = Field(1e-5, ge=1e-13, le=1e-2)
     atol: Positive | None = Field(None, description="By default, follows each species' scale.")
     max_step: Positive | None = Field(None, description="For `cle`, by default t_end / 1000.")
 

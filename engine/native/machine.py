@@ -41,7 +41,13 @@ def compiled(function: Function) -> Function:
 
 def inner(function: Function) -> Function:
     """For compiled callers only. It counts no references, so it cannot allocate."""
-    return cast(Function, numba.njit(_nrt=False, no_cpython_wrapper=True, **_OPTIONS)(function))
+    dispatcher = numba.njit(_nrt=False, no_cpython_wrapper=True, **_OPTIONS)(function)
+    # numba would compile it again for each constant that it is called with.
+    template = dispatcher.get_call_template
+    dispatcher.get_call_template = lambda args, named: template(
+        tuple(map(numba.types.unliteral, args)), named
+    )
+    return cast(Function, dispatcher)
 
 
 def lane_array(*shape: int) -> Floats:

@@ -27,7 +27,7 @@ from heterocell.engine.simulation.workspace import (
 
 ALL_LANES = (1 << WIDTH) - 1
 # Below this share of the level that tolerances follow, a value has few right digits.
-FAINT = 1e-2
+FAINT = 0.03
 _FIRST_STEP = 1e-4
 _SIZE_OF_NOTHING = 1e-17
 
@@ -101,13 +101,14 @@ def _take_initial_values(code: Code, space: Space, settings: Settings, lane: int
     for i in range(n):
         space.state[i, lane] = given[i, lane]
         space.peaks[i, lane] = abs(given[i, lane])
-        space.sunk[i, lane] = 0.0
+        space.worst_errors[i, lane] = 0.0
         if given[i, lane] != 0:
             smallest = min(smallest, abs(given[i, lane] / given[n + i, lane]))
     floor = settings.faintest * (smallest if smallest < math.inf else _SIZE_OF_NOTHING)
     floor = settings.atol / settings.rtol if settings.atol else floor
     for i in range(n):
         space.floors[i, lane] = max(floor * abs(given[n + i, lane]), 1e-300)
+        space.levels[i, lane] = space.floors[i, lane]
     space.state[n, lane] = 0.0
     for row in range(code.n_inputs, code.latch_row):
         space.constants[row, lane] = given[2 * n + row - code.n_inputs, lane]
@@ -128,9 +129,8 @@ def _finish(code: Code, space: Space, settings: Settings, batch: Batch, lane: in
         if space.bars[row, lane] > -math.inf:
             batch.results[cell, row] = space.bars[row, lane]
             batch.results[cell, row + code.n_peaks] = space.peak_times[peak, lane]
-    for states in (batch.tracked_states, batch.sampled_states):
-        for index in range(len(states)):
-            if 0 < space.peaks[states[index], lane] < FAINT * space.floors[states[index], lane]:
-                lanes[DOUBT, lane] = 1.0
-    batch.statuses[cell] = Status.DOUBTFUL.value if lanes[DOUBT, lane] and not status else status
+    for i in range(code.n):
+        if FAINT * space.worst_errors[i, lane] > settings.rtol * space.peaks[i, lane]:
+            lanes[DOUBT, lane] = 1.0
+    batch.statuses[cell], batch.doubtful[cell] = status, lanes[DOUBT, lane]
     lanes[CELL, lane] = -1.0

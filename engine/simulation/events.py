@@ -132,7 +132,6 @@ def _fire_next(code: Code, space: Space, events: Events, random: Ints, lane: int
         target, amount = events.targets[assignment], value * values[2 * assignment + 1, lane]
         if target < code.n:
             space.state[target, lane] = amount
-            space.sunk[target, lane] = 0.0
         else:
             space.constants[target - code.n, lane] = amount
     _remove(space, events, lane, chosen)

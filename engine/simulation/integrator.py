@@ -4,11 +4,12 @@ import math
 
 from heterocell.engine.native.lanes import Lanes, Mask, lane_bits, larger, smaller, spread, where
 from heterocell.engine.native.machine import compiled, inner
+from heterocell.engine.native.references import by_reference
 from heterocell.engine.simulation import tracking
 from heterocell.engine.simulation.cells import FAINT, attend
 from heterocell.engine.simulation.events import INSTANT, Events
 from heterocell.engine.simulation.recording import record_samples
-from heterocell.engine.simulation.rosenbrock import attempt, dense_value, step_factor
+from heterocell.engine.simulation.rosenbrock import attempt, dense_value, feeds_itself, step_factor
 from heterocell.engine.simulation.workspace import (
     CELL,
     CUT,
@@ -16,6 +17,7 @@ from heterocell.engine.simulation.workspace import (
     DUE,
     GROWTH,
     LANDMARK,
+    LAST_IDEAL,
     SAMPLE_TIME,
     STATUS,
     STEP,
@@ -28,11 +30,12 @@ from heterocell.engine.simulation.workspace import (
 )
 
 _MAX_GROWTH = 6.0
-_RECOVERED = 1e-4
 
 
 @compiled
 def integrate(code: Code, space: Space, settings: Settings, events: Events, batch: Batch) -> None:
+    code, space, settings = by_reference(code), by_reference(space), by_reference(settings)
+    events, batch = by_reference(events), by_reference(batch)
     space.lanes[CELL] = spread(-1.0)
     stopped = next_cell = 0
     while not batch.cancelled[0]:
@@ -80,7 +83,11 @@ def _advance(code: Code, space: Space, settings: Settings, batch: Batch, active:
 @inner
 def _choose_next_step(space: Space, time: Lanes, h: Lanes, error: Lanes, arrives: Mask) -> None:
     lanes, passed = space.lanes, error <= 1
-    step = h * smaller(step_factor(error), lanes[GROWTH])
+    ideal = h * step_factor(error)
+    # Gustafsson's prediction: where the ideal step has been shrinking, it will go on.
+    trend = where(passed & (lanes[LAST_IDEAL] > ideal), larger(ideal / lanes[LAST_IDEAL], 0.5), 1.0)
+    lanes[LAST_IDEAL] = where(passed, smaller(ideal, 2 * h), lanes[LAST_IDEAL])
+    step = smaller(ideal * trend, h * lanes[GROWTH])
     # A step that was shortened to arrive says nothing against the longer one.
     lanes[STEP] = where(passed & arrives, larger(step, lanes[STEP]), step)
     lanes[GROWTH] = where(passed, _MAX_GROWTH, 1.0)
@@ -91,15 +98,21 @@ def _choose_next_step(space: Space, time: Lanes, h: Lanes, error: Lanes, arrives
 
 @inner
 def _move(code: Code, space: Space, settings: Settings, good: Mask, switched: Mask) -> None:
-    any_cut, recovered = lane_bits(switched) != 0, good & ~good
+    any_cut, doubtful = lane_bits(switched) != 0, good & ~good
     for i in range(code.n):
         value = space.ahead[i]
         if any_cut:
             value = where(switched, dense_value(space, i, space.lanes[CUT]), value)
+        # Growth from far below the peak magnifies what the tolerances let pass on the way down.
+        size = abs(space.state[i])
+        sunk = (size < FAINT * settings.depth * space.peaks[i]) & (size > 0)
+        doubtful = doubtful | sunk & feeds_itself(code, space, i)
         space.state[i] = where(good, value, space.state[i])
         size = abs(space.state[i])
         space.peaks[i] = peak = larger(space.peaks[i], size)
-        # Growth from below the tolerances can magnify an error that they let pass.
-        space.sunk[i] = where((size < FAINT * settings.depth * peak) & (size > 0), 1, space.sunk[i])
-        recovered = recovered | (space.sunk[i] * size > _RECOVERED * peak)
-    space.lanes[DOUBT] = where(recovered, 1.0, space.lanes[DOUBT])
+        if not settings.atol:
+            floor = space.floors[i]
+            space.levels[i] = where(peak > floor, settings.depth * peak, floor)
+        error = where(good, space.errors[i], 0.0)
+        space.worst_errors[i] = larger(space.worst_errors[i], error)
+    space.lanes[DOUBT] = where(doubtful, 1.0, space.lanes[DOUBT])

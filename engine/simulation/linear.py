@@ -16,7 +16,7 @@ _UNBOUNDED_SLOPE = {"sqrt", "pow", "asin", "acos", "acosh"}
 @dataclass
 class Factors:
     order: list[int]
-    # By row and column: L below the diagonal, U above it, and the pivots' inverses on it.
+    # By row and column: the pivots' inverses, then L below the diagonal and U above it.
     entries: dict[tuple[int, int], Expr]
 
 
@@ -37,7 +37,7 @@ def factorize(jacobian: Sequence[Gradient], shift: Expr) -> Factors:
         row[i] = shift + row.get(i, ZERO)
         for j in row:
             columns[j][i] = None
-    factors, operations = Factors([], {}), 0
+    factors, operations = Factors([], {(i, i): ZERO for i in rows}), 0
     while rows:
         # Markowitz: the diagonal entry that can cause the least fill.
         pivot = min(rows, key=lambda i: (len(rows[i]) - 1) * (len(columns[i]) - 1))
@@ -51,7 +51,8 @@ def factorize(jacobian: Sequence[Gradient], shift: Expr) -> Factors:
         operations += len(upper) * len(columns[pivot])
         if operations > MAX_OPERATIONS:
             raise InvalidInputError(
-                f"The model is too densely coupled: a step needs over {MAX_OPERATIONS:,} operations."
+                f"The model is too densely coupled: "
+                f"a step needs over {MAX_OPERATIONS:,} operations."
             )
         for i in columns.pop(pivot):
             multiplier = factors.entries[i, pivot] = rows[i].pop(pivot) * inverse

@@ -77,7 +77,7 @@ def _refuse_packages(document: Any) -> None:
 def _refuse_errors(document: Any) -> None:
     for error in map(document.getError, range(document.getNumErrors())):
         message = " ".join(error.getMessage().split())[-400:]
-        is_cosmetic = error.getPackage() in _DRAWINGS or any(f"'{p}'" in message for p in _DRAWINGS)
+        is_cosmetic = error.getPackage() in _DRAWINGS or any(f"'{p}" in message for p in _DRAWINGS)
         if error.getSeverity() >= libsbml.LIBSBML_SEV_ERROR and not is_cosmetic:
             raise InvalidInputError(f"The SBML is not valid at line {error.getLine()}: {message}")
 

@@ -218,18 +218,14 @@ def _rosenbrock(states: Sequence[Expr], rates: Sequence[Expr]) -> _Step:
     largest = reduce(ex.maximum, map(abs, inverses), ZERO)
     # The determinant turns negative once a mode grows faster than the step can follow.
     sign = reduce(lambda so_far, each: select(each < 0, -so_far, so_far), inverses, ONE)
-    factor = [
-        largest * _SHIFT < 1 / _SMALLEST_PIVOT,
-        sign,
-        *in_time.values(),
-        *factors.entries.values(),
-    ]
+    sound = apply("and", largest * _SHIFT < 1 / _SMALLEST_PIVOT, sign > 0)
+    factor = [sound, *factors.entries.values(), *in_time.values()]
     kept = [symbol(("kept", row)) for row in range(len(factor))]
     memory = [symbol(("memory", i)) for i in range(n)]
     right_side = [rate + remembered for rate, remembered in zip(rates, memory, strict=True)]
-    for i, name in zip(in_time, kept[2:], strict=False):
+    for i, name in zip(in_time, kept[1 + len(factors.entries) :], strict=True):
         right_side[i] += _TIME_WEIGHT * name
-    stage = linear.solve(factors, kept[2 + len(in_time) :], right_side)
+    stage = linear.solve(factors, kept[1 : 1 + len(factors.entries)], right_side)
     return _Step(factor, kept, stage, [TIME, _TIME_WEIGHT, *memory])
 
 

@@ -2,6 +2,7 @@
 
 from heterocell.engine.native.lanes import call, lane_bits, smaller, spread, where
 from heterocell.engine.native.machine import WIDTH, compiled, inner
+from heterocell.engine.native.references import by_reference
 from heterocell.engine.simulation.cells import attend
 from heterocell.engine.simulation.events import INSTANT, Events, next_uniform
 from heterocell.engine.simulation.recording import record_instant, record_samples
@@ -20,6 +21,8 @@ from heterocell.engine.simulation.workspace import (
 
 @compiled
 def walk(code: Code, space: Space, settings: Settings, events: Events, batch: Batch) -> None:
+    code, space, settings = by_reference(code), by_reference(space), by_reference(settings)
+    events, batch = by_reference(events), by_reference(batch)
     space.lanes[CELL] = spread(-1.0)
     stopped = next_cell = 0
     while not batch.cancelled[0]:

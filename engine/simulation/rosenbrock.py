@@ -3,7 +3,7 @@
 import numpy as np
 
 from heterocell.engine.arrays import Floats, Ints
-from heterocell.engine.native.lanes import Lanes, call, larger, root, spread, where
+from heterocell.engine.native.lanes import Lanes, Mask, call, larger, root, spread, where
 from heterocell.engine.native.machine import inner
 from heterocell.engine.simulation.workspace import Code, Settings, Space
 
@@ -49,8 +49,7 @@ _DENSE = np.array([
      -52.072871366152654, -59.78993625266729, -0.15582684282751913, 4.883087185713722]])
 # fmt: on
 
-# Rounding alone moves a state by about this much of its peak.
-_NOISE = 1e-15
+_FEEDBACK = 1e-4
 _HOPELESS = 1e10
 
 
@@ -85,19 +84,23 @@ def attempt(code: Code, space: Space, settings: Settings, h: Lanes, interpolated
     if interpolated:
         _fit_dense_output(code, space, h, per_h)
     defect = k + _STAGES * n if interpolated else last
-    depth = (
-        max(settings.depth, _NOISE / settings.rtol) if settings.depth > 1e-12 else settings.depth
-    )
     error, everything = spread(0.0), spread(0.0)
     for i in range(n):
         size = larger(abs(space.state[i]), abs(space.ahead[i]))
-        level = larger(space.floors[i], depth * space.peaks[i])
-        error = larger(error, larger(abs(last[i]), abs(defect[i])) / (size + level))
+        # An error in a value that feeds its own growth grows with it, however small the value.
+        level = where(feeds_itself(code, space, i), 0.0, space.levels[i])
+        space.errors[i] = larger(abs(last[i]), abs(defect[i]))
+        error = larger(error, space.errors[i] / (size + level))
         everything += abs(space.ahead[i]) + abs(defect[i])
     sound = (everything < np.inf) & (linear[0] > 0)
-    if settings.follow_growth:
-        sound = sound & (linear[1] > 0)
     return where(sound, error * (1 / settings.rtol), _HOPELESS)
+
+
+@inner
+def feeds_itself(code: Code, space: Space, i: int) -> Mask:
+    """Positive feedback, direct or through other states, shows as a pivot below the shift."""
+    ratio = space.constants[code.linear_row + 1 + i] * space.state[code.n + 1]
+    return (ratio > 1 + _FEEDBACK) | (ratio < 0)
 
 
 @inner

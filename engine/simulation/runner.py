@@ -14,8 +14,11 @@ from heterocell.schemas.simulation import SimulationRequest
 
 MAX_STEPS = {"ode": 1e6, "cle": 1e8, "ssa": 1e10}
 _DEPTH, _FAINTEST = 1e-6, 1e-3
-# How much further down a doubtful cell's second run follows its species.
-_CLOSER_LOOK = 1e-18
+# How much further down a doubtful cell's further runs follow its species.
+_CLOSER_LOOKS = (1e-12, 1e-100)
+_MAX_CLOSER_STEPS = 2e4
+# Rounding alone moves a state by about this much of its peak.
+_NOISE = 1e-15
 # A rate that depends on time may hide a pulse, so no step is longer than this share of the run.
 _LONGEST_TIMED_STEP = 0.02
 _REST_HORIZONS = (1e3, 1e5, 1e7)
@@ -28,11 +31,10 @@ def settings_for(request: SimulationRequest, program: Program) -> Settings:
         t_end=request.t_end,
         rtol=request.rtol,
         atol=request.atol or 0.0,
-        depth=0.0 if request.atol else _DEPTH,
+        depth=0.0 if request.atol else max(_DEPTH, _NOISE / request.rtol),
         faintest=_FAINTEST,
         max_step=request.max_step or longest,
         max_steps=MAX_STEPS[program.method],
-        follow_growth=True,
     )
 
 
@@ -55,22 +57,23 @@ class Runner:
 
     def run(self, inputs: Floats, random: Ints) -> tuple[Floats, Ints]:
         """By cell: times of crossing, peaks, times of peaks and the samples; and a status."""
-        results, statuses = self._once(self._settings, inputs, random)
-        doubtful = np.flatnonzero(statuses == Status.DOUBTFUL)
-        statuses[doubtful] = Status.OK
-        if len(doubtful) and self._program.method == "ode" and not self._settings.atol:
-            closer = self._settings._replace(
-                depth=_DEPTH * _CLOSER_LOOK, faintest=_FAINTEST * _CLOSER_LOOK, max_steps=2e4
+        settings = self._settings
+        results, statuses, doubts = self._once(settings, inputs, random)
+        doubtful = np.flatnonzero(doubts)
+        for closer in _CLOSER_LOOKS if self._program.method == "ode" and not settings.atol else ():
+            closely = settings._replace(
+                depth=_DEPTH * closer, faintest=_FAINTEST * closer, max_steps=_MAX_CLOSER_STEPS
             )
-            again, outcomes = self._once(closer, inputs[doubtful], random[doubtful])
-            # Where this fails, the small value was rounding noise, and the first run stands.
-            followed = (outcomes == Status.OK) | (outcomes == Status.DOUBTFUL)
-            results[doubtful[followed]] = again[followed]
+            again, outcomes, doubts = self._once(closely, inputs[doubtful], random[doubtful])
+            # Where this fails, the small value was rounding noise, and the run before it stands.
+            followed = outcomes == Status.OK
+            results[doubtful[followed]], statuses[doubtful[followed]] = again[followed], Status.OK
+            doubtful = doubtful[followed & (doubts > 0)]
         sampled = results[:, results.shape[1] - len(self._order) :]
         sampled[:, self._order] = sampled.copy()
         return results, statuses
 
-    def _once(self, settings: Settings, inputs: Floats, random: Ints) -> tuple[Floats, Ints]:
+    def _once(self, settings: Settings, inputs: Floats, random: Ints) -> tuple[Floats, Ints, Ints]:
         program, code = self._program, self._program.code
         width = code.n_crossings + 2 * code.n_peaks + len(self._rows)
         batch = Batch(
@@ -83,12 +86,13 @@ class Runner:
             sampled_states=program.sampled_states,
             results=np.full((len(inputs), width), math.nan),
             statuses=np.zeros(len(inputs), dtype=np.int64),
+            doubtful=np.zeros(len(inputs), dtype=np.int64),
             cancelled=self._cancelled,
         )
         if len(inputs):
             loop = integrate if program.method == "ode" else walk
             loop(code, program.new_space(), settings, program.new_events(), batch)
-        return batch.results, batch.statuses
+        return batch.results, batch.statuses, batch.doubtful
 
 
 def rest(

@@ -177,6 +177,5 @@ def _locate(
     for index in range(len(batch.tracked_states)):
         i = batch.tracked_states[index]
         before, after = abs(space.state[i, lane]), abs(space.ahead[i, lane])
-        level = max(space.floors[i, lane], settings.depth * space.peaks[i, lane])
-        if min(before, after) < FAINT * level and before != after:
+        if FAINT * space.errors[i, lane] > settings.rtol * max(before, after):
             space.lanes[DOUBT, lane] = 1.0

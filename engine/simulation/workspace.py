@@ -19,8 +19,6 @@ class Status(IntEnum):
     NEGATIVE_RATE = 8
     NEGATIVE_COUNT = 9
     INPUT_MISSING = 10
-    # Finished, but a value that matters was too small for the tolerances to follow.
-    DOUBTFUL = 11
 
 
 class Code(NamedTuple):
@@ -62,11 +60,13 @@ class Space(NamedTuple):
     dense: Rows
     constants: Rows
     scratch: Rows
-    # By state: its largest size so far, the size below which it is not followed, and whether
-    # it has sunk far below its peak.
+    # By state: its largest size so far; the size below which it is not followed, at first and
+    # now; and its error in this step, and in the worst so far.
     peaks: Rows
     floors: Rows
-    sunk: Rows
+    levels: Rows
+    errors: Rows
+    worst_errors: Rows
     # By tracked value: the level that it must reach to matter, its quartic, and its largest size.
     bars: Rows
     curves: Rows
@@ -78,7 +78,7 @@ class Space(NamedTuple):
 
 # The rows of `Space.lanes`.
 CELL, STATUS, DOUBT, STEP, STEPS, GROWTH, DUE, LANDMARK, CUT, CHATTER = range(10)
-SAMPLE, SAMPLE_TIME, UNDECIDED, PENDING = range(10, 14)
+LAST_IDEAL, SAMPLE, SAMPLE_TIME, UNDECIDED, PENDING = range(10, 15)
 
 
 def new_space(code: Code, n_constants: int, n_scratch: int, n_events: int) -> Space:
@@ -92,7 +92,9 @@ def new_space(code: Code, n_constants: int, n_scratch: int, n_events: int) -> Sp
         scratch=Buffer(max(n_scratch, 12 * tracked)),
         peaks=Buffer(code.n),
         floors=Buffer(code.n),
-        sunk=Buffer(code.n),
+        levels=Buffer(code.n),
+        errors=Buffer(code.n),
+        worst_errors=Buffer(code.n),
         bars=Buffer(tracked),
         curves=Buffer(5 * tracked),
         sizes=Buffer(tracked),
@@ -112,8 +114,6 @@ class Settings(NamedTuple):
     faintest: float
     max_step: float
     max_steps: float
-    # Whether a step must be short enough to follow a mode that grows.
-    follow_growth: bool
 
 
 class Batch(NamedTuple):
@@ -131,4 +131,6 @@ class Batch(NamedTuple):
     # By cell: times of crossing, peaks, times of peaks, then what the sample times record.
     results: Floats
     statuses: Ints
+    # Whether a value that matters was too small for the tolerances to follow.
+    doubtful: Ints
     cancelled: Ints
