@@ -21,7 +21,7 @@ lint: .venv/with-lint
 	find .layout -type l -delete
 	ln -s $(addprefix ../../,$(FOLDERS) $(wildcard heterocell/*.py)) .layout/heterocell/
 	cd .layout && ../$(BIN)/mypy --config-file ../pyproject.toml --strict -p heterocell
-	cd .layout && ../$(BIN)/lint-imports --config ../pyproject.toml --no-cache
+	cd .layout && ../$(BIN)/lint-imports --no-cache ../pyproject.toml
 
 # Needs uv.
 lock:

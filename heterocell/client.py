@@ -199,7 +199,7 @@ class Client:
     def _get(self, kind: type[Item], path: str, **query: Any) -> Item:
         return kind.model_validate_json(self._transport.call("GET", path, **query).content)
 
-    def _pages(self, kind: type[Item], collection: str, **query: Any) -> Iterator[Item]:
+    def _pages(self, kind: type[Item], collection: str, /, **query: Any) -> Iterator[Item]:
         while True:
             page = self._transport.call("GET", f"/v1/{collection}", **query).json()
             yield from map(kind.model_validate, page["items"])

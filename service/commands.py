@@ -95,13 +95,13 @@ def _background(settings: Settings, workers: int) -> Iterator[tuple[Database, Wa
         stack.callback(database.engine.dispose)
         stack.enter_context(_broker_file(settings))
         wake = Waker(broker.celery_app(settings))
-        threads = [
-            Reconciler(settings, database, wake),
-            *([Supervisor(settings, database, workers)] if workers else []),
-        ]
-        for thread in threads:
-            thread.start()
-            stack.callback(thread.stop)
+        if workers:
+            supervisor = Supervisor(settings, database, workers)
+            supervisor.start()
+            stack.callback(supervisor.stop)
+        reconciler = Reconciler(settings, database, wake)
+        reconciler.start()
+        stack.callback(reconciler.stop)
         yield database, wake
 
 

@@ -1,6 +1,7 @@
 """The calls on datasets."""
 
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import polars as pl
@@ -57,7 +58,7 @@ def _spooled(
     call: Context, dataset: str, file: Received, upload: Upload, metadata: dict[str, JsonValue]
 ) -> Store:
     """Pieces wait on the disk, so that neither memory nor the write lock holds a large table."""
-    spooled = []
+    spooled: list[tuple[datasets.Piece, Path]] = []
     for block in upload.blocks:
         for piece in datasets.encode(block, upload.columns):
             path = file.path.with_name(f"{len(spooled)}.parquet")

@@ -36,7 +36,7 @@ def run_case(client, name):
 
 
 class Bench:
-    """Runs jobs in this process, with inputs held in memory. A later job can name an earlier one."""
+    """Runs jobs in this process, with inputs in memory. A later job can name an earlier one."""
 
     def __init__(self, datasets=None, models=None):
         self._models = models or {}

@@ -12,13 +12,15 @@ from pathlib import Path
 import polars as pl
 
 from heterocell.engine.tables.header import find_header
-from heterocell.engine.tables.text import encoding_of
+from heterocell.engine.tables.text import check_is_text, encoding_of
 from heterocell.schemas.problems import InvalidInputError, TooLargeError
 
 # In order of preference: a comma may be a decimal mark, the others hardly stand in a value.
 _SEPARATORS = "\t;|,"
 _HEAD_LINES, _SAMPLE_BYTES = 200, 2**16
 _BLOCK_CHARACTERS, _LONGEST_ROW = 8 * 2**20, 32 * 2**20
+# A byte order mark, and the line by which Excel is told the separator.
+_PREAMBLE = re.compile(r'\A\ufeff?("?sep=."?(?=\n))?')
 _DECIMAL_COMMA = re.compile(r"[<>]?[-+]?\d+(,\d+)?([eE][-+]?\d+)?")
 
 
@@ -27,6 +29,7 @@ class DelimitedFile:
         self._path, self.encoding = path, encoding_of(_telling_sample(path))
         with self._open() as file:
             head = "".join(islice(iter(lambda: file.readline(_LONGEST_ROW), ""), _HEAD_LINES))
+        head = _PREAMBLE.sub("", check_is_text(head))
         self.separator = _separator(head)
         numbered = _rows(head, self.separator)
         index = find_header([cells for _, cells in numbered])
@@ -53,8 +56,7 @@ class DelimitedFile:
                 yield self._parse("".join([ruler, *lines]), len(schema))
 
     def _parse(self, text: str, width: int) -> pl.DataFrame:
-        if "\0" in text:
-            raise InvalidInputError("The file is not text. Save it as UTF-8.")
+        check_is_text(text)
         if '"' not in text:
             try:
                 return pl.read_csv(text.encode(), separator=self.separator, infer_schema=False)
@@ -69,14 +71,14 @@ class DelimitedFile:
         return pl.DataFrame(cells, {str(i): pl.String for i in range(width)}, orient="row")
 
     def _open(self) -> io.TextIOWrapper:
-        return self._path.open(encoding="utf-8-sig" if self.encoding == "utf_8" else self.encoding)
+        return self._path.open(encoding=self.encoding)
 
 
 def _telling_sample(path: Path) -> bytes:
     """From the first byte that is not plain ASCII up to a line's end."""
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
-        found = re.search(rb"[\x00\x80-\xff]", content)
-        start = max(found.start() - 64, 0) & ~1 if found else 0
+        found = re.search(rb"[\x80-\xff]", content)
+        start = found.start() if found else 0
         end = content.find(b"\n", start + _SAMPLE_BYTES)
         return content[start : end + end % 2 if end > 0 else start + _LONGEST_ROW]
 
@@ -98,7 +100,9 @@ def _separator(head: str) -> str:
     for separator in _SEPARATORS:
         rows = [cells for _, cells in _rows(head, separator) if any(map(str.strip, cells))]
         split = Counter(len(cells) > 1 for cells in rows[len(rows) // 2 :])
-        if split[True] > split[False] and not (separator == "," and _is_one_column(rows)):
+        if not rows:
+            return separator
+        if split[True] >= split[False] and not (separator == "," and _is_one_column(rows)):
             return separator
     # One column: nothing is to be split.
     return "\x1f"

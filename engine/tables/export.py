@@ -28,8 +28,8 @@ def as_csv(frames: Iterator[pl.DataFrame]) -> Iterator[bytes]:
 def _csv(frame: pl.DataFrame) -> bytes:
     # Where a semicolon or tab separates cells, an unquoted one would start a new cell.
     texts = (cells.str.contains("[;\t]").any() for cells in frame if cells.dtype == pl.String)
-    quoting = "non_numeric" if any(texts) else None
-    return frame.write_csv(include_header=False, quote_style=quoting).encode()
+    text = frame.write_csv(include_header=False, quote_style="non_numeric" if any(texts) else None)
+    return text.encode()
 
 
 def as_parquet(frames: Iterator[pl.DataFrame]) -> Iterator[bytes]:

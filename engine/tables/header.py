@@ -15,33 +15,34 @@ _ESCAPED = re.compile(r"\A'(?=[-=+@\t\r])")
 
 
 def find_header(rows: Sequence[Sequence[str]]) -> int:
-    """The first row that is about as full as the data, unless it is set apart as a title."""
-    filled = [[cell.strip() for cell in row if cell.strip()] for row in rows]
-    counts = [len(cells) for cells in filled if cells]
-    if not counts:
+    """The first row that names the columns in use, unless it is set apart as a title."""
+    filled = [{i: cell.strip() for i, cell in enumerate(row) if cell.strip()} for row in rows]
+    lines = [index for index, cells in enumerate(filled) if cells]
+    if not lines:
         raise InvalidInputError("The file is empty.")
-    usual = Counter(counts[len(counts) // 2 :]).most_common(1)[0][0]
+    lower = lines[len(lines) // 2 :]
+    uses = Counter(column for index in lower for column in filled[index])
+    in_use = {column for column, count in uses.items() if 2 * count >= len(lower)}
     # An index column has no name.
-    full = [i for i, cells in enumerate(filled) if len(cells) >= max(usual - 1, min(usual, 2))]
+    named = in_use - {0} or in_use
+    full = [index for index in lines if named <= filled[index].keys()] or lines
+    numeric = [any(map(_NUMBER.fullmatch, cells.values())) for cells in filled]
     header = full[0]
+    if header and numeric[header] and len(filled[header - 1]) > 1 and not numeric[header - 1]:
+        return header - 1
     for index in full[1:]:
-        if any(map(_NUMBER.fullmatch, filled[index])):
+        below = next((line for line in lines if line > index), index)
+        is_apart = not all(filled[header:index]) and numeric[below]
+        if numeric[index]:
             break
-        is_apart = not all(filled[header:index]) and _numbers_follow(filled, index)
-        if is_apart or len(rows[header]) < len(filled[index]) or filled[header][0].startswith("# "):
+        if is_apart or filled[header].get(0, "").startswith("# "):
             header = index
-    if all(map(_NUMBER.fullmatch, filled[header])):
+    if all(map(_NUMBER.fullmatch, filled[header].values())):
         raise InvalidInputError(
-            f"The first row, {quoted(filled[header])}, holds only numbers. "
+            f"The first row, {quoted(filled[header].values())}, holds only numbers. "
             "Add a row of column names above it."
         )
     return header
-
-
-def _numbers_follow(filled: Sequence[Sequence[str]], index: int) -> bool:
-    """Otherwise the row could be data under an empty line."""
-    below = next((cells for cells in filled[index + 1 :] if cells), [])
-    return any(map(_NUMBER.fullmatch, below))
 
 
 def column_names(header: Sequence[str]) -> list[str]:

@@ -1,5 +1,6 @@
 """From an uploaded file to typed columns, a block of rows at a time."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,6 +18,8 @@ from heterocell.schemas.problems import InvalidInputError, TooLargeError, quoted
 from heterocell.schemas.resources import TYPES, Column, ColumnType, Reading
 
 _BLOCK_VALUES = 2_000_000
+_SUMMARY_ROWS = 8
+_SUMMARY = re.compile(r"(?i)((grand |sub)?totals?|sum|mean|average|avg|median|sd|std ?dev|stdev):?")
 
 
 class Options(NamedTuple):
@@ -110,17 +113,31 @@ def _from_text(
     _check_width(len(header), options)
     names = column_names(header)
     census, rows, only = Census(names), 0, list[pl.DataFrame]()
+    last = pl.DataFrame()
     for number, raw in enumerate(blocks()):
         block = _tidy(raw, names, rows)
         rows, reading.empty_rows = rows + len(block), reading.empty_rows + len(raw) - len(block)
         only = [] if number else [block]
         census.count(block)
+        last = block if len(block) else last
+    _refuse_summary(last, rows)
     types = census.decide(reading.separator or "", options.decimal)
     reading.decimal = census.decimal
     kept = [i for i, name in enumerate(header) if name.strip() or not census.is_empty(i)]
     converted = map(census.convert, only or (_tidy(raw, names, 0) for raw in blocks()))
     chosen = ([block[i] for i in kept] for block in converted)
     return [names[i] for i in kept], [types[i] for i in kept], reading, chosen
+
+
+def _refuse_summary(last: pl.DataFrame, rows: int) -> None:
+    """A total under the table would pass for a cell. A label that other rows have too is data."""
+    for back, cells in enumerate(reversed(last.tail(_SUMMARY_ROWS).rows())):
+        column, label = next((i, cell) for i, cell in enumerate(cells) if cell)
+        if _SUMMARY.fullmatch(label) and (last.to_series(column) == label).sum() == 1:
+            raise InvalidInputError(
+                f"Row {rows - back} begins with {label!r}, so it may be a summary, not a cell. "
+                "Delete it, or give it another label."
+            )
 
 
 def _tidy(raw: pl.DataFrame, names: Sequence[str], rows_before: int) -> pl.DataFrame:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from enum import IntEnum
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -58,7 +59,7 @@ _PLAIN = r"^-?(?:0|[1-9][0-9]{0,17})(?:\.[0-9]{4,}|\.[0-9]{1,2})?$"
 def _classes(cells: pl.Series) -> np.ndarray:
     """Plain numbers take a short cut; every other spelling is looked at once."""
     cell = pl.col("cell")
-    kind = pl.when(cell.str.to_lowercase().is_in(_MISSING)).then(Cell.MISSING.value)
+    kind: Any = pl.when(cell.str.to_lowercase().is_in(_MISSING)).then(Cell.MISSING.value)
     for words, meaning in ((_BLANKS, Cell.BLANK), (list(TRUTHS), Cell.TRUTH)):
         kind = kind.when(cell.str.to_lowercase().is_in(words)).then(meaning.value)
     for meaning, pattern in _PATTERNS.items():

@@ -1,23 +1,24 @@
 """From bytes to text."""
 
-import charset_normalizer
+from bs4.dammit import UnicodeDammit
 
 from heterocell.schemas.problems import InvalidInputError
 
-_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "cp1252"]
+
+def _read(content: bytes) -> UnicodeDammit:
+    """By the byte order mark, else as UTF-8 where that is valid, else as Windows saves text."""
+    return UnicodeDammit(content, user_encodings=["utf-8", "cp1252", "latin-1"])
 
 
-def _best_reading(content: bytes) -> charset_normalizer.CharsetMatch:
-    # Columns of numbers and symbols look like noise to the library, so none is refused for that.
-    match = charset_normalizer.from_bytes(content, cp_isolation=_ENCODINGS, threshold=100).best()
-    if match is None or "\0" in str(match):
-        raise InvalidInputError("The file is not text. Save it as UTF-8.")
-    return match
+def check_is_text(text: str) -> str:
+    if "\0" in text:
+        raise InvalidInputError("The file is not text: it holds a NUL character. Save it as UTF-8.")
+    return text
 
 
 def decode(content: bytes) -> str:
-    return str(_best_reading(content))
+    return check_is_text(_read(content).unicode_markup or "")
 
 
 def encoding_of(sample: bytes) -> str:
-    return _best_reading(sample).encoding
+    return _read(sample).original_encoding or "utf-8"

@@ -1,0 +1,120 @@
+"""The caspase study of Hasenauer et al. 2012, run through a temporary service."""
+
+import time
+from collections.abc import Iterable
+from typing import Any
+
+from rich.console import Console
+from rich.table import Table
+
+from heterocell.client import Client
+from heterocell.embedded import local
+from heterocell.schemas.marker_results import MarkersResult
+from heterocell.schemas.mixture_results import MixtureResult
+from heterocell.schemas.simulation import SimulationResult
+
+_DEATH = {"of": "C3a", "threshold": 5000}
+_SYNTHESIS_RATES = {"km8": 464, "km9": 507, "km10": 81.9, "km12": 40}
+SIMULATION = {
+    "kind": "simulation",
+    "model": "caspase",
+    "cells": 100_000,
+    "t_end": 720,
+    "vary": {
+        "C8a": {"distribution": "lognormal", "median": 4000, "cv": 0.4},
+        **{
+            name: {"distribution": "lognormal", "mean": mean, "cv": 0.4}
+            for name, mean in _SYNTHESIS_RATES.items()
+        },
+    },
+    "readouts": {"died": {"type": "reaches", **_DEATH}, "t_death": {"type": "time_to", **_DEATH}},
+}
+_MARKERS = {"kind": "markers", "target": "died", "positive": False, "max_size": 5}
+_MIXTURE = {
+    "kind": "mixture",
+    "observe": {"value": "t_death"},
+    "family": "lognormal",
+    "components": 2,
+}
+_MEANINGS = (
+    "C8a is the initial active caspase 8; km8, km9, km10 and km12 are the synthesis rates "
+    "of IAP, caspase 8, caspase 3 and CARP."
+)
+
+
+def run_demo() -> None:
+    console = Console(highlight=False)
+    console.print(
+        "Starting a temporary service. The first run after installing compiles code, once."
+    )
+    with local() as client:
+        cells = _step(console, client, "Simulating 100,000 cells", SIMULATION)
+        _show_cells(console, cells)
+        source = {"dataset": cells.dataset}
+        _show_markers(
+            console, _step(console, client, "Scoring markers of survival", _MARKERS | source)
+        )
+        _show_fit(console, _step(console, client, "Fitting the times of death", _MIXTURE | source))
+
+
+def _step(console: Console, client: Client, title: str, request: dict[str, Any]) -> Any:
+    console.print(f"\n[bold]{title}")
+    began = time.perf_counter()
+    result = client.run({**request, "seed": 1})
+    console.print(f"Done in {time.perf_counter() - began:.1f} s.")
+    for warning in result.warnings:
+        console.print(f"Note: {warning.message}", markup=False)
+    return result
+
+
+def _table(header: list[str], rows: Iterable[list[str]]) -> Table:
+    table = Table(header[0])
+    for name in header[1:]:
+        table.add_column(name, justify="right")
+    for row in rows:
+        table.add_row(*row)
+    return table
+
+
+def _show_cells(console: Console, result: SimulationResult) -> None:
+    death = result.summary["t_death"].model_dump()
+    early, late = death["quantiles"]["0.05"], death["quantiles"]["0.95"]
+    row = [
+        f"{result.cells:,}",
+        f"{death['fraction_reached']:.1%}",
+        f"{death['median']:.0f} min",
+        f"{early:.0f} to {late:.0f} min",
+    ]
+    console.print(_table(["Cells", "Dead by 12 h", "Median time", "5% to 95%"], [row]))
+
+
+def _show_markers(console: Console, result: MarkersResult) -> None:
+    scores = [score.model_dump() for score in result.scores]
+    best_of_size = {len(score["markers"]): score for score in reversed(scores)}
+    shown = [s for s in scores if len(s["markers"]) == 1 or s is best_of_size[len(s["markers"])]]
+    rows = (
+        [
+            s["name"],
+            f"{s['auc']:.3f}",
+            "{:.3f} to {:.3f}".format(*s["auc_ci"]),
+            f"{s['tpr']:.1%}",
+            f"{s['fpr']:.1%}",
+        ]
+        for s in shown
+    )
+    console.print(_table(["Markers", "AUC", "95% interval", "True pos.", "False pos."], rows))
+    console.print(
+        f"Each single marker, and the best set of each size, of {len(scores)}. {_MEANINGS}"
+    )
+
+
+def _show_fit(console: Console, result: MixtureResult) -> None:
+    rows = (
+        [name, f"{part.weight:.1%}", f"{part.median:,.0f} min", f"{part.sigma:.2f}"]
+        for name, part in result.conditions["all"].items()
+    )
+    console.print(_table(["Subpopulation", "Share", "Median time", "σ of log time"], rows))
+    console.print(
+        f"Two log-normals; {result.observations.right:,} survivors count as censored at 720 min. "
+        f"Log-likelihood {result.log_likelihood:,.1f}, BIC {result.bic:,.1f}."
+    )

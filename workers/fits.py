@@ -1,0 +1,116 @@
+"""What the mixture kind shares with the kinds that work on a finished fit."""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import TypeVar
+
+import numpy as np
+import polars as pl
+
+from heterocell.engine.arrays import Ints
+from heterocell.engine.mixtures.fit import Attempt, Fit, Study
+from heterocell.engine.mixtures.membership import membership_columns, memberships, with_memberships
+from heterocell.engine.mixtures.report import report
+from heterocell.engine.mixtures.specification import Specification
+from heterocell.engine.tables.selection import RowFilter, Selection
+from heterocell.schemas.fit_jobs import OnFit
+from heterocell.schemas.mixture import MixtureRequest
+from heterocell.schemas.mixture_results import MixtureResult
+from heterocell.schemas.problems import InvalidInputError
+from heterocell.workers.contract import Arrays, Finished, Inputs, Kind, Reference, derived_id
+
+Request = TypeVar("Request", bound=OnFit)
+
+
+class Source:
+    """A mixture request, and as much of its inputs as has been asked for."""
+
+    def __init__(self, request: MixtureRequest, inputs: Inputs, cancelled: Ints) -> None:
+        self.request, self._inputs, self._cancelled = request, inputs, cancelled
+        self.spec = Specification(request, inputs.columns(request.dataset))
+        self._filter = RowFilter(request.where, self.spec.columns)
+        self.sbml = inputs.sbml(request.ode.model) if request.ode else ""
+
+    @cached_property
+    def selection(self) -> Selection:
+        return self._filter.select(
+            lambda names: self._inputs.frame(self.request.dataset, names), self.spec.needed_columns
+        )
+
+    @cached_property
+    def study(self) -> Study:
+        return Study(self.spec, self.selection, self.sbml, self._cancelled)
+
+    def whole_rows(self, selection: Selection, places: slice = slice(None)) -> pl.DataFrame:
+        """With every column of the dataset."""
+        if selection.frame.width == len(self.spec.columns):
+            return selection.frame[places]
+        rows = selection.rows[places]
+        frame = self._inputs.frame(self.request.dataset, None, rows[0], rows[-1] + 1)
+        return frame if len(frame) == len(rows) else frame[rows - rows[0]]
+
+    def membership_table(self, fit: Fit, places: slice = slice(None)) -> pl.DataFrame:
+        frame = self.whole_rows(fit.sample.selection, places)
+        return with_memberships(fit.spec, fit.spec.names, frame, memberships(fit, places))
+
+    def restored(self, kept: Arrays) -> Fit:
+        names = kept["names"].tolist()
+        return Fit(self.study.model(len(names)), kept["x"], names, self._cancelled)
+
+
+def kept_of(fit: Fit) -> Arrays:
+    return {"x": fit.x, "names": np.array(fit.names)}
+
+
+def finished_fit(job: str, fit: Fit, attempts: Sequence[Attempt], seed: int) -> Finished:
+    """Without the rows of its dataset."""
+    fitted, warnings = report(fit, attempts)
+    result = MixtureResult(
+        **dict(fitted),
+        rows=fit.sample.selection.counts,
+        dataset=derived_id("dataset", job, "dataset"),
+        seed=seed,
+        warnings=warnings,
+    )
+    columns = {"dataset": membership_columns(fit.spec, fit.spec.names)}
+    return Finished(result, kept=kept_of(fit), columns=columns)
+
+
+def source_of(job: str, field: str, inputs: Inputs, cancelled: Ints) -> Source:
+    request = inputs.request(job)
+    if not isinstance(request, MixtureRequest):
+        hint = " Name the fit in its result." if request.kind == "selection" else ""
+        raise InvalidInputError(f"{field}: {job} is a {request.kind} job, not a mixture.{hint}")
+    if request.by:
+        raise InvalidInputError(
+            f"{field}: {job} holds a fit for each {request.by!r}. Fit one of them with where, "
+            "or all of them with condition."
+        )
+    return Source(request, inputs, cancelled)
+
+
+class FitKind(Kind[Request]):
+    """A job on one fit."""
+
+    def references(self) -> Iterator[Reference]:
+        yield Reference("fit", "job", self.request.fit)
+
+    @cached_property
+    def source(self) -> Source:
+        return source_of(self.request.fit, "fit", self.inputs, self.cancelled)
+
+    @cached_property
+    def fit(self) -> Fit:
+        return self.source.restored(self.inputs.kept(self.request.fit))
+
+    @property
+    def fitted(self) -> MixtureResult | None:
+        """None until the fit has ended."""
+        result = self.inputs.result(self.request.fit)
+        return result if self.source and isinstance(result, MixtureResult) else None
+
+
+def shared_out(count: int, tasks: int) -> list[tuple[int, int]]:
+    """Ranges of about equal length."""
+    edges = np.linspace(0, count, max(1, min(tasks, count)) + 1).round().astype(int).tolist()
+    return list(zip(edges, edges[1:], strict=False))
