@@ -3,17 +3,19 @@
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 
+import numpy as np
 import polars as pl
 
 from heterocell.engine.simulation import bands
 from heterocell.engine.simulation.design import Design
 from heterocell.engine.simulation.experiment import Experiment
+from heterocell.engine.simulation.model_files import built_in_sbml
 from heterocell.engine.simulation.population import Population, fitted_distributions
 from heterocell.engine.simulation.summary import summarise
 from heterocell.schemas.mixture import MixtureResult
 from heterocell.schemas.problems import InvalidInputError
 from heterocell.schemas.resources import Column
-from heterocell.schemas.simulation import SimulationRequest, SimulationResult
+from heterocell.schemas.simulation import Crossing, SimulationRequest, SimulationResult
 from heterocell.workers.contract import Finished, Kind, Output, Reference, Round
 
 
@@ -63,6 +65,14 @@ class Simulation(Kind[SimulationRequest]):
             warnings=warnings,
         )
         return Finished(result, tables)
+
+    @classmethod
+    def warm_up(cls) -> None:
+        readouts = {"death": Crossing(type="time_to", of="C3a", threshold=5000)}
+        request = SimulationRequest(model="caspase", cells=1, t_end=1, readouts={**readouts})
+        design = Design(request, built_in_sbml(request.model))
+        experiment = Experiment(design, Population(request, design.network, {}), 1, None)
+        experiment.run(0, 1, None, np.zeros(1, dtype=np.int64))
 
     @cached_property
     def _datasets(self) -> dict[str, str]:

@@ -1,0 +1,149 @@
+"""The caspase population and Gillespie's method against libRoadRunner, and growth with size."""
+
+from collections.abc import Iterator
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from simulation_peer import Floats, Loop
+
+import heterocell
+from heterocell import Client
+from heterocell.engine.simulation.model_files import to_sbml
+
+from harness import CORES, SHARED, Comparison, timed
+
+_MEANS = {"km8": 464, "km9": 507, "km10": 81.9, "km12": 40}
+_CASPASE: dict[str, Any] = {
+    "kind": "simulation",
+    "model": "caspase",
+    "t_end": 720,
+    "seed": 1,
+    "readouts": {
+        "died": {"type": "reaches", "of": "C3a", "threshold": 5000},
+        "t_death": {"type": "time_to", "of": "C3a", "threshold": 5000},
+    },
+}
+_VARIED = {
+    "C8a": {"median": 4000, "cv": 0.4},
+    **{name: {"mean": mean, "cv": 0.4} for name, mean in _MEANS.items()},
+}
+_GENE = b"""
+substanceOnly species mRNA = 0, protein = 0
+=> mRNA; 2
+mRNA => ; mRNA
+mRNA => mRNA + protein; 10 * mRNA
+protein => ; 0.2 * protein
+"""
+_GIGABYTE = 1e9
+
+
+def compare(client: Client) -> Iterator[Comparison]:
+    yield from _caspase(client)
+    yield _gillespie(client)
+    yield _growth()
+
+
+def _population(cells: int) -> dict[str, Any]:
+    return {**_CASPASE, "cells": cells, "vary": _VARIED}
+
+
+def _caspase(client: Client) -> Iterator[Comparison]:
+    reference = pd.read_csv(SHARED / "data" / "caspase_cells.csv")
+    given = client.run({**_CASPASE, "cells_from": client.upload_dataset(reference).id})
+    truth = reference["t_death_reference"].to_numpy()
+    ours = _miss(client.table(given.dataset)["t_death"].to_numpy(float, na_value=np.nan), truth)
+    theirs = _miss(_peer_deaths(reference)[1], truth)
+    accuracy = f"median error in the time of death {ours:.0e}, against {theirs:.0e}"
+    peer, _ = _peer_deaths(client.table(client.run(_population(100_000)).dataset))
+    for times, target, name in (
+        (1, 25, "libRoadRunner"),
+        (10, 60, "libRoadRunner (ten times its 100,000)"),
+    ):
+        request = _population(100_000 * times)
+        seconds, _ = timed(lambda request=request: client.run(request), 3)
+        title = f"{request['cells']:,} caspase cells"
+        yield Comparison(title, seconds, name, peer * times, target, ours <= theirs, accuracy)
+
+
+def _miss(times: Floats, truth: Floats) -> float:
+    same_fates = (np.isnan(times) == np.isnan(truth)).all()
+    return float(np.nanmedian(abs(times / truth - 1))) if same_fates else np.inf
+
+
+def _peer_deaths(cells: pd.DataFrame) -> tuple[float, Floats]:
+    """An event notes the time of death and halts the cell, so that the rest costs nothing."""
+    text = files("heterocell.engine.simulation").joinpath("caspase.ant").read_text()
+    lines = [
+        "{}; alive * ({})".format(*line.split("; ")) if line.startswith("  v") else line
+        for line in text.removesuffix("end\n").splitlines()
+    ]
+    lines += ["alive = 1; t_death = 0", "at C3a >= 5000: t_death = time, alive = 0", "end"]
+    parameters = cells[list(_MEANS)].assign(alive=1, t_death=0)
+    species = cells[["C8a"]].assign(C3a=0, C3a_IAP=0, C8a_CARP=0)
+    species[["IAP", "C8", "C3", "CARP"]] = cells[list(_MEANS)] / [1.16e-2, 3.9e-3, 3.9e-3, 1e-3]
+    sbml = to_sbml("\n".join(lines).encode())
+    loop = Loop(sbml, list(parameters), list(species), ["t_death"], 720)
+    seconds, values = loop.on_all_cores(np.hstack([parameters, species], dtype=float))
+    return seconds, np.where(values[:, -1, 0] > 0, values[:, -1, 0], np.nan)
+
+
+def _gillespie(client: Client) -> Comparison:
+    cells, t_end = 50_000, 100
+    request = {
+        "kind": "simulation",
+        "model": client.upload_model(_GENE).id,
+        "method": "ssa",
+        "cells": cells,
+        "t_end": t_end,
+        "seed": 1,
+        "readouts": {"count": {"type": "final", "of": "protein"}},
+    }
+    client.run(request)
+    seconds, result = timed(lambda: client.run(request), 3)
+    counts = client.table(result.dataset)["count"]
+    loop = Loop(to_sbml(_GENE), [], ["mRNA", "protein"], ["protein"], t_end, stochastic=True)
+    peer, _ = loop.on_all_cores(np.zeros((cells, 2)))
+    mean, fano = counts.mean(), counts.var() / counts.mean()
+    exact_mean, exact_fano = 100, 1 + 10 / 1.2
+    return Comparison(
+        f"Gillespie's method on {cells:,} cells of a bursting gene",
+        seconds,
+        "libRoadRunner",
+        peer,
+        3,
+        abs(mean / exact_mean - 1) < 0.005 and abs(fano / exact_fano - 1) < 0.03,
+        f"mean {mean:.2f} and Fano factor {fano:.2f}; exactly {exact_mean} and {exact_fano:.2f}",
+    )
+
+
+def _growth() -> Comparison:
+    """On a service of its own, so that no other job counts towards the peak."""
+    others = _descendants("self")
+    with heterocell.local(workers=CORES, progress=False) as client:
+        client.run(_population(100_000))
+        small, _ = timed(lambda: client.run(_population(1_000_000)), 3)
+        large, _ = timed(lambda: client.run(_population(10_000_000)))
+        peak = max(map(_peak_bytes, _descendants("self") - others))
+    return Comparison(
+        "10,000,000 caspase cells",
+        large,
+        "11 times our 1,000,000",
+        11 * small,
+        1,
+        peak < _GIGABYTE,
+        f"the largest process peaked at {peak / _GIGABYTE:.2f} GB",
+    )
+
+
+def _descendants(process: str) -> set[str]:
+    lists = Path("/proc", process, "task").glob("*/children")
+    children = {child for each in lists for child in each.read_text().split()}
+    return children.union(*map(_descendants, children))
+
+
+def _peak_bytes(process: str) -> int:
+    status = Path("/proc", process, "status").read_text()
+    return 1024 * int(status.partition("VmHWM:")[2].partition("kB")[0] or 0)

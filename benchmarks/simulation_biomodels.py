@@ -1,0 +1,118 @@
+"""Published models with their initial values varied, against libRoadRunner at rtol 1e-6.
+
+Both record every species at four times. We run as many cells as would take the peer about
+30 seconds; its time is scaled up from the first of the same cells.
+"""
+
+import csv
+from collections.abc import Iterator
+from dataclasses import replace
+from statistics import geometric_mean
+from typing import Any
+
+import libsbml
+import numpy as np
+import roadrunner
+from simulation_peer import Floats, Loop
+
+from heterocell import Client
+
+from harness import CORES, SHARED, Comparison, timed
+
+_FOLDER = SHARED / "data" / "biomodels"
+_PEER_SECONDS, _PEER_SHARE, _CHECKED, _TIMES = 30, 0.05, 32, 4
+_CV = 0.2
+# In this model a cell that starts 15% off the published values can run to infinity.
+_NARROW = {"BIOMD0000000158": 0.02}
+
+
+def compare(client: Client) -> Iterator[Comparison]:
+    with (_FOLDER / "index.tsv").open() as index:
+        ends = {row["id"]: float(row["t_end"]) for row in csv.DictReader(index, delimiter="\t")}
+    yield _first_result(client, "BIOMD0000000220", ends["BIOMD0000000220"])
+    each = []
+    for name, t_end in ends.items():
+        each.append(_model(client, name, t_end))
+        yield each[-1]
+    yield Comparison(
+        f"Geometric mean of the {len(each)} BioModels",
+        geometric_mean(one.ours for one in each),
+        "libRoadRunner",
+        geometric_mean(one.peer for one in each),
+        15,
+        all(one.accurate for one in each),
+        f"error no worse in {sum(one.accurate for one in each)}",
+    )
+
+
+def _study(name: str, t_end: float) -> tuple[dict[str, Any], Loop]:
+    sbml = (_FOLDER / f"{name}.xml").read_text(encoding="utf-8")
+    document, runner = libsbml.readSBMLFromString(sbml), roadrunner.RoadRunner(sbml)
+    model = document.getModel()
+    selections = {
+        each: each if model.getSpecies(each).getHasOnlySubstanceUnits() else f"[{each}]"
+        for each in runner.model.getFloatingSpeciesIds()
+        if model.getAssignmentRule(each) is None
+    }
+    medians = {each: runner[chosen] for each, chosen in selections.items() if runner[chosen] > 0}
+    # A model that starts empty gets a trace of each species.
+    medians = medians or dict.fromkeys(selections, 0.01)
+    request = {
+        "kind": "simulation",
+        "t_end": t_end,
+        "seed": 1,
+        "vary": {k: {"median": v, "cv": _NARROW.get(name, _CV)} for k, v in medians.items()},
+        "readouts": {
+            f"{each}@{step}": {"type": "at", "of": each, "time": t_end * step / _TIMES}
+            for step in range(1, _TIMES + 1)
+            for each in selections
+        },
+    }
+    varied = [selections[each] for each in medians]
+    return request, Loop(sbml, [], varied, list(selections.values()), t_end, _TIMES + 1, reset=True)
+
+
+def _first_result(client: Client, name: str, t_end: float) -> Comparison:
+    request, loop = _study(name, t_end)
+
+    def upload_and_run() -> Any:
+        model = client.upload_model(_FOLDER / f"{name}.xml")
+        return client.run({**request, "model": model.id, "cells": 100})
+
+    ours, result = timed(upload_and_run)
+    cells = client.table(result.dataset)[list(request["vary"])].to_numpy(float)
+    peer, _ = timed(lambda: replace(loop, sbml=loop.sbml + "\n").run(cells))
+    title = f"First 100 cells of a new model of {len(loop.recorded)} species, with compilation"
+    return Comparison(title, ours, "libRoadRunner", peer, None, ours < 5, "to be within 5 s")
+
+
+def _model(client: Client, name: str, t_end: float) -> Comparison:
+    request, loop = _study(name, t_end)
+    request["model"] = client.upload_model(_FOLDER / f"{name}.xml").id
+    table = client.table(client.run({**request, "cells": _CHECKED}).dataset)
+    checked = table[list(request["vary"])].to_numpy(float)
+    pace, theirs = loop.run(checked)
+    truth = replace(loop, rtol=1e-12, atol=1e-18, points=25 * _TIMES + 1).run(checked)[1]
+    ours = table[list(request["readouts"])].to_numpy(float, na_value=np.nan)
+    our_miss, their_miss = _miss(ours, truth), _miss(theirs[:, 1:], truth)
+    request["cells"] = cells = int(float(f"{_PEER_SECONDS * CORES * _CHECKED / pace:.1g}"))
+    client.run(request)
+    seconds, result = timed(lambda: client.run(request))
+    sample = client.table(result.dataset)[list(request["vary"])][: int(cells * _PEER_SHARE)]
+    peer, _ = loop.on_all_cores(sample.to_numpy(float))
+    return Comparison(
+        f"{name}, {len(loop.recorded)} species, {cells:,} cells",
+        seconds,
+        "libRoadRunner",
+        peer * cells / len(sample),
+        5,
+        our_miss <= their_miss and not result.failed_cells,
+        f"error {our_miss:.1e}, against {their_miss:.1e}",
+    )
+
+
+def _miss(values: Floats, truth: Floats) -> float:
+    """The median over cells of the worst error, as a share of that species' peak."""
+    wanted, peaks = truth[:, 25::25], abs(truth).max(axis=1, keepdims=True)
+    errors = abs(values.reshape(wanted.shape) - wanted) / peaks.clip(1e-300)
+    return float(np.median(errors.max(axis=(1, 2))))

@@ -1,0 +1,74 @@
+"""Tight libRoadRunner loops, one process on each core. Loading the model is not timed."""
+
+import time
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass
+from multiprocessing import get_context
+
+import numpy as np
+import roadrunner
+from numpy.typing import NDArray
+
+from harness import CORES
+
+Floats = NDArray[np.float64]
+
+
+@dataclass
+class Loop:
+    """A row of cells holds the `parameters`, then the values of the `species`."""
+
+    sbml: str
+    parameters: list[str]
+    species: list[str]
+    recorded: list[str]
+    t_end: float
+    points: int = 2
+    rtol: float = 1e-6
+    atol: float = 1e-12
+    stochastic: bool = False
+    # Needed where events change values that a row does not give.
+    reset: bool = False
+
+    def on_all_cores(self, cells: Floats) -> tuple[float, Floats]:
+        """The seconds, as if the cores had shared the cells evenly; and the values by cell."""
+        with ProcessPoolExecutor(CORES, mp_context=get_context("spawn")) as pool:
+            seconds, values = zip(*pool.map(self.run, np.array_split(cells, CORES)), strict=True)
+        return float(np.mean(seconds)), np.concatenate(values)
+
+    def run(self, cells: Floats) -> tuple[float, Floats]:
+        runner = roadrunner.RoadRunner(self.sbml)
+        runner.timeCourseSelections = self.recorded
+        if self.stochastic:
+            runner.setIntegrator("gillespie")
+            runner.integrator.variable_step_size = False
+        else:
+            runner.integrator.relative_tolerance = self.rtol
+            runner.integrator.absolute_tolerance = self.atol
+            runner.integrator.maximum_num_steps = 10**7
+        model, count = runner.model, len(self.parameters)
+        parameters = _places(self.parameters, model.getGlobalParameterIds())
+        species = _places(
+            [name.strip("[]") for name in self.species], model.getFloatingSpeciesIds()
+        )
+        volumes = np.array([_volume(runner, name) for name in self.species])
+        values = np.empty((len(cells), self.points, len(self.recorded)))
+        began = time.perf_counter()
+        for number, cell in enumerate(cells):
+            if self.reset:
+                runner.resetAll()
+            if count:
+                model.setGlobalParameterValues(parameters, cell[:count])
+            model.setFloatingSpeciesAmounts(species, cell[count:] * volumes)
+            values[number] = runner.simulate(0, self.t_end, self.points)
+        return time.perf_counter() - began, values
+
+
+def _places(names: list[str], among: list[str]) -> NDArray[np.int32]:
+    return np.array([among.index(name) for name in names], dtype=np.int32)
+
+
+def _volume(runner: roadrunner.RoadRunner, selection: str) -> float:
+    """The amount that one unit of the selection stands for."""
+    runner[selection] = 1.0
+    return float(runner[selection.strip("[]")])
