@@ -42,6 +42,8 @@ class Family:
     # Its values lie above 0, and its axis is their logarithm.
     positive = False
     shape: str | None = None
+    # The field that moves it along its axis.
+    centre = "mu"
     # The field that sets the width, and at which of its bounds (0: lower) that is a spike.
     width: str | None = None
     spike: int | None = None
@@ -135,6 +137,7 @@ class JohnsonSU(Normal):
         "xi": "location",
         "lambda": "positive",
     }
+    centre = "xi"
     # A small lambda is the log-normal limit, not a spike.
     width, spike = "lambda", None
 
@@ -202,7 +205,7 @@ class StudentT(Normal):
 
 class Gamma(Family):
     fields: ClassVar[dict[str, Role]] = {"shape": "positive", "rate": "positive"}
-    positive, shape = True, "shape"
+    positive, shape, centre = True, "shape", "rate"
     width, spike = "shape", 1
     # The continued fraction takes about the square root of the shape in terms.
     _LARGEST_SHAPE = 1e7
@@ -246,7 +249,7 @@ class Weibull(Family):
     """Its standard variable is the logarithm of the cumulative hazard."""
 
     fields: ClassVar[dict[str, Role]] = {"shape": "positive", "scale": "positive"}
-    positive = True
+    positive, centre = True, "scale"
     width, spike = "shape", 1
 
     def standard(self, x: Expr, *fields: Expr) -> Expr:

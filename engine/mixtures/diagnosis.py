@@ -1,0 +1,115 @@
+"""What a person should know before relying on a fit."""
+
+from collections.abc import Iterator, Sequence
+from itertools import combinations
+
+import numpy as np
+
+from heterocell.engine.mixtures.families import NEVER
+from heterocell.engine.mixtures.fit import Fit
+from heterocell.engine.mixtures.kernels import Seen
+from heterocell.engine.mixtures.specification import DECLARED
+from heterocell.schemas.base import Notice
+from heterocell.schemas.mixture_results import Fitted
+from heterocell.schemas.problems import quoted
+
+# A component with fewer cells than this has vanished.
+VANISHED = 0.01
+# A component is out of sight if less than this share of it lies within the range of the data.
+_IN_SIGHT = 0.02
+
+
+def diagnose(fit: Fit, fitted: Fitted) -> Iterator[Notice]:
+    request, estimates = fit.spec.request, fitted.parameters
+    used = {key.name for key in fit.model.keys if key.owner == DECLARED}
+    unused = [k for k, v in request.parameters.items() if k not in used and v.fixed is None]
+    empty, unseen, overlapping = _components(fit)
+    lists: dict[str, tuple[Sequence[str], str]] = {
+        "collapsed_component": (
+            [fit.labels[p] for p in fit.optimum.collapsed],
+            "Too few different values hold up the spread {}, and no fit avoids that. "
+            "Share the spread with other conditions, or fix it.",
+        ),
+        "empty_component": (
+            empty,
+            "No cells belong to {}. The data need fewer components there, or hold only one that "
+            "would collapse. A selection job removes such components.",
+        ),
+        "component_out_of_sight": (
+            unseen,
+            "Nearly all of {} lies beyond the observed values, so only its weight is known. "
+            "If these cells never have the event, use the family never.",
+        ),
+        "components_overlap": (
+            overlapping,
+            "The components {} overlap so much that single cells cannot be told apart.",
+        ),
+        "at_bound": (
+            [k for k, v in estimates.items() if v.at_bound and ".weight" not in k],
+            "The estimate of {} lies at a bound, so it has no standard error.",
+        ),
+        "no_standard_error": (
+            [k for k, v in estimates.items() if v.se is None and not v.at_bound],
+            "The data do not determine {}, or with replicates only one has a say in it. "
+            "A profile job shows how far it can move.",
+        ),
+        "unused_parameter": (unused, "The parameter {} does not reach the likelihood."),
+    }
+    for code, (names, message) in lists.items():
+        if names:
+            yield Notice(code=code, message=message.format(quoted(names)))
+    yield from _of_the_fit(fit, fitted)
+
+
+def _of_the_fit(fit: Fit, fitted: Fitted) -> Iterator[Notice]:
+    if fitted.starts.reached_best == 1 and fit.model.size:
+        message = f"One of {fitted.starts.run} starts found this optimum. Raise starts to be sure."
+        yield Notice(code="best_found_once", message=message)
+    if step := fitted.observations.rounded_to:
+        message = (
+            f"The values have ties and sit on a grid of {step:g}, so each is taken as rounded to "
+            "it. Give observe.interval to say otherwise; 0 means exact."
+        )
+        yield Notice(code="values_rounded", message=message)
+    if fitted.cumulative_incidence:
+        message = (
+            "The components give the time to the event if no other fate came first, taking the "
+            "fates as independent. What share of cells meets each fate is in cumulative_incidence."
+        )
+        yield Notice(code="competing_fates", message=message)
+    if fitted.candidates and len(fit.names) == fit.spec.request.max_components > 1:
+        message = "The best number of components is the largest tried. Raise max_components."
+        yield Notice(code="most_components", message=message)
+
+
+def _components(fit: Fit) -> tuple[list[str], list[str], list[str]]:
+    """Those that are empty, out of sight, or overlapping."""
+    model, parts, offsets = fit.model, fit.spec.components, fit.model.offsets
+    conditions = model.groups.conditions
+    fields = fit.by_condition(fit.x)[0].reshape(len(conditions), -1).T
+    cells = fields[offsets[: len(parts)]] * np.bincount(model.groups.condition, model.cells)
+    axis = fit.sample.axis(False)
+    censored = (fit.sample.by_kind.reshape(2, -1)[:, [Seen.BELOW, Seen.ABOVE]] > 0).any()
+
+    def named(what: str, chosen: np.ndarray) -> list[str]:
+        return [
+            f"{what} in {conditions[c]}" if fit.spec.condition else what
+            for c in np.flatnonzero(chosen)
+        ]
+
+    empty, unseen, quartiles = [], [], {}
+    for k, part in enumerate(parts):
+        empty += named(fit.names[k], model.present[:, k] & (cells[k] < VANISHED))
+        if part.family is not NEVER:
+            own = fields[offsets[k] + 1 : offsets[k + 1]]
+            share = part.family.cdf(axis.high, *own) - part.family.cdf(axis.low, *own)
+            unseen += named(fit.names[k], (cells[k] >= 1) & (share < _IN_SIGHT) & censored)
+            quartiles[k] = part.family.quantile(np.array([[0.25], [0.75]]), *own)
+    overlapping = []
+    for one, other in combinations(quartiles, 2):
+        first, second = quartiles[one], quartiles[other]
+        touching = (
+            (first[0] < second[1]) & (second[0] < first[1]) & (cells[[one, other]] >= 1).all(0)
+        )
+        overlapping += named(f"{fit.names[one]} and {fit.names[other]}", touching)
+    return empty, unseen, overlapping

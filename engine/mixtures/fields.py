@@ -1,0 +1,79 @@
+"""The kernel from a group's parameters to its fields, with their sparse derivatives."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+
+import numpy as np
+
+from heterocell.engine.arrays import Floats, Ints
+from heterocell.engine.formulas.derivatives import gradients
+from heterocell.engine.formulas.expression import Expr
+from heterocell.engine.mixtures.families import Family
+from heterocell.engine.mixtures.kernels import Seen, addresses, probability_kernel
+from heterocell.engine.mixtures.likelihood import tabulate, tabulation_space
+from heterocell.engine.native.kernel import Kernel
+
+
+class FieldProgram:
+    def __init__(
+        self, outputs: Sequence[Expr], slots: Sequence[Expr], constants: Sequence[Expr]
+    ) -> None:
+        slopes = {
+            (field, slot): slope
+            for field, row in enumerate(gradients(outputs, slots))
+            for slot, slope in row.items()
+        }
+        bends = {
+            (field, slot, other): bend
+            for (field, slot), row in zip(
+                slopes, gradients(list(slopes.values()), slots), strict=True
+            )
+            for other, bend in row.items()
+            if other <= slot
+        }
+        self.slopes = np.array(list(slopes), dtype=np.int64).reshape(-1, 2)
+        self.bends = np.array(list(bends), dtype=np.int64).reshape(-1, 3)
+        self.kernel = Kernel(slots, constants, [*outputs, *slopes.values(), *bends.values()])
+        self.address = self.kernel.address
+
+    def prepare(self, order: int) -> None:
+        """How many derivatives the calls to come need."""
+
+    def finish(self) -> None:
+        """Raise what went wrong in the calls since `prepare`."""
+
+    def __call__(self, slots: Floats, constants: Floats, outputs: int) -> Floats:
+        """The first outputs, for each column of the inputs."""
+        self.prepare(1)
+        which = np.arange(slots.shape[1])
+        out = _run(self.kernel, self.address, 0, Seen.EXACT, slots, constants, which, outputs)
+        self.finish()
+        return out
+
+
+field_program = lru_cache(maxsize=64)(FieldProgram)
+
+
+def probabilities(
+    family: Family, seen: Seen, bounds: Floats, fields: Floats, which: Ints, outputs: int = 1
+) -> Floats:
+    """The first outputs of the family's kernel, for each column of bounds with its column of fields."""
+    kernel, fraction = probability_kernel(family, seen), addresses(family, [seen])[-1]
+    return _run(kernel, kernel.address, fraction, seen, bounds, fields, which, outputs)
+
+
+def _run(
+    kernel: Kernel,
+    address: int,
+    fraction: int,
+    seen: Seen,
+    first: Floats,
+    second: Floats,
+    which: Ints,
+    outputs: int,
+) -> Floats:
+    first, second, which = (np.require(a, requirements="CW") for a in (first, second, which))
+    out = np.empty((outputs, len(which)))
+    space = tabulation_space(len(first) + len(second), kernel.n_outputs)
+    tabulate(address, fraction, int(seen), first, second, which, out, space)
+    return out

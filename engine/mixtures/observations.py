@@ -1,0 +1,272 @@
+"""What is known of each cell's value, read from the columns that `observe` names."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from heterocell.engine.arrays import Bools, Floats, Ints
+from heterocell.engine.mixtures.kernels import Seen
+from heterocell.engine.mixtures.rounding import grid_step
+from heterocell.engine.tables.columns import (
+    find_column,
+    labels,
+    match_label,
+    numbers,
+    refuse_first,
+    truths,
+)
+from heterocell.engine.tables.selection import Selection
+from heterocell.schemas.mixture import Fates, Limits, Observe, Truncation
+from heterocell.schemas.problems import InvalidInputError, quoted
+from heterocell.schemas.resources import Column
+
+Kinds = NDArray[np.int8]
+# Added to the kind of an open row whose bound is a censoring time, not a limit or another fate.
+STOPPED = 4
+_MOST_CELLS = 1e12
+
+
+@dataclass(frozen=True)
+class Observations:
+    """By row. An open row has its one bound as both `lower` and `upper`."""
+
+    lower: Floats
+    upper: Floats
+    kind: Kinds
+    count: Floats | None = None
+    # The window of truncation, infinite where it is open.
+    window: tuple[Floats, Floats] | None = None
+
+    @classmethod
+    def between(cls, lower: Floats, upper: Floats) -> Self:
+        """From bounds that are infinite where they are open."""
+        below, above = np.isneginf(lower), np.isposinf(upper)
+        kind = np.where(lower == upper, Seen.EXACT, Seen.BETWEEN).astype(np.int8)
+        kind[below], kind[above] = Seen.BELOW, Seen.ABOVE
+        return cls(np.where(below, upper, lower), np.where(above, lower, upper), kind)
+
+    def __getitem__(self, rows: Ints | Bools | slice) -> Self:
+        lower = self.lower[rows]
+        return replace(
+            self,
+            lower=lower,
+            upper=lower if self.upper is self.lower else self.upper[rows],
+            kind=self.kind[rows],
+            count=None if self.count is None else self.count[rows],
+            window=self.window and (self.window[0][rows], self.window[1][rows]),
+        )
+
+    @property
+    def seen(self) -> Kinds:
+        return self.kind & np.int8(STOPPED - 1)
+
+    @property
+    def cells(self) -> Floats:
+        return np.ones(len(self.kind)) if self.count is None else self.count
+
+    def bounds(self) -> tuple[Floats, Floats]:
+        """Infinite where they are open."""
+        return (
+            np.where(self.seen == Seen.BELOW, -np.inf, self.lower),
+            np.where(self.seen == Seen.ABOVE, np.inf, self.upper),
+        )
+
+    def truncated(self, window: tuple[Floats, Floats]) -> "Observations":
+        """A range holds only what the window admits."""
+        lower, upper = self.bounds()
+        inside = self.between(np.maximum(lower, window[0]), np.minimum(upper, window[1]))
+        return replace(inside, count=self.count, window=window)
+
+
+@dataclass(frozen=True)
+class Reading:
+    rows: Observations
+    # One number for each row: its value as it was written down, or its last bound.
+    recorded: Floats
+    # A recorded value v stands for the range from v + reach[0] to v + reach[1].
+    reach: tuple[float, float] = (0.0, 0.0)
+    rounded_to: float | None = None
+    # With competing fates: their names, and each row's, which is -1 if it was censored.
+    fates: tuple[list[str], Ints] | None = None
+
+
+class Reader:
+    """Building it checks the names."""
+
+    def __init__(self, observe: Observe, columns: Sequence[Column]) -> None:
+        self._observe = observe
+        event, window = observe.event, observe.truncation or Truncation()
+        named = {
+            **observe.model_dump(include={"value", "lower", "upper", "count"}),
+            "event": event.column if isinstance(event, Fates) else event,
+            "truncation.lower": window.lower,
+            "truncation.upper": window.upper,
+        }
+        found = {
+            field: find_column(name, columns, f"observe.{field}")
+            for field, name in named.items()
+            if isinstance(name, str)
+        }
+        self.names = {field: column.name for field, column in found.items()}
+        if "value" in found and found["value"].censored:
+            self.names["until"] = f"{found['value'].name}_until"
+        for field, column in found.items():
+            if column.type == "boolean" and field in ("value", "lower", "upper"):
+                raise InvalidInputError(
+                    f"observe.{field}: column {column.name!r} holds true and false. "
+                    "Name a column of measured values."
+                )
+
+    def missing(self, frame: pl.DataFrame) -> Bools:
+        empty = {field: is_empty(frame[name]) for field, name in self.names.items()}
+        either = [empty[field] for field in ("value", "until", "lower", "upper") if field in empty]
+        needed = [empty[field] for field in ("event", "count") if field in empty]
+        return np.asarray(np.any([np.all(either, axis=0), *needed], axis=0))
+
+    def read(self, selection: Selection, positive: bool) -> Reading:
+        """`positive`: no component has values at or below 0."""
+        observed, stopped, fates = self._events(selection)
+        if "value" in self.names:
+            reading = self._values(selection, observed, stopped)
+        else:
+            bounded = self._bounds(selection, observed, stopped)
+            reading = Reading(bounded, bounded.upper)
+        rows = reading.rows
+        if positive:
+            self._refuse(
+                selection,
+                (rows.upper <= 0) & (rows.seen != Seen.ABOVE),
+                "above 0, as the family needs. Give observe.limits.lower to take such values as "
+                "below a detection limit, or choose a family such as normal",
+            )
+        if "count" in self.names:
+            count = self._numbers(selection, "count")
+            faulty = ~((count >= 0) & (count <= _MOST_CELLS)) | (count != np.floor(count))
+            self._refuse(selection, faulty, "a whole number of cells", "count")
+            rows = replace(rows, count=count)
+        return replace(reading, rows=self._truncated(selection, rows), fates=fates)
+
+    def _numbers(self, selection: Selection, field: str) -> Floats:
+        return numbers(selection.frame[self.names[field]], f"observe.{field}", selection.rows)
+
+    def _refuse(self, selection: Selection, faulty: Bools, wanted: str, field: str = "") -> None:
+        if faulty.any():
+            field = field or ("value" if "value" in self.names else "upper")
+            series = selection.frame[self.names[field]]
+            refuse_first(pl.Series(faulty), series, f"observe.{field}", wanted, selection.rows)
+
+    def _events(self, selection: Selection) -> tuple[Bools, Bools, tuple[list[str], Ints] | None]:
+        """Whether each row had the event, whether its recording stopped, and the fates."""
+        event = self._observe.event
+        if event is None:
+            observed = np.ones(len(selection.frame), dtype=bool)
+            return observed, ~observed, None
+        series = selection.frame[self.names["event"]]
+        if isinstance(event, str):
+            try:
+                observed = truths(series, "observe.event", selection.rows).to_numpy()
+            except InvalidInputError as error:
+                raise InvalidInputError(
+                    f"{error} For another coding, give event as column, observed and censored."
+                ) from None
+            return observed, ~observed, None
+        present, codes = coded(series)
+        roles = np.full(len(present), -1)
+        for role, wanted in enumerate((event.observed, event.competing, event.censored)):
+            for label in filter(None, (match_label(each, present) for each in wanted)):
+                if roles[present.index(label)] not in (-1, role):
+                    raise InvalidInputError(f"observe.event: {label!r} is listed twice. Keep one.")
+                roles[present.index(label)] = role
+        listed = quoted([*event.observed, *event.competing, *event.censored])
+        self._refuse(selection, roles[codes] < 0, f"one of {listed}", "event")
+        names = [label for label, role in zip(present, roles, strict=True) if role < 2]
+        fate = np.where(roles < 2, np.cumsum(roles < 2) - 1, -1)[codes]
+        return roles[codes] == 0, roles[codes] == 2, (names, fate) if event.competing else None
+
+    def _values(self, selection: Selection, observed: Bools, stopped: Bools) -> Reading:
+        series = selection.frame[self.names["value"]]
+        kind = np.zeros(len(series), dtype=np.int8)
+        kind[~observed], kind[stopped] = Seen.ABOVE, Seen.ABOVE + STOPPED
+        if series.dtype == pl.String:
+            text = series.str.strip_chars()
+            for signs, seen in (("<≤", Seen.BELOW), (">≥", Seen.ABOVE)):
+                kind[text.str.contains(f"^[{signs}]").to_numpy()] = seen + STOPPED
+            bare = text.str.replace(r"^[<>≤≥]=?\s*", "").cast(pl.Float64, strict=False)
+            values = bare.to_numpy()
+        else:
+            values = self._numbers(selection, "value")
+        if "until" in self.names:
+            kind[np.isnan(values)] = Seen.ABOVE + STOPPED
+            values = np.where(np.isnan(values), self._numbers(selection, "until"), values)
+        self._refuse(selection, ~np.isfinite(values), "a finite number")
+        rows = _limited(Observations(values, values, kind), self._observe.limits)
+        closed, interval = rows.kind == Seen.EXACT, self._observe.interval
+        step = grid_step(rows.lower[closed]) if interval is None else None
+        reach = (-step / 2, step / 2) if step else (-(interval or 0.0), 0.0)
+        if reach[0]:
+            lower, upper = (rows.lower + end * closed for end in reach)
+            rows = Observations(
+                lower, upper, np.where(lower < upper, Seen.BETWEEN, rows.kind).astype(np.int8)
+            )
+        return Reading(rows, values, reach, step)
+
+    def _bounds(self, selection: Selection, observed: Bools, stopped: Bools) -> Observations:
+        lower, upper = (self._numbers(selection, field) for field in ("lower", "upper"))
+        lower = np.where(np.isnan(lower), -np.inf, lower)
+        upper = np.where(np.isnan(upper) | ~observed, np.inf, upper)
+        self._refuse(selection, lower > upper, "at or above the row's lower bound")
+        unbounded = np.isinf(lower) & np.isinf(upper)
+        self._refuse(selection, unbounded, "a finite bound, and the row has no other", "lower")
+        rows = Observations.between(lower, upper)
+        rows.kind[(np.isinf(lower) | np.isinf(upper)) & (observed | stopped)] += STOPPED
+        return _limited(rows, self._observe.limits)
+
+    def _truncated(self, selection: Selection, rows: Observations) -> Observations:
+        window, ends = self._observe.truncation, []
+        if window is None:
+            return rows
+        for side, given, open_end in (
+            ("lower", window.lower, -np.inf),
+            ("upper", window.upper, np.inf),
+        ):
+            if isinstance(given, str):
+                values = self._numbers(selection, f"truncation.{side}")
+                ends.append(np.where(np.isnan(values), open_end, values))
+            else:
+                ends.append(np.full(len(rows.kind), open_end if given is None else given))
+        inside = rows.truncated((ends[0], ends[1]))
+        emptied = (inside.seen == Seen.EXACT) & (rows.seen != Seen.EXACT)
+        outside = emptied | (inside.lower > inside.upper) | (ends[0] >= ends[1])
+        self._refuse(selection, outside, "inside the row's window of observe.truncation")
+        return inside
+
+
+def _limited(rows: Observations, limits: Limits | None) -> Observations:
+    if limits is None:
+        return rows
+    lower, upper, kind = rows.lower.copy(), rows.upper.copy(), rows.kind.copy()
+    if limits.lower is not None:
+        beyond = (upper <= limits.lower) & (rows.seen != Seen.ABOVE)
+        lower[beyond], upper[beyond], kind[beyond] = limits.lower, limits.lower, Seen.BELOW
+    if limits.upper is not None:
+        beyond = (lower >= limits.upper) & (rows.seen != Seen.BELOW)
+        lower[beyond], upper[beyond], kind[beyond] = limits.upper, limits.upper, Seen.ABOVE
+    return Observations(lower, upper, kind)
+
+
+def is_empty(series: pl.Series) -> Bools:
+    return (series.fill_nan(None) if series.dtype.is_float() else series).is_null().to_numpy()
+
+
+def coded(series: pl.Series) -> tuple[list[str], Ints]:
+    """The labels in rising order, and each row's place among them; 0 for an empty one."""
+    distinct = series.drop_nulls().unique().sort()
+    if series.dtype == pl.String:
+        codes = series.cast(pl.Enum(distinct)).to_physical()
+    else:
+        codes = series.replace_strict(distinct, range(len(distinct)), default=0)
+    return labels(distinct).to_list(), codes.fill_null(0).cast(pl.Int64).to_numpy()

@@ -1,0 +1,227 @@
+"""Fields that come from an ODE model, with first and second sensitivities.
+
+The kernel of the fields sees each output as its Taylor polynomial in the model's inputs. A callback
+solves the model and fills in the coefficients.
+"""
+
+import ctypes
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import lru_cache, partial
+from itertools import combinations_with_replacement
+
+import numpy as np
+
+from heterocell.engine.arrays import Floats
+from heterocell.engine.formulas import expression as ex
+from heterocell.engine.formulas.derivatives import gradients
+from heterocell.engine.formulas.expression import ONE, Expr, symbol
+from heterocell.engine.formulas.parser import parse
+from heterocell.engine.mixtures.fields import FieldProgram
+from heterocell.engine.mixtures.specification import Slot, Solved, Specification
+from heterocell.engine.native.kernel import Kernel
+from heterocell.engine.native.machine import WIDTH
+from heterocell.engine.simulation.equations import given_input, meaning
+from heterocell.engine.simulation.program import Program, Watched
+from heterocell.engine.simulation.runner import Runner, settings_for
+from heterocell.engine.simulation.sbml import read_network
+from heterocell.engine.simulation.system import build_system
+from heterocell.engine.simulation.workspace import Status
+from heterocell.schemas.problems import InvalidInputError, suggestion
+from heterocell.schemas.simulation import OverRun, SimulationRequest
+
+_RTOL, _MAX_STEPS, _REMEMBERED = 1e-8, 5000, 4096
+_Callback = ctypes.CFUNCTYPE(None, *[ctypes.POINTER(ctypes.c_double)] * 3)
+
+
+class Sensitivities:
+    """Solves for a quantity and its two derivatives along one direction in the inputs."""
+
+    def __init__(self, sbml: str, of: str, names: tuple[str, ...]) -> None:
+        network = read_network(sbml)
+        for name in names:
+            if name not in network.variables or network.variables[name].rule:
+                hint = suggestion(name, (k for k, v in network.variables.items() if not v.rule))
+                raise InvalidInputError(f"ode.set: the model has no {name!r} to set. {hint}")
+        if any(not event.fails_cell for event in network.events):
+            raise InvalidInputError(
+                "ode.model: sensitivities cannot be followed through events. "
+                "Write a stimulus as a piecewise function of time."
+            )
+        inputs = {name: given_input(name) for name in names}
+        system = build_system(replace(network, events=[]), inputs, [])
+        value = system.resolve(parse(of, "ode.outputs", partial(meaning, network)))
+        direction = [symbol(("direction", name)) for name in names]
+        states = list(system.rates)
+        # A derivative is kept as its sum with the state, so that one tolerance suits both.
+        once, twice = ([symbol((order, state.value)) for state in states] for order in (1, 2))
+        moving = [*inputs.values(), *states, *once]
+        speeds = [*direction, *(a - x for a, x in zip(once, states, strict=True))]
+        speeds += [a + b - 2 * x for a, b, x in zip(once, twice, states, strict=True)]
+
+        def along(roots: Sequence[Expr]) -> list[Expr]:
+            rows = gradients(roots, moving)
+            return [
+                ex.total(_product(slope, speeds[i]) for i, slope in row.items()) for row in rows
+            ]
+
+        def extended(by_state: dict[Expr, Expr]) -> dict[Expr, Expr]:
+            plain = [by_state[state] for state in states]
+            changes = zip(
+                [*once, *twice], plain * 2, along(plain) + along(along(plain)), strict=True
+            )
+            return by_state | {name: base + change for name, base, change in changes}
+
+        system = replace(
+            system,
+            initial=extended(system.initial),
+            rates=extended(system.rates),
+            factors=system.factors | dict.fromkeys([*once, *twice], ONE),
+        )
+        watched = Watched(
+            sampled=[value, *along([value]), *along(along([value]))], sampled_midway=True
+        )
+        self._program = Program(system, [*inputs.values(), *direction, symbol(("spare",))], watched)
+
+    def __call__(self, inputs: Floats, directions: Floats, times: Floats) -> Floats:
+        """By row of inputs, direction, time and order. NaN where the solver fails."""
+        rows = np.concatenate(np.broadcast_arrays(inputs[:, None], directions), axis=2)
+        rows = np.pad(rows.reshape(len(inputs) * directions.shape[1], -1), ((0, 0), (0, 1)))
+        run = _RUN.model_copy(update={"t_end": times.max() or 1.0})
+        settings = settings_for(run, self._program)._replace(max_steps=float(_MAX_STEPS))
+        samples = [(time, order) for time in times for order in range(3)]
+        runner = Runner(self._program, settings, samples, np.zeros(1, dtype=np.int64))
+        found, statuses = runner.run(rows, np.zeros(len(rows), dtype=np.int64))
+        found[statuses != Status.OK] = np.nan
+        return found.reshape(len(inputs), -1, len(times), 3)
+
+
+_RUN = SimulationRequest(
+    model="any", cells=1, t_end=1, rtol=_RTOL, readouts={"any": OverRun(type="final", of="0")}
+)
+sensitivities = lru_cache(maxsize=16)(Sensitivities)
+
+
+def _product(slope: Expr, speed: Expr) -> Expr:
+    """A root or power has no finite slope at 0, which must not matter while nothing moves."""
+    steep = any(node.op in ("pow", "sqrt") for node in ex.walk([slope]))
+    return ex.select(speed, slope * speed, 0) if steep else slope * speed
+
+
+class _Output:
+    def __init__(self, name: str, solve: Sensitivities, inputs: tuple[Expr, ...]) -> None:
+        self.solve, self.inputs = solve, inputs
+        self._fitted = [
+            index
+            for index, each in enumerate(inputs)
+            if any(isinstance(s.value, Slot) for s in ex.symbols_in([each]))
+        ]
+        count = len(self._fitted)
+        self._pairs = list(combinations_with_replacement(range(count), 2))
+        self.coefficients = [
+            symbol(("ode", name, i)) for i in range(1 + 2 * count + len(self._pairs))
+        ]
+        centres, (value, *others) = self.coefficients[:count], self.coefficients[count:]
+        shifts = [
+            inputs[index] - centre for index, centre in zip(self._fitted, centres, strict=True)
+        ]
+        powers = shifts + [shifts[i] * shifts[j] for i, j in self._pairs]
+        self.polynomial = value + ex.total(a * b for a, b in zip(others, powers, strict=True))
+        self._known: dict[tuple[int, bytes], Floats] = {}
+
+    def at(self, points: Floats, order: int) -> Floats:
+        """The coefficients for each row of a time and inputs."""
+        keys = [(order, point.tobytes()) for point in points]
+        if len(self._known) > _REMEMBERED:
+            self._known.clear()
+        if any(key not in self._known for key in keys):
+            self._known.update(zip(keys, self._solved(points, order), strict=True))
+        return np.array([self._known[key] for key in keys])
+
+    def _solved(self, points: Floats, order: int) -> Floats:
+        count = len(self._fitted)
+        times, when = np.unique(points[:, 0], return_inverse=True)
+        inputs, which = np.unique(points[:, 1:], axis=0, return_inverse=True)
+        sizes = np.where(inputs == 0, 1, np.abs(inputs))
+        axes = np.eye(inputs.shape[1])[self._fitted]
+        mixed = [axes[i] + axes[j] for i, j in self._pairs if i != j]
+        directions = np.array([*axes, *mixed][: (0, count, None)[order]] or [0 * inputs[0]])
+        found = self.solve(inputs, directions * sizes[:, None], times)[which, :, when]
+        sizes, result = (
+            sizes[which][:, self._fitted],
+            np.zeros((len(points), len(self.coefficients))),
+        )
+        result[:, :count], result[:, count] = points[:, 1:][:, self._fitted], found[:, 0, 0]
+        if order:
+            result[:, count + 1 : 2 * count + 1] = found[:, :count, 1] / sizes
+        bends, others = found[:, :, 2] / 2, iter(range(count, len(directions)))
+        for place, (i, j) in enumerate(self._pairs if order == 2 else (), 2 * count + 1):
+            bend = bends[:, i] if i == j else bends[:, next(others)] - bends[:, i] - bends[:, j]
+            result[:, place] = bend / (sizes[:, i] * sizes[:, j])
+        return result
+
+
+class _SolvingProgram(FieldProgram):
+    def __init__(
+        self,
+        outputs: tuple[Expr, ...],
+        slots: tuple[Expr, ...],
+        constants: tuple[Expr, ...],
+        time: Expr,
+        solved: tuple[tuple[str, Sensitivities, tuple[Expr, ...]], ...],
+    ) -> None:
+        self._outputs = [_Output(*each) for each in solved]
+        pairs = zip(solved, self._outputs, strict=True)
+        polynomials = {symbol(Solved(name)): output.polynomial for (name, *_), output in pairs}
+        coefficients = [each for output in self._outputs for each in output.coefficients]
+        super().__init__(ex.substitute(outputs, polynomials), slots, [*constants, *coefficients])
+        points = [each for output in self._outputs for each in (time, *output.inputs)]
+        self._points = Kernel(slots, constants, points)
+        self._sizes = len(slots), len(constants), self.kernel.n_outputs
+        self._callback = _Callback(self._run)
+        self.address = ctypes.cast(self._callback, ctypes.c_void_p).value or 0
+        self.prepare(2)
+
+    def prepare(self, order: int) -> None:
+        self._order = order
+        self._error: BaseException | None = None
+
+    def finish(self) -> None:
+        if self._error:
+            raise self._error
+
+    def _run(self, *pointers: "ctypes._Pointer[ctypes.c_double]") -> None:
+        slots, constants, result = (
+            np.ctypeslib.as_array(pointer, (size, WIDTH))
+            for pointer, size in zip(pointers, self._sizes, strict=True)
+        )
+        result[:] = np.nan
+        try:
+            points, rows = self._points(slots, constants), [constants]
+            for output in self._outputs:
+                own, points = np.split(points, [1 + len(output.inputs)])
+                rows.append(output.at(own.T, self._order).T)
+            result[:] = self.kernel(slots, np.ascontiguousarray(np.vstack(rows)))
+        except BaseException as error:  # It cannot pass through the compiled caller.
+            self._error = error
+
+
+_solving_program = lru_cache(maxsize=16)(_SolvingProgram)
+
+
+def solvers(spec: Specification, sbml: str) -> dict[str, Sensitivities]:
+    """By output. Checks the model's names, and compiles nothing."""
+    outputs = spec.request.ode.outputs if spec.request.ode else {}
+    return {k: sensitivities(sbml, v.of, tuple(spec.ode_inputs[k])) for k, v in outputs.items()}
+
+
+def solving_program(
+    spec: Specification, sbml: str, slots: tuple[Expr, ...], constants: tuple[Expr, ...]
+) -> FieldProgram:
+    used = ex.symbols_in(spec.outputs)
+    solved = tuple(
+        (name, solver, tuple(spec.ode_inputs[name].values()))
+        for name, solver in solvers(spec, sbml).items()
+        if symbol(Solved(name)) in used
+    )
+    return _solving_program(tuple(spec.outputs), slots, constants, spec.ode_time, solved)

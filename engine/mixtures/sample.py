@@ -1,0 +1,223 @@
+"""The rows that a fit works on, in groups that share a condition and covariates."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from heterocell.engine.arrays import Bools, Floats, Ints
+from heterocell.engine.formulas.expression import Expr
+from heterocell.engine.mixtures.cells import Cells
+from heterocell.engine.mixtures.families import Axis
+from heterocell.engine.mixtures.kernels import Seen
+from heterocell.engine.mixtures.observations import STOPPED, coded, is_empty
+from heterocell.engine.mixtures.specification import CONDITION, Slot, Specification
+from heterocell.engine.tables.columns import (
+    lookalike_warnings,
+    match_label,
+    numbers,
+)
+from heterocell.engine.tables.selection import Selection
+from heterocell.schemas.mixture_results import Censoring
+from heterocell.schemas.problems import InvalidInputError, suggestion
+
+MAX_LEVELS, MAX_REPLICATES = 5000, 200
+
+
+class Levels(NamedTuple):
+    labels: list[str]
+    codes: Ints
+
+
+@dataclass
+class Groups:
+    """By group, in the order of the conditions."""
+
+    levels: dict[str, Levels]
+    covariates: dict[str, Floats]
+
+    @property
+    def conditions(self) -> list[str]:
+        return self.levels[CONDITION].labels
+
+    @property
+    def condition(self) -> Ints:
+        return self.levels[CONDITION].codes
+
+
+def presence_table(
+    names: Sequence[str],
+    structure: Mapping[str, Sequence[str]],
+    conditions: list[str],
+    strict: bool,
+) -> Bools:
+    """By condition and component. `strict` refuses a condition that no row has."""
+    present = np.ones((len(conditions), len(names)), dtype=bool)
+    places = {label: place for place, label in enumerate(conditions)}
+    for wanted, listed in structure.items():
+        label = wanted if wanted in places else match_label(wanted, conditions)
+        if label is not None:
+            present[places[label]] = [name in listed for name in names]
+        elif strict:
+            hint = suggestion(wanted, conditions)
+            raise InvalidInputError(f"structure: no row has the condition {wanted!r}. {hint}")
+    return present
+
+
+def reach(spec: Specification, present: Bools) -> dict[Slot | str, Bools]:
+    """In which conditions each slot and covariate enters the likelihood."""
+    found: dict[Slot | str, Bools] = {}
+
+    def note(roots: Sequence[Expr], conditions: Bools) -> None:
+        for each in spec.symbols_in(roots):
+            found[each.value] = found.get(each.value, conditions) | conditions
+
+    everywhere = np.ones(len(present), dtype=bool)
+    for k, part in enumerate(spec.parts):
+        here = present[:, k] if k < len(spec.components) else everywhere
+        note(list(part.fields.values()), here)
+        note([part.weight] if part.weight else [], here & (present.sum(axis=1) > 1))
+    note([spec.scale, spec.offset], everywhere)
+    sharing = present[:, list(spec.logits)]
+    for index, slot in enumerate(spec.logits.values()):
+        # The first of a condition's free weights is the reference of the others.
+        own = slot.column is not None
+        others = sharing[:, :index] if own else np.delete(sharing, index, axis=1)
+        found[slot] = sharing[:, index] & others.any(axis=1)
+    return found
+
+
+class Sample:
+    def __init__(self, spec: Specification, selection: Selection) -> None:
+        self.selection = selection = selection.without_missing(_missing(spec, selection))
+        self.reading = spec.reader.read(selection, spec.positive)
+        self.rows, self.warnings = self.reading.rows, list(selection.warnings)
+        levels = {CONDITION: _conditions(spec, selection)}
+        levels |= {name: _levels(selection, name, "a formula") for name in spec.level_columns}
+        for column, each in levels.items():
+            self.warnings += lookalike_warnings(column or str(spec.condition), each.labels)
+        covariates = {
+            name: np.nan_to_num(numbers(selection.frame[name], "a formula", selection.rows))
+            for name in spec.covariates
+        }
+        self.group = levels[CONDITION].codes
+        keys = [each.codes for each in levels.values()][1:]
+        keys += [np.unique(values, return_inverse=True)[1] for values in covariates.values()]
+        for codes in keys:
+            combined = self.group * (codes.max() + 1) + codes
+            self.group = np.unique(combined, return_inverse=True)[1]
+        if keys:
+            first = np.empty(self.group.max() + 1, dtype=np.int64)
+            first[self.group] = np.arange(len(self.group))
+            levels = {name: Levels(each.labels, each.codes[first]) for name, each in levels.items()}
+            covariates = {name: values[first] for name, values in covariates.items()}
+        else:
+            labels = levels[CONDITION].labels
+            levels = {CONDITION: Levels(labels, np.arange(len(labels)))}
+        self.groups = Groups(levels, covariates)
+        self.by_kind = np.array(
+            [np.sum(self.rows.kind == kind) for kind in range(2 * STOPPED)]
+            if self.rows.count is None
+            else np.bincount(self.rows.kind, self.rows.count, 2 * STOPPED)
+        )
+        self.n_cells = int(self.by_kind.sum())
+        self.present = presence_table(
+            spec.names, spec.request.structure, self.groups.conditions, strict=not spec.by
+        )
+        self._axes: dict[bool, Axis] = {}
+        self._check(spec)
+
+    @cached_property
+    def cells(self) -> Cells:
+        return Cells.collapsed(self.group, self.rows)
+
+    @cached_property
+    def thinned(self) -> Cells:
+        return self.cells.thinned(self.groups.condition)
+
+    def axis(self, logarithm: bool) -> Axis:
+        if logarithm not in self._axes:
+            self._axes[logarithm] = self.cells.axis(logarithm)
+        return self._axes[logarithm]
+
+    def rows_by_condition(self) -> list[Ints]:
+        return places_by_code(self.groups.condition[self.group])
+
+    def censoring(self) -> Censoring:
+        exact, left, right, interval = self.by_kind.reshape(2, -1).sum(axis=0).astype(int).tolist()
+        rounded_to = self.reading.rounded_to
+        return Censoring(
+            exact=exact, left=left, right=right, interval=interval, rounded_to=rounded_to
+        )
+
+    def _check(self, spec: Specification) -> None:
+        seen, law = self.censoring(), spec.request.censoring
+        if not self.n_cells:
+            raise InvalidInputError("observe.count: every count is 0, so there are no cells.")
+        for side, count in (("left", seen.left), ("right", seen.right)):
+            if count == self.n_cells:
+                raise InvalidInputError(
+                    f"observe: every cell is {side}-censored, so no distribution can be fitted. "
+                    "Check event and limits."
+                )
+        count = len(self.groups.levels[spec.replicate].labels) if spec.replicate else 2
+        if not 2 <= count <= MAX_REPLICATES:
+            raise InvalidInputError(
+                f"replicate: column {spec.replicate!r} has {count:,} different values. "
+                f"The spread between replicates takes from 2 to {MAX_REPLICATES}."
+            )
+        if law and not self.by_kind[STOPPED + (Seen.ABOVE if law.side == "right" else Seen.BELOW)]:
+            raise InvalidInputError(
+                f"censoring: no cell has a censoring time on the {law.side}. "
+                "Change side, or leave censoring out."
+            )
+
+
+def _levels(selection: Selection, column: str, field: str) -> Levels:
+    series = selection.frame[column]
+    if len(series) > MAX_LEVELS and series.n_unique() > MAX_LEVELS:
+        raise InvalidInputError(
+            f"{field}: column {column!r} has over {MAX_LEVELS:,} different values. "
+            "Name a column of labels."
+        )
+    labels, codes = coded(series)
+    return Levels(labels or [""], codes)
+
+
+def _conditions(spec: Specification, selection: Selection) -> Levels:
+    if spec.condition:
+        return _levels(selection, spec.condition, "condition")
+    return Levels(["all"], np.broadcast_to(np.int64(0), len(selection.frame)))
+
+
+def _missing(spec: Specification, selection: Selection) -> Bools:
+    """A covariate is missed only in conditions whose formulas use it."""
+    frame = selection.frame
+    missing = spec.reader.missing(frame)
+    for name in filter(None, (spec.condition, spec.replicate)):
+        missing = missing | is_empty(frame[name])
+    empty = {name: is_empty(frame[name]) for name in (*spec.level_columns, *spec.covariates)}
+    if any(rows.any() for rows in empty.values()):
+        labels, codes = _conditions(spec, selection)
+        present = presence_table(spec.names, spec.request.structure, labels, strict=False)
+        for key, conditions in reach(spec, present).items():
+            if column := key.column if isinstance(key, Slot) else key:
+                missing = missing | (empty[column] & conditions[codes])
+    return missing
+
+
+def partition(selection: Selection, column: str) -> dict[str, Ints]:
+    """The places of the rows that have each label."""
+    labels, codes = _levels(selection, column, "by")
+    return dict(zip(labels, places_by_code(codes), strict=True))
+
+
+def places_by_code(codes: Ints) -> list[Ints]:
+    return np.split(np.argsort(codes, kind="stable"), np.bincount(codes).cumsum()[:-1])
+
+
+def subset(selection: Selection, places: Ints) -> Selection:
+    counts = selection.counts.model_copy(update={"used": len(places), "missing": 0})
+    return Selection(selection.frame[places], selection.rows[places], counts, [])

@@ -1,0 +1,250 @@
+"""Finds the best optimum: many starts, then each condition improved on its own, then a polish."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from heterocell.engine.arrays import Floats, Ints
+from heterocell.engine.mixtures.layout import GAUSS_NODES
+from heterocell.engine.mixtures.model import Model
+from heterocell.engine.mixtures.objective import FINE, Objective, Points
+from heterocell.engine.mixtures.seeds import Seeder
+from heterocell.engine.mixtures.specification import DECLARED
+from heterocell.schemas.mixture_results import Starts
+from heterocell.schemas.problems import InvalidInputError
+
+# Optima this close in log-likelihood are the same.
+SAME = 0.01
+_MAX_ROUNDS, _MOST_REFINED, _MOST_ATTEMPTS, _CONFIRMATIONS, _MOST_POLISHED = 8, 6, 4, 4, 4
+# What it may cost in log-likelihood to be rid of a collapsed component.
+_REPAIR = 10.0
+_SETTLED = 0.01
+# How far below the best on the thinned cells an optimum may be, and yet be the best on all.
+_CONTENDER = 3.0
+# Blocks of starts: their most starts, and the evaluations of a row that are worth one.
+_BLOCK_STARTS, _BLOCK_WORK = 64, 400_000
+
+
+@dataclass
+class Optimum:
+    x: Floats
+    value: float
+    collapsed: Ints
+
+    @property
+    def rank(self) -> tuple[bool, int, float]:
+        """Lower is better. No likelihood makes up for a collapsed component."""
+        return self.value == -np.inf, len(self.collapsed), -self.value
+
+    def packed(self) -> list[Any]:
+        """As JSON, which has no infinity."""
+        return [
+            self.x.tolist(),
+            None if self.value == -np.inf else self.value,
+            self.collapsed.tolist(),
+        ]
+
+    @classmethod
+    def unpacked(cls, packed: list[Any]) -> "Optimum":
+        x, value, collapsed = packed
+        return cls(
+            np.array(x, float), -np.inf if value is None else value, np.array(collapsed, int)
+        )
+
+    def matches(self, other: "Optimum") -> bool:
+        return self.rank[:2] == other.rank[:2] and abs(self.value - other.value) < SAME
+
+
+def optima(points: Points) -> list[Optimum]:
+    return [Optimum(x, float(v[0]), np.flatnonzero(c)) for x, v, c in zip(*points, strict=True)]
+
+
+def ranked(found: Iterable[Optimum]) -> list[Optimum]:
+    return sorted(found, key=lambda each: each.rank)
+
+
+def row_work(model: Model) -> int:
+    """About how many densities one pass over the thinned cells takes."""
+    rows = len(model.sample.thinned) + 24 * len(model.sample.thinned.runs)
+    slow = 4 if any(part.family.shape for part in model.spec.parts) else 1
+    slow *= 2 * GAUSS_NODES if model.spec.request.censoring else 1
+    return rows * len(model.spec.parts) * slow + 100_000 * bool(model.spec.request.ode)
+
+
+def blocks_of_starts(model: Model) -> list[int]:
+    """How many starts each block runs."""
+    spec = model.spec
+    blind = len(
+        {key.name for key, s in zip(model.keys, model.settings, strict=True) if s.neutral is None}
+    )
+    alternatives = int(model.present.sum(axis=1).max()) - 1
+    starts = spec.request.starts or min(4 + 12 * alternatives + 4 * blind, 64)
+    worthwhile = min(starts * row_work(model) // _BLOCK_WORK, starts // 8, 4) // 2 * 2
+    count = max(1, worthwhile, -(-starts // _BLOCK_STARTS))
+    return [len(part) for part in np.array_split(np.arange(starts), count)]
+
+
+class Search:
+    def __init__(self, objective: Objective, random: np.random.Generator) -> None:
+        self.objective, self.model = objective, objective.model
+        self._seeder = Seeder(objective, random)
+        self._alternatives = int(self.model.present.sum(axis=1).max()) - 1
+
+    def run(self, starts: int, first_block: bool = True) -> list[Optimum]:
+        """Where each start ended, best first."""
+        objective, seeder = self.objective, self._seeder
+        blind = seeder.blind(starts)
+        x = objective.aim(blind, seeder.weighed(seeder.fresh(starts, first_block)))
+        stated = [
+            p for p, s in enumerate(self.model.settings) if s.stated and s.stated.start is not None
+        ]
+        # Some starts keep their guesses: the stated ones, and those that slices say little about.
+        guessed = [p for p, s in enumerate(self.model.settings) if s.neutral is None]
+        x[0, stated], x[3::4, guessed] = blind[0, stated], blind[3::4, guessed]
+        if (self.model.home < 0).any():
+            # Or else conditions that start badly would drag the shared parameters with them.
+            x[::2] = objective.climb(x[::2], _SETTLED, objective.spans).x
+        found = ranked(optima(objective.climb(x)))
+        if found[0].rank[:2] != (False, 0) and self._alternatives:
+            lone = seeder.lone()
+            x = objective.aim(np.tile(x[0], (len(lone), 1)), seeder.weighed(lone))
+            found = ranked([*found, *optima(objective.climb(x))])[:starts]
+        return self._refined(found)
+
+    def _refined(self, found: list[Optimum]) -> list[Optimum]:
+        """Improve the most promising of the different optima, until two have led to the same."""
+        if not self._alternatives or found[0].value == -np.inf:
+            return found
+        done: list[tuple[Optimum, Optimum]] = []
+        for each in sorted(found, key=lambda each: _REPAIR * len(each.collapsed) - each.value):
+            if each.value == -np.inf or any(each.matches(before) for before, _ in done):
+                continue
+            done.append((each, self.improve(each, [after for _, after in done])))
+            ends = ranked(next((b for a, b in done if a.matches(end)), end) for end in found)
+            confirmed = sum(ends[0].matches(after) for _, after in done) > 1
+            if (
+                confirmed
+                or len(done) == _MOST_REFINED
+                or 2 * sum(map(ends[0].matches, ends)) > len(ends)
+            ):
+                break
+        return ends
+
+    def improve(
+        self, best: Optimum, others: Sequence[Optimum] = (), conditions: Sequence[int] | None = None
+    ) -> Optimum:
+        """Restart each condition's own parameters with the shared ones held, then free them all.
+
+        `others` have been improved before; their conditions serve as starts.
+        """
+        objective, seeder, spans = self.objective, self._seeder, self.objective.spans
+        if conditions is not None:
+            spans = spans[np.isin(objective.condition[spans[:, 2]], conditions)]
+        for _ in range(_MAX_ROUNDS if self._alternatives else 0):
+            starts = self._best_by_condition(best.x, [each.x for each in others], spans)[None]
+            if conditions is None and (self.model.home < 0).any():
+                fields = self.model.fields(starts[0], objective.terms.groups)
+                targets = seeder.weighed(seeder.varied(fields, 3 * self._alternatives))
+                starts = np.vstack([starts, objective.aim(starts.repeat(len(targets), 0), targets)])
+            better = ranked(optima(objective.climb(starts)))[0]
+            if better.rank >= best.rank or better.matches(best) or any(map(better.matches, others)):
+                return min(best, better, key=lambda each: each.rank)
+            best = better
+        return best
+
+    def _best_by_condition(self, x: Floats, known: list[Floats], spans: Ints) -> Floats:
+        """A condition is restarted until its best optimum has turned up several times."""
+        objective, seeder, x = self.objective, self._seeder, x.copy()
+        found = np.zeros(len(spans))
+        for attempt in range(_MOST_ATTEMPTS):
+            if not len(spans):
+                break
+            varied = seeder.varied(
+                self.model.fields(x, objective.terms.groups), 3 * self._alternatives
+            )
+            targets = [varied, seeder.fresh(4, plain_first=False)]
+            targets += [] if attempt else [seeder.lone()]
+            wanted = seeder.weighed(np.concatenate(targets))
+            starts = objective.aim(np.tile(x, (len(wanted), 1)), wanted, spans)
+            own = self.model.home >= 0
+            lent = [] if attempt else [np.where(own, other, x) for other in known]
+            points = objective.climb(np.vstack([x, *lent, starts]), spans=spans)
+            collapsed = np.pad(points.collapsed.cumsum(axis=1), ((0, 0), (1, 0)))
+            counts, values = collapsed[:, spans[:, 1]] - collapsed[:, spans[:, 0]], points.values
+            values[0] += SAME / 10
+            winners = np.lexsort([-values, counts, np.isneginf(values)], axis=0)[0]
+            for (low, high), winner in zip(spans[:, :2], winners, strict=True):
+                x[low:high] = points.x[winner, low:high]
+            best = (winners, np.arange(len(spans)))
+            same = (values >= values[best] - SAME) & (counts == counts[best])
+            found = np.where(same[0], found, 0) + same[1 + len(lent) :].sum(axis=0)
+            # Where starts collapse, a sound optimum may be hiding close to them.
+            unsure = found < _CONFIRMATIONS * (1 + 3 * (values > values[best] + SAME).any(axis=0))
+            spans, found = spans[unsure], found[unsure]
+        return x
+
+
+def search_block(model: Model, seed: int, block: int, cancelled: Ints) -> list[Optimum]:
+    objective = Objective(model, model.sample.thinned, cancelled)
+    search = Search(objective, np.random.default_rng([seed, block]))
+    return search.run(blocks_of_starts(model)[block], first_block=block == 0)
+
+
+def polish(exact: Objective, rough: Optimum) -> Optimum:
+    """An idle component lies on a plateau, and is held there if it would drift into a collapse."""
+    fine = optima(exact.climb(rough.x, FINE, near=True))[0]
+    drifted = np.setdiff1d(fine.collapsed, rough.collapsed)
+    if not len(drifted):
+        return fine
+    model, held = exact.model, np.zeros(exact.model.size + len(exact.model.fixed), dtype=bool)
+    owned = np.isin(model.wiring.owners, drifted)
+    for s, slot in enumerate(model.spec.slots):
+        if slot in model.spec.logits.values():
+            held[model.slots[owned.any(axis=1), s]] = True
+        elif slot.owner >= 0:
+            held[model.slots[owned[:, slot.owner], s]] = True
+    held[drifted] = True
+    still = optima(exact.holding(held[: model.size], rough.x).climb(rough.x, FINE, near=True))[0]
+    return ranked([fine, still])[0]
+
+
+def polished(exact: Objective, found: Iterable[Optimum]) -> tuple[Optimum, Starts]:
+    """The best of the optima, on all cells and to full precision."""
+    found = ranked(found)
+    if found[0].value == -np.inf:
+        raise InvalidInputError(_no_start(exact.model))
+    tried: list[tuple[Optimum, Optimum]] = []
+    margin = _CONTENDER if exact.cells is not exact.model.sample.thinned else 0
+    for each in found:
+        if any(each.matches(before) for before, _ in tried):
+            continue
+        if tried:
+            best = ranked(after for _, after in tried)[0]
+            sound = best.rank[:2] <= each.rank[:2]
+            if len(tried) == _MOST_POLISHED or (sound and each.value < tried[0][0].value - margin):
+                break
+        tried.append((each, polish(exact, each)))
+    best = ranked(after for _, after in tried)[0]
+    if best.value == -np.inf:
+        raise InvalidInputError(_no_start(exact.model))
+    leading = [before for before, after in tried if after.matches(best)]
+    reached = sum(any(each.matches(lead) for lead in leading) for each in found)
+    return best, Starts(run=len(found), reached_best=reached)
+
+
+def _no_start(model: Model) -> str:
+    declared = any(key.owner == DECLARED for key in model.keys)
+    remedy = "Give the parameters a start, or min and max." if declared else "Check the components."
+    return (
+        "At no start did every cell have a probability above 0. A formula may have no value, a "
+        f"spread may be negative, given weights may sum above 1, or no component may reach a cell. {remedy}"
+    )
+
+
+def best_fit(model: Model, seed: int, cancelled: Ints) -> tuple[Optimum, Starts]:
+    """All blocks, one after the other."""
+    blocks = range(len(blocks_of_starts(model)))
+    found = [each for block in blocks for each in search_block(model, seed, block, cancelled)]
+    return polished(Objective(model, model.sample.cells, cancelled), found)

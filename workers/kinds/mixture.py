@@ -1,0 +1,204 @@
+"""Fits a mixture. Chunks are blocks of starts, numbers of components, groups, or rows to label."""
+
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from heterocell.engine.arrays import Ints
+from heterocell.engine.mixtures.fit import Attempt, Fit, Study, attempt_of
+from heterocell.engine.mixtures.membership import membership_columns, memberships, with_memberships
+from heterocell.engine.mixtures.objective import Objective
+from heterocell.engine.mixtures.observations import is_empty
+from heterocell.engine.mixtures.ode import solvers
+from heterocell.engine.mixtures.report import gathered, report
+from heterocell.engine.mixtures.sample import partition, subset
+from heterocell.engine.mixtures.search import (
+    Optimum,
+    blocks_of_starts,
+    polished,
+    row_work,
+    search_block,
+)
+from heterocell.engine.mixtures.specification import Specification
+from heterocell.engine.tables.selection import RowFilter, Selection
+from heterocell.schemas.base import Notice
+from heterocell.schemas.mixture import MixtureRequest
+from heterocell.schemas.mixture_results import GroupFit, MixtureResult
+from heterocell.schemas.problems import InvalidInputError, quoted
+from heterocell.schemas.resources import Column
+from heterocell.workers.contract import Finished, Kind, Output, Reference, Round
+from heterocell.workers.fits import Source, finished_fit, kept_of, shared_out
+
+# Up to these sizes a submission checks the rows, and the model that they give.
+_CHECKED_ROWS, _MODELLED_ROWS = 200_000, 20_000
+# Values of the result's dataset that one step writes.
+_MOST_VALUES = 6_000_000
+# Densities in one pass, above which each number of components is worth a chunk.
+_HEAVY = 20_000
+_GROUPS_IN_CHUNK, _MOST_CHUNKS = 4, 32
+
+
+class Mixture(Kind[MixtureRequest]):
+    def references(self) -> Iterator[Reference]:
+        yield Reference("dataset", "dataset", self.request.dataset)
+        if self.request.ode:
+            yield Reference("ode.model", "model", self.request.ode.model)
+
+    def declare(self) -> dict[str, list[Column]]:
+        source, rows = self._source, self.inputs.n_rows(self.request.dataset)
+        solvers(source.spec, source.sbml)
+        if rows is not None and rows <= _CHECKED_ROWS:
+            if self.request.by:
+                _ = self._groups
+            elif (study := source.study) and rows <= _MODELLED_ROWS:
+                study.model(study.next_counts([])[0])
+        return {"dataset": membership_columns(source.spec, source.spec.names)}
+
+    def plan(self) -> Round | Finished:
+        if self.request.by:
+            count = len(self._groups[1])
+            tasks = shared_out(count, min(count // _GROUPS_IN_CHUNK, _MOST_CHUNKS))
+            return Round(list(tasks), {"step": "groups"})
+        study = self._source.study
+        if study.automatic:
+            return self._after([])
+        blocks = blocks_of_starts(study.model(len(study.spec.components)))
+        return Round(list(range(len(blocks))), {"step": "starts"}, progress=0.8)
+
+    def run(self, task: Any, current: Round) -> Output:
+        if current.state["step"] == "groups":
+            return self._fit_groups(*task)
+        study = self._source.study
+        if current.state["step"] == "counts":
+            return Output([study.attempt(count, self.seed) for count in task])
+        if current.state["step"] == "starts":
+            model = study.model(len(study.spec.components))
+            found = search_block(model, self.seed, task, self.cancelled)
+            return Output([each.packed() for each in found])
+        fit = self._source.restored(current.shared)
+        return Output(tables={"dataset": self._source.membership_table(fit, slice(*task))})
+
+    def merge(self, current: Round, outputs: Iterable[Output]) -> Round | Finished:
+        if current.state["step"] == "groups":
+            return self._gather(list(outputs))
+        if current.state["step"] == "rows":
+            result = MixtureResult.model_validate(current.state["result"])
+            return Finished(result, kept=current.shared)
+        study, values = self._source.study, [each for output in outputs for each in output.value]
+        if current.state["step"] == "counts":
+            attempts = [Attempt(*each) for each in (*current.state["attempts"], *values)]
+            return self._after(sorted(attempts, key=lambda each: each.candidate["components"]))
+        model = study.model(len(study.spec.components))
+        exact = Objective(model, study.sample.cells, self.cancelled)
+        return self._after([attempt_of(model, *polished(exact, map(Optimum.unpacked, values)))])
+
+    @classmethod
+    def warm_up(cls) -> None:
+        values = np.exp(np.sin(np.arange(24.0)))
+        frame = pl.DataFrame({"low": values, "high": values * np.resize([1, 1, 1.1, np.nan], 24)})
+        columns = [Column(name=name, type="number") for name in frame.columns]
+        selection = RowFilter(None, columns).select(lambda _: frame, frame.columns)
+        for family in ("lognormal", "normal"):
+            given = {"observe": {"lower": "low", "upper": "high"}, "family": family, "starts": 1}
+            request = MixtureRequest.model_validate({"dataset": "any", "components": 2, **given})
+            study = Study(
+                Specification(request, columns), selection, "", np.zeros(1, dtype=np.int64)
+            )
+            attempts = study.all_attempts(0)
+            report(study.fit(attempts), attempts)
+
+    @cached_property
+    def _source(self) -> Source:
+        return Source(self.request, self.inputs, self.cancelled)
+
+    def _after(self, attempts: list[Attempt]) -> Round | Finished:
+        study = self._source.study
+        if counts := study.next_counts(attempts):
+            heavy = row_work(study.model(counts[-1])) > _HEAVY
+            tasks = [[count] for count in reversed(counts)] if heavy else [counts]
+            progress = 0.9 * counts[-1] / self.request.max_components
+            return Round(list(tasks), {"step": "counts", "attempts": attempts}, progress=progress)
+        return self._finish(study.fit(attempts), attempts)
+
+    def _finish(self, fit: Fit, attempts: list[Attempt]) -> Round | Finished:
+        finished, rows = finished_fit(self.job, fit, attempts, self.seed), len(fit.sample.group)
+        pieces = -(-rows * len(finished.columns["dataset"]) // _MOST_VALUES)
+        # Chunks write the declared columns, which `auto` has not kept to.
+        if pieces > 1 and not self._source.study.automatic:
+            state = {"step": "rows", "result": finished.result.model_dump(mode="json")}
+            return Round(list(shared_out(rows, 2 * pieces)), state, kept_of(fit))
+        tables = [
+            self._source.membership_table(fit, slice(*part)) for part in shared_out(rows, pieces)
+        ]
+        finished.tables["dataset"] = pl.concat(tables, rechunk=False)
+        return finished
+
+    @cached_property
+    def _groups(self) -> tuple[Selection, dict[str, Ints]]:
+        selection, column = self._source.selection, str(self._source.spec.by)
+        selection = selection.without_missing(is_empty(selection.frame[column]))
+        return selection, partition(selection, column)
+
+    def _fit_groups(self, start: int, stop: int) -> Output:
+        (selection, groups), source, output = self._groups, self._source, Output({})
+        for number, (label, places) in enumerate(list(groups.items())[start:stop], start):
+            try:
+                study = Study(source.spec, subset(selection, places), source.sbml, self.cancelled)
+                attempts = study.all_attempts(self.seed)
+                fit = study.fit(attempts)
+                fitted, warnings = report(fit, attempts)
+            except InvalidInputError as error:
+                outcome, warnings = GroupFit(status="failed", error=str(error), fit=None), []
+            else:
+                outcome = GroupFit(status="succeeded", error=None, fit=fitted)
+                output.arrays[f"rows{number}"] = fit.sample.selection.rows.to_numpy()
+                output.arrays[f"shares{number}"] = memberships(fit, slice(None))
+            output.value[label] = outcome.model_dump(mode="json"), [dict(each) for each in warnings]
+        return output
+
+    def _gather(self, outputs: list[Output]) -> Finished:
+        selection, spec = self._groups[0], self._source.spec
+        values = {label: value for output in outputs for label, value in output.value.items()}
+        groups = {label: GroupFit.model_validate(value[0]) for label, value in values.items()}
+        fits = {label: each.fit for label, each in groups.items() if each.fit}
+        if not fits:
+            label, first = next(iter(groups.items()))
+            raise InvalidInputError(f"No group could be fitted. In {label!r}: {first.error}")
+        arrays = {name: array for output in outputs for name, array in output.arrays.items()}
+        parts = [(arrays[f"rows{k[6:]}"], v) for k, v in arrays.items() if k.startswith("shares")]
+        shares = np.full((max(len(part) for _, part in parts), len(selection.rows)), np.nan)
+        for rows, part in parts:
+            shares[: len(part), np.searchsorted(selection.rows.to_numpy(), rows)] = part
+        names = spec.names[: len(shares)]
+        table = with_memberships(spec, names, self._source.whole_rows(selection), shares)
+        selection = selection.without_missing(np.isnan(shares[0]))
+        result = MixtureResult(
+            **dict(gathered(fits, bool(spec.condition))),
+            groups=groups,
+            rows=selection.counts,
+            dataset=self.dataset_id(),
+            seed=self.seed,
+            warnings=[*selection.warnings, *_group_warnings(values, groups)],
+        )
+        tables = {"dataset": table.filter(pl.Series(~np.isnan(shares[0])))}
+        return Finished(result, tables, columns={"dataset": membership_columns(spec, names)})
+
+
+def _group_warnings(values: dict[str, Any], groups: dict[str, GroupFit]) -> Iterator[Notice]:
+    """One for each code, with the message of the first group that has it."""
+    if failed := [label for label, each in groups.items() if each.error]:
+        yield Notice(code="groups_failed", message=f"No fit for {quoted(failed)}. See groups.")
+    by_code: dict[str, dict[str, str]] = {}
+    for label, (_, warnings) in values.items():
+        for each in warnings:
+            by_code.setdefault(each["code"], {})[label] = each["message"]
+    for code, messages in by_code.items():
+        first, *others = messages
+        also = f" Likewise in {quoted(others)}." if others else ""
+        yield Notice(code=code, message=f"In {first!r}: {messages[first]}{also}")
+
+
+KIND = Mixture
