@@ -1,34 +1,44 @@
-"""The marker scoring job."""
+"""The jobs that score markers and apply their predictors."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, Field
+from pydantic import Field, Tag, model_validator
 
-from heterocell.schemas.base import (
-    JobRequest,
-    JobResult,
-    Label,
-    Name,
-    Request,
-    RowCounts,
-    Where,
-    example,
-)
+from heterocell.schemas.base import JobRequest, Label, Name, Request, Where, by_json_type, example
+from heterocell.schemas.marker_results import ApplyResult, Task
+from heterocell.schemas.marker_results import MarkersResult as MarkersResult
 
 MAX_SETS = 20_000
-MAX_TRAIN_SIZE = 100_000
-Names = Annotated[list[Name], Field(min_length=1, max_length=2000)]
-Task = Literal["classification", "regression"]
+MAX_FEATURES = 2000
+MAX_TRAIN_SIZE = 2_000_000
+Names = Annotated[list[Name], Field(min_length=1, max_length=MAX_FEATURES)]
+Gamma = Annotated[float, Field(ge=1e-12, le=1e6)]
+Cost = Annotated[float, Field(ge=1e-6, le=1e6)]
 
 
 class Svm(Request):
     """The kernel is exp(-gamma * squared distance)."""
 
-    gamma: float = Field(0.04, gt=0, le=1e6)
-    C: float = Field(1.0, ge=1e-6, le=1e6)
-    epsilon: float = Field(0.01, ge=0, description="Half-width of regression's free tube.")
+    gamma: Gamma | None = Field(None, description="By default 0.04, or more for few cells.")
+    C: Cost | None = Field(None, description="By default 1, or more for few cells.")
+    epsilon: float = Field(0.01, ge=0, le=1e30, description="Half-width of regression's tube.")
     standardize: bool = True
     class_weight: Literal["none", "balanced"] = "balanced"
+
+
+class Grid(Request):
+    """The values that tuning tries. A list left out is a default range."""
+
+    gamma: list[Gamma] | None = Field(None, min_length=1, max_length=12)
+    C: list[Cost] | None = Field(None, min_length=1, max_length=12)
+
+
+Tune = Annotated[
+    Annotated[bool, Tag("number")]
+    | Annotated[Literal["auto"], Tag("text")]
+    | Annotated[Grid, Tag("object")],
+    by_json_type("true, false, 'auto', or lists of gamma and C"),
+]
 
 
 class MarkersRequest(JobRequest):
@@ -48,76 +58,79 @@ class MarkersRequest(JobRequest):
     dataset: Name = Field(description="A dataset, or a job that yields one.")
     where: Where | None = None
     target: Name
-    positive: Label | None = Field(None, description="By default true, 1 or the rarer label.")
+    task: Task | None = Field(None, description="By default, follows the target's values.")
+    positive: Label | None = Field(
+        None,
+        description="By default true, 1 or the rarer of two labels. "
+        "Among more classes, it sets this one against the rest.",
+    )
     features: Names | None = None
-    sets: list[Names] | None = Field(None, min_length=1, max_length=MAX_SETS)
-    max_size: int = Field(3, ge=1)
-    train_size: int | None = Field(None, ge=4, le=MAX_TRAIN_SIZE)
-    test_size: int | None = Field(None, ge=4)
+    categorical: list[Name] = Field(
+        [], max_length=MAX_FEATURES, description="Features whose numbers are labels."
+    )
     transform: Literal["auto", "log", "none"] = Field(
         "auto", description="`auto` logs a column whose values are all positive."
     )
+    sets: list[Names] | None = Field(None, min_length=1, max_length=MAX_SETS)
+    max_size: int = Field(3, ge=1)
+    search: Literal["auto", "exhaustive", "beam"] = Field(
+        "auto", description="`auto` tries all sets of a size while that is cheap."
+    )
+    beam_width: int | None = Field(
+        None,
+        ge=1,
+        le=1000,
+        description="How many sets of a size are extended; by default up to 20.",
+    )
+    train_size: int | None = Field(None, ge=4, le=MAX_TRAIN_SIZE)
+    test_size: int | None = Field(None, ge=4, le=MAX_TRAIN_SIZE)
+    folds: int | None = Field(None, ge=2, le=20, description="Asks for cross-validation.")
+    groups: Name | None = Field(
+        None, description="Cells that share a value here are never split between training and test."
+    )
+    by: Name | None = Field(None, description="Scores within each value of this column.")
     svm: Svm = Svm()
+    tune: Tune = Field(
+        "auto", description="`auto` tunes the sets that the default kernel is too smooth for."
+    )
+    tolerance: float = Field(
+        0.01, ge=0, le=1, description="A difference in score that is too small to matter."
+    )
+    learning_curve: bool = True
+
+    @model_validator(mode="after")
+    def _check_consistency(self) -> Self:
+        if self.folds and (self.train_size or self.test_size):
+            raise ValueError("give folds, or train_size and test_size, not both.")
+        if self.task == "regression" and self.positive is not None:
+            raise ValueError("positive names a class, and a regression has none. Leave it out.")
+        if self.sets and self.search == "beam":
+            raise ValueError("sets leaves nothing to search for. Leave out sets or search.")
+        for name in ("gamma", "C") if isinstance(self.tune, Grid) else ():
+            if getattr(self.tune, name) and getattr(self.svm, name):
+                raise ValueError(f"{name} is in both svm and tune. Keep one.")
+        if self.tune is True and self.svm.gamma and self.svm.C:
+            raise ValueError("svm fixes gamma and C, so tune has nothing to do. Leave one out.")
+        return self
 
 
-class Score(BaseModel):
-    markers: list[str]
-    name: str
-
-
-class ClassificationScore(Score):
-    auc: float
-    auc_ci: tuple[float, float] = Field(description="95%, by DeLong's method.")
-    tpr: float
-    fpr: float
-
-
-class RegressionScore(Score):
-    """Relative errors are on the target's own scale, over the test cells where it is not 0."""
-
-    median_relative_error: float | None
-    mean_relative_error: float | None
-    relative_error_quantiles: dict[str, float | None]
-    median_absolute_error: float | None
-    r2: float | None
-
-
-class MarkersResult(JobResult):
+class ApplyRequest(JobRequest):
     model_config = example(
         {
-            "kind": "markers",
-            "task": "classification",
-            "positive": False,
-            "features": ["km8", "km10"],
-            "logged": ["km8", "km10"],
-            "train_size": 10000,
-            "test_size": 20000,
-            "rows": {"used": 100000, "filtered": 0, "failed": 0, "missing": 0},
-            "scores": [
-                {
-                    "markers": ["km8", "km10"],
-                    "name": "km8+km10",
-                    "auc": 0.922,
-                    "auc_ci": [0.918, 0.926],
-                    "tpr": 0.85,
-                    "fpr": 0.16,
-                }
-            ],
-            "seed": 1,
-            "warnings": [],
+            "kind": "apply",
+            "predictor": "job_7c6b5a49382716050f1e",
+            "markers": ["km8", "km10"],
+            "dataset": "dataset_0a1b2c3d4e5f60718293",
         }
     )
 
-    kind: Literal["markers"] = "markers"
-    task: Task
-    positive: Label | None
-    features: list[str]
-    logged: list[str] = Field(description="The features and target that were log-transformed.")
-    train_size: int
-    test_size: int
-    rows: RowCounts
-    scores: list[ClassificationScore] | list[RegressionScore] = Field(description="Best first.")
+    kind: Literal["apply"] = "apply"
+    predictor: Name = Field(description="The id of a markers job.")
+    markers: Names | None = Field(None, description="A set that it scored; by default the best.")
+    group: Label | None = Field(None, description="If that job has `by`: whose predictor to use.")
+    dataset: Name = Field(description="A dataset, or a job that yields one.")
+    where: Where | None = None
 
 
-MarkerRequests = MarkersRequest
-MarkerResults = MarkersResult
+MarkerRequests = MarkersRequest | ApplyRequest
+MarkerResults = MarkersResult | ApplyResult

@@ -1,0 +1,1 @@
+"""Which features predict a cell's fate: support vector machines, scored on held-out cells."""

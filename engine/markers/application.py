@@ -1,0 +1,154 @@
+"""A stored predictor, put to the rows of a dataset."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import polars as pl
+
+from heterocell.engine.arrays import Floats
+from heterocell.engine.markers.figures import figures
+from heterocell.engine.markers.kernel import Singles
+from heterocell.engine.markers.outcomes import Classes, Outcome, Quantity, predicted_classes
+from heterocell.engine.markers.predictors import Predictor, Predictors
+from heterocell.engine.markers.variables import Scale
+from heterocell.engine.tables.columns import find_column, match_label, match_name
+from heterocell.engine.tables.selection import Selection
+from heterocell.schemas.base import Notice
+from heterocell.schemas.marker_results import ClassificationFigures, RegressionFigures
+from heterocell.schemas.markers import ApplyRequest, MarkersRequest
+from heterocell.schemas.problems import InvalidInputError, quoted, suggestion
+from heterocell.schemas.resources import Column
+
+_MANY_OUTSIDE = 0.05
+
+
+def choose(request: ApplyRequest, predictors: Predictors, best: Sequence[str]) -> Predictor:
+    names, members = [feature.name for feature in predictors.features], set()
+    for marker in request.markers or best:
+        found = match_name(marker, names)
+        if found is None:
+            hint = suggestion(marker, names)
+            raise InvalidInputError(f"markers: that job has no feature {marker!r}. {hint}")
+        members.add(names.index(found))
+    if tuple(sorted(members)) not in predictors.sets:
+        raise InvalidInputError(
+            f"markers: that job did not score the set {quoted(request.markers or best)}. "
+            "Give one of its scores, or score this set first."
+        )
+    label = "" if request.group is None else match_label(request.group, predictors.groups)
+    if label not in predictors.groups:
+        hint = suggestion(str(request.group), predictors.groups)
+        raise InvalidInputError(f"group: that job scored no group {request.group!r}. {hint}")
+    return predictors.of(tuple(sorted(members)), predictors.groups.index(label))
+
+
+def new_columns(
+    scoring: MarkersRequest, target: Column, columns: Sequence[Column]
+) -> tuple[Column, Column]:
+    """The prediction and the machine's value, under names that the dataset does not have."""
+    # Known before the markers job has ended: whole numbers may turn out to be a quantity.
+    kind = "number" if target.type == "integer" or scoring.task == "regression" else target.type
+    taken, names = {column.name for column in columns}, []
+    for stem in (f"predicted_{target.name}"[:190], "decision_value"):
+        choices = (stem, *(f"{stem}_{k}" for k in range(2, len(taken) + 3)))
+        names.append(next(name for name in choices if name not in taken))
+    return (
+        Column(name=names[0], type=kind, role="readout"),
+        Column(name=names[1], type="number", role="readout"),
+    )
+
+
+class Application:
+    """Rows for which a marker has no usable value are left out, and counted as missing."""
+
+    def __init__(
+        self, predictor: Predictor, columns: Sequence[Column], selection: Selection
+    ) -> None:
+        self._predictor, self._columns = predictor, columns
+        self.warnings = list(selection.warnings)
+        values, unusable = [], []
+        for feature in predictor.features:
+            column = find_column(feature.name, columns, "dataset")
+            series = selection.frame[column.name]
+            values.append(feature.read(series, column, "dataset", selection.rows))
+            if np.isnan(values[-1]).sum() > series.null_count():
+                unusable.append(column.name)
+        message = (
+            f"The markers {quoted(unusable)} have labels that the predictor has not seen, "
+            "or numbers that cannot be transformed as its own were."
+        )
+        missing = np.logical_or.reduce(np.isnan(values))
+        if unusable and missing.all():
+            raise InvalidInputError(f"dataset: no row can be predicted. {message}")
+        if unusable:
+            self.warnings.append(
+                Notice(code="values_unusable", message=f"{message} Those rows are left out.")
+            )
+        self.selection = selection.without_missing(missing)
+        self._values = [own[~missing] for own in values]
+        self._note_strangers()
+
+    def _note_strangers(self) -> None:
+        parts = zip(self._predictor.features, self._values, self._predictor.scales, strict=True)
+        far = [
+            feature.name
+            for feature, own, scale in parts
+            if feature.levels is None
+            and _share_outside(feature.transformed(own), scale) > _MANY_OUTSIDE
+        ]
+        if far:
+            message = (
+                f"Many cells lie far outside the training cells in {quoted(far)}, so their "
+                "predictions are guesses. Check that the units are the same."
+            )
+            self.warnings.append(Notice(code="outside_training_range", message=message))
+
+    def values(self, rows: slice) -> Singles:
+        return self._predictor([own[rows] for own in self._values])
+
+    def table(self, rows: slice, values: Singles, added: tuple[Column, Column]) -> pl.DataFrame:
+        """The rows with their predictions and the machine's values, as the `added` columns."""
+        target = self._predictor.target
+        if not target.classes:
+            predicted = pl.Series(target.variable.restored(values[0], self._predictor.target_scale))
+        else:
+            # A column of numbers has no value for "any other class".
+            numeric = added[0].type == "number"
+            labels = [None if numeric and isinstance(k, str) else k for k in target.classes]
+            predicted = pl.Series(labels, strict=False).gather(predicted_classes(values))
+        decision = pl.Series(added[1].name, values.max(axis=0), dtype=pl.Float64)
+        return self.selection.frame[rows].hstack([predicted.alias(added[0].name), decision])
+
+    def score(self, values: Singles) -> ClassificationFigures | RegressionFigures | None:
+        """On the rows where the dataset has the target, if it has every class."""
+        target, y = self._predictor.target, self._answers()
+        known = np.isfinite(y)
+        outcome: Outcome = (
+            Classes(y[known].astype(np.int64), len(target.classes))
+            if target.classes
+            else Quantity(
+                y[known], target.variable, self._predictor.target_scale, target.metric == "r2"
+            )
+        )
+        if not outcome.has_all(slice(None)):
+            return None
+        estimates, others = outcome.assess(values.compress(known, axis=1))
+        record = {"score": np.array([each.score for each in estimates]), **others}
+        errors = np.array([[np.linalg.norm(each.influence) for each in estimates]])
+        sizes = np.bincount(outcome.strata).astype(float)
+        [own] = figures(target.metric, {k: v[None] for k, v in record.items()}, errors, sizes)
+        return ClassificationFigures(**own) if target.classes else RegressionFigures(**own)
+
+    def _answers(self) -> Floats:
+        target, selection = self._predictor.target, self.selection
+        name = match_name(target.variable.name, selection.frame.columns)
+        if name is None or (not target.classes and selection.frame[name].dtype == pl.String):
+            return np.full(len(selection.frame), np.nan)
+        column = find_column(name, self._columns, "dataset")
+        read = target.variable.read(selection.frame[name], column, "dataset", selection.rows)
+        return target.from_variable(read)
+
+
+def _share_outside(values: Floats, scale: Scale) -> float:
+    """The limits lie as far beyond the bulk of the training cells as it is wide."""
+    return float((np.isfinite(values) & ((values < scale.low) | (values > scale.high))).mean())

@@ -1,0 +1,99 @@
+"""How sure scores are: intervals, paired comparisons, and the bias of having won.
+
+`blocks` has a row for each set: the cells' influences on its score, summed in blocks. Sets share
+their cells, so the rows' products give the covariance of their errors.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.random import Generator
+from scipy import special
+
+from heterocell.engine.arrays import Floats
+from heterocell.engine.statistics import Z_95
+
+_DRAWS = 400
+# The noise that a redrawn choice of the winner sees, in standard errors.
+_JITTER = 0.7
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """How many blocks hold cells, and whether the cells of a block may share their errors."""
+
+    n_blocks: int
+    clustered: bool
+
+    @property
+    def widening(self) -> float:
+        """From the normal distribution to Student's, for a spread seen in so few blocks."""
+        degrees = max(self.n_blocks - 1, 1)
+        return float(special.stdtrit(degrees, 0.975) / Z_95 * (1 + 1 / degrees) ** 0.5)
+
+    def errors(self, variance: Floats, blocks: Floats) -> Floats:
+        """Standard errors, from the `variance` that independent cells would give."""
+        between = np.linalg.norm(blocks, axis=-1) * self.widening if self.clustered else 0
+        return np.maximum(np.sqrt(variance), between)
+
+    def paired_errors(self, blocks: Floats, reference: Floats) -> Floats:
+        return np.asarray(np.linalg.norm(blocks - reference, axis=-1) * self.widening)
+
+
+def _auc_variance(auc: Floats, m: float, n: float) -> Floats:
+    """Hanley and McNeil's, with Newcombe's symmetry in the class sizes."""
+    shared = ((m + n) / 2 - 1) * ((1 - auc) / (2 - auc) + auc / (1 + auc))
+    return auc * (1 - auc) * (1 + shared) / (m * n)
+
+
+def auc_interval(auc: Floats, error: Floats, class_sizes: Floats) -> Floats:
+    """A score interval: the variance is the estimated one at `auc`, and changes as a model's does.
+
+    So it stays within 0 and 1, and keeps a width where the classes were split without a mistake.
+    """
+    m = float(len(class_sizes) / (1 / class_sizes).sum())
+    m, n = class_sizes if len(class_sizes) == 2 else (m, m * (len(class_sizes) - 1))
+    # The estimate rests on the cells of the smaller class that are out of order.
+    evidence = 4 * min(m, n) * np.minimum(auc, 1 - auc)
+    ratio = (evidence * error**2 / (_auc_variance(auc, m, n) + 1e-300) + 2) / (evidence + 2)
+    inside, outside = np.array([auc, auc]), np.array([0 * auc, 0 * auc + 1])
+    for _ in range(32):
+        middle = (inside + outside) / 2
+        holds = (middle - auc) ** 2 <= Z_95**2 * ratio * _auc_variance(middle, m, n)
+        inside, outside = np.where(holds, middle, inside), np.where(holds, outside, middle)
+    return inside.T
+
+
+@dataclass(frozen=True)
+class Contest:
+    # What the winner can be expected to score on new cells.
+    fair_score: float
+    gaps: Floats
+    # Half-widths of intervals around the gaps that hold all at once.
+    margins: Floats
+
+
+def contest(scores: Floats, blocks: Floats, sampling: Sampling, rng: Generator) -> Contest:
+    """The first set is the winner."""
+    gaps, errors = scores[0] - scores, sampling.paired_errors(blocks, blocks[0])
+    normal = rng.standard_normal((blocks.shape[1], _DRAWS), dtype=np.float32)
+    rivals = np.flatnonzero(gaps <= 6 * errors)
+    noise = blocks[rivals].astype(np.float32) @ normal
+    noise = np.hstack([noise, -noise])
+    contrasts = (noise - noise[0]) * (sampling.widening / (errors[rivals, None] + 1e-30))
+    critical = max(float(np.quantile(contrasts.max(axis=0), 0.95)), Z_95)
+    # Data fission: score + t·noise and score − noise/t are independent, so the first can pick
+    # the winner and the second score it. A set with wild errors would add only noise to that.
+    spreads = np.linalg.norm(blocks[rivals], axis=1)
+    steady = spreads <= 3 * max(spreads[0], np.median(spreads))
+    noise, own = noise[steady].astype(float), scores[rivals][steady]
+    picked = (own[:, None] + _JITTER * noise).argmax(axis=0)
+    bias = (own[0] - own[picked] + noise[picked, np.arange(len(picked))] / _JITTER).mean()
+    return Contest(float(scores[0] - max(bias, 0)), gaps, critical * errors)
+
+
+def concordance(ranks: Floats) -> float | None:
+    """Kendall's W of the sets' ranks, one column for each group."""
+    deviations = ranks - ranks.mean(axis=0)
+    spread = (deviations**2).sum() * ranks.shape[1]
+    return float((deviations.sum(axis=1) ** 2).sum() / spread) if spread else None

@@ -1,0 +1,119 @@
+"""A machine for one set of markers, with gamma and C chosen from its training cells alone."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from heterocell.engine.arrays import Floats
+from heterocell.engine.markers.kernel import Machine, columns_at
+from heterocell.engine.markers.machines import Setting, Trainer
+from heterocell.engine.markers.outcomes import Estimate
+from heterocell.engine.markers.study import Lesson
+from heterocell.schemas.markers import Grid, MarkersRequest
+
+_GAMMA, _REFERENCE_CELLS = 0.04, 10_000
+_GAMMA_FACTORS, _COSTS = (0.25, 1, 4, 16, 64), (0.25, 1, 4, 16, 64)
+_NEIGHBOURS = 16
+# A gain in AUC or R² that is not worth a more flexible machine.
+_SLIGHT = 0.003
+
+
+class Trained(NamedTuple):
+    machine: Machine
+    setting: Setting
+
+
+def default_setting(n_cells: int, n_markers: int, classes: bool) -> Setting:
+    """On few cells the penalty would flatten a smooth kernel into a plane, so it is loosened."""
+    boost = max(1.0, min((_REFERENCE_CELLS / n_cells) ** 0.4, 12 / n_markers))
+    gamma = min(_GAMMA * boost, 1 / n_markers)
+    return Setting(float(f"{gamma:.2g}"), float(f"{boost:.2g}") if classes else 1.0)
+
+
+class Learner:
+    """`check` is called between fits, and may raise to give up."""
+
+    def __init__(
+        self, request: MarkersRequest, x: Floats, default: Setting, check: Callable[[], None]
+    ) -> None:
+        self._request, self._x, self._check = request, x, check
+        svm = request.svm
+        self._default = Setting(svm.gamma or default.gamma, svm.C or default.C)
+        self._trainer: tuple[Setting, Trainer] | None = None
+        self.approximate = False
+
+    def train(self, lesson: Lesson) -> Trained:
+        tune, svm = self._request.tune, self._request.svm
+        if tune not in (False, "auto"):
+            return self.train_with(lesson, self._tuned(lesson))
+        trained = self.train_with(lesson, self._default)
+        if tune and not (svm.gamma or svm.C) and self._underfits(trained.machine, lesson):
+            setting = self._tuned(lesson)
+            return trained if setting == self._default else self.train_with(lesson, setting)
+        return trained
+
+    def train_with(self, lesson: Lesson, setting: Setting) -> Trained:
+        self._check()
+        if not self._trainer or self._trainer[0] != setting:
+            # Frees the last basis before the next is built.
+            self._trainer = None
+            self._trainer = setting, Trainer(self._x, setting)
+        machine = self._trainer[1].fit(lesson.goals, setting.C)
+        self.approximate |= self._trainer[1].approximate
+        return Trained(machine, setting)
+
+    def _underfits(self, machine: Machine, lesson: Lesson) -> bool:
+        """Whether a training cell's neighbours predict it clearly better than the machine does."""
+        cells, outcome = lesson.probe
+        x = columns_at(self._x, cells)
+        own = outcome.estimate(machine(x))
+        if own.score > 0.98:
+            return False
+        # For normal data, a kernel of this sharpness spreads its weight over so many neighbours.
+        crowding = max(len(cells) / _NEIGHBOURS, 5)
+        sharpness = (crowding ** (2 / len(x)) - 1) / (4 * x.var(axis=1).mean() + 1e-300)
+        answers = outcome.answers - outcome.answers.mean(axis=1, keepdims=True)
+        weights = np.vstack([answers, np.ones(len(cells))])
+        sums = Machine(x, weights, np.zeros(len(weights)), sharpness)(x) - weights
+        smoothed = sums[:-1] / (sums[-1] + 0.1) + outcome.answers.mean(axis=1, keepdims=True)
+        lead, error = outcome.estimate(smoothed.astype(np.float32)).lead_over(own)
+        return lead > 0.01 + 2.5 * error
+
+    def _grid(self) -> tuple[list[float], list[float]]:
+        svm, tune = self._request.svm, self._request.tune
+        given = tune if isinstance(tune, Grid) else Grid()
+        gammas = given.gamma or [factor * self._default.gamma for factor in _GAMMA_FACTORS]
+        return (
+            [svm.gamma] if svm.gamma else sorted(gammas),
+            [svm.C] if svm.C else sorted(given.C or {*_COSTS, self._default.C}),
+        )
+
+    def _tuned(self, lesson: Lesson) -> Setting:
+        """The default unless it is beaten, and then the smoothest of the best settings."""
+        cells, rehearsals = lesson.rehearsals
+        gammas, costs = self._grid()
+        if not rehearsals:
+            return Setting(_nearest(gammas, self._default.gamma), _nearest(costs, self._default.C))
+        x = columns_at(self._x, cells)
+        outcome, runs = rehearsals[0][0].pool, [run for _, run in rehearsals]
+        tried: dict[Setting, Estimate] = {}
+        for gamma in gammas:
+            trainer = Trainer(x, Setting(gamma, costs[-1] ** 0.5))
+            for c in costs:
+                self._check()
+                values = [
+                    trainer.fit(part.goals, c, rough=True)(x, run) for part, run in rehearsals
+                ]
+                tried[Setting(gamma, c)] = outcome.estimate(np.hstack(values), runs)
+        best = max(tried.values(), key=lambda estimate: estimate.score)
+        if self._default in tried:
+            lead, error = best.lead_over(tried[self._default])
+            if lead <= error:
+                return self._default
+        slight = min(_SLIGHT, (1 - best.score) / 10)
+        return next(s for s, estimate in tried.items() if estimate.score >= best.score - slight)
+
+
+def _nearest(choices: list[float], wanted: float) -> float:
+    return min(choices, key=lambda choice: abs(np.log(choice / wanted)))

@@ -1,0 +1,95 @@
+"""Support vector machines with a Gaussian kernel, by the solver that suits the kernel's rank."""
+
+import warnings
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from heterocell.engine.arrays import Floats
+from heterocell.engine.markers.kernel import Factor, Machine, columns_at, kernel
+from heterocell.engine.markers.newton import WIDTHS, Goal, solve
+
+# The trace of the kernel matrix that a factor leaves out, times C, bounds the solution's error.
+_TRACE_WANTED, _TRACE_ACCEPTED = 0.3, 10.0
+_FINEST_TOLERANCE = 1e-9
+_MAX_RANK = 600
+_MAX_BASIS_VALUES = 120_000_000
+# LIBSVM's time grows with the square of the cells.
+_MAX_LIBSVM_CELLS = 20_000
+_MAX_STORED_KERNEL_CELLS = 4000
+_NOTICEABLE_ERROR = 1e-3
+
+
+class Setting(NamedTuple):
+    gamma: float
+    C: float
+
+
+def _max_rank(n_cells: int) -> int:
+    """Above it LIBSVM is faster, or the basis too large."""
+    return int(min(max(128, 7 * n_cells**0.5), _MAX_RANK, _MAX_BASIS_VALUES / n_cells))
+
+
+def estimated_seconds(n_cells: int, n_dimensions: int) -> float:
+    """Roughly, of one fit under the default setting. Only for sharing out and limiting work."""
+    rank = 6 * 2.7 ** (min(n_dimensions, 8) - 1)
+    if rank > 2 * _max_rank(n_cells) and n_cells <= _MAX_LIBSVM_CELLS:
+        return 2e-3 + 2e-8 * n_cells**2
+    rank = min(rank, _max_rank(n_cells))
+    return float(4e-4 + n_cells * (1e-7 + rank * (6e-9 + rank * 8e-11)))
+
+
+class Trainer:
+    """Fits machines on one pool of cells, with the setting's gamma and a C up to the setting's."""
+
+    def __init__(self, x: Floats, setting: Setting) -> None:
+        self._x, self._gamma = x, setting.gamma
+        n = x.shape[1]
+        total_cost = n * max(setting.C, 1)
+        tolerance = max(_TRACE_WANTED / total_cost, _FINEST_TOLERANCE)
+        self._factor = Factor(x, setting.gamma, tolerance, _max_rank(n))
+        error = self._factor.error
+        close = error <= max(_TRACE_ACCEPTED / total_cost, _FINEST_TOLERANCE)
+        self._basis = self._factor.basis() if close or n > _MAX_LIBSVM_CELLS else None
+        stored = self._basis is None and n <= _MAX_STORED_KERNEL_CELLS
+        self._matrix = kernel(x, x, setting.gamma) if stored else None
+        # Whether a machine may differ noticeably from the exact solution.
+        self.approximate = self._basis is not None and not close and error > _NOTICEABLE_ERROR
+
+    def fit(self, goals: Sequence[Goal], c: float, rough: bool = False) -> Machine:
+        """One function for each goal. A `rough` one is good enough to compare settings."""
+        goals = [goal._replace(costs=goal.costs * np.float32(c)) for goal in goals]
+        if self._basis is not None:
+            widths = WIDTHS[:3] if rough else WIDTHS
+            return self._factor.machine(np.array([solve(self._basis, g, widths) for g in goals]))
+        weights, bias = map(np.array, zip(*map(self._libsvm, goals), strict=True))
+        support = np.flatnonzero(weights.any(axis=0))
+        return Machine(columns_at(self._x, support), weights[:, support], bias, self._gamma)
+
+    def _libsvm(self, goal: Goal) -> tuple[Floats, float]:
+        # Importing takes a second, which most jobs need not pay.
+        from sklearn import config_context
+        from sklearn.exceptions import ConvergenceWarning
+        from sklearn.svm import SVC, SVR
+
+        cells = np.flatnonzero(goal.costs)
+        lower, upper = goal.lower[cells].astype(float), goal.upper[cells].astype(float)
+        options = {
+            "kernel": "rbf" if self._matrix is None else "precomputed",
+            "gamma": self._gamma,
+            "cache_size": 500,
+            "max_iter": 100_000 + 100 * len(cells),
+        }
+        if np.isinf(upper - lower).any():
+            model, y = SVC(**options), np.isinf(upper)
+        else:
+            model, y = SVR(epsilon=np.mean(upper - lower) / 2, **options), (lower + upper) / 2
+        x = self._x.T[cells] if self._matrix is None else self._matrix[cells].take(cells, axis=1)
+        unchecked = config_context(assume_finite=True, skip_parameter_validation=True)
+        with unchecked, warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+            model.fit(x, y, sample_weight=goal.costs[cells])
+        self.approximate |= bool(model.fit_status_)
+        weights = np.zeros(len(goal.costs))
+        weights[cells[model.support_]] = model.dual_coef_[0]
+        return weights, float(model.intercept_[0])

@@ -1,0 +1,194 @@
+"""The result of a markers job."""
+
+from typing import Any
+
+import numpy as np
+
+from heterocell.engine.arrays import Floats
+from heterocell.engine.markers import displays
+from heterocell.engine.markers.analysis import Analysis, Record
+from heterocell.engine.markers.certainty import concordance
+from heterocell.engine.markers.figures import figures, rounded, shown
+from heterocell.engine.markers.predictors import Predictors
+from heterocell.engine.markers.search import Proposals, SetSearch
+from heterocell.engine.markers.standings import Standings
+from heterocell.engine.statistics import quantiles_of
+from heterocell.schemas.base import Notice
+from heterocell.schemas.marker_results import (
+    ClassCount,
+    ClassificationScore,
+    GroupScores,
+    MarkersResult,
+    RegressionScore,
+    SmallestSet,
+    Spread,
+    Stability,
+    Validation,
+)
+from heterocell.schemas.problems import quoted
+
+_GROUP_SCORES = 100
+_FEW_TEST_CELLS, _FEW_GROUPS = 20, 5
+_UNSTABLE = 0.5
+
+
+def report(
+    analysis: Analysis, search: SetSearch, scored: Proposals, fits: Record, predictors: Predictors
+) -> MarkersResult:
+    table, studies, target = analysis.table, analysis.studies, analysis.table.target
+    standings = Standings(analysis, search, scored, fits)
+    stability, spreads = _stability(analysis, standings)
+    scores = _scores(analysis, standings, spreads)
+    counts = np.bincount(table.y.astype(np.int64)).tolist() if target.classes else []
+    result = MarkersResult(
+        task=target.task,
+        target=target.variable.name,
+        metric=target.metric,
+        positive=target.classes[1] if len(target.classes) == 2 else None,
+        classes=[ClassCount(label=k, cells=n) for k, n in zip(target.classes, counts, strict=True)],
+        features=[feature.name for feature in table.features],
+        logged=[each.name for each in (*table.features, target.variable) if each.logged],
+        rows=table.counts,
+        not_reached=table.not_reached,
+        train_size=sum(study.train_size for study in studies),
+        test_size=int(standings.class_sizes.sum()),
+        validation=Validation(
+            method="holdout" if analysis.n_folds == 1 else "cross_validation",
+            folds=analysis.n_folds,
+            groups=table.cluster_column if any(study.clustered for study in studies) else None,
+        ),
+        search=search.description(),
+        scores=scores[: standings.n_listed],
+        all_features=scores[standings.sets.index(search.everything)] if search.everything else None,
+        smallest_set=_smallest_set(analysis, standings),
+        pairs=displays.pair_table(analysis, standings),
+        roc=displays.roc_curves(analysis, standings),
+        regions=displays.decision_regions(analysis, standings, predictors),
+        learning_curve=displays.learning_curve(analysis, standings),
+        by=stability,
+        seed=analysis.seed,
+        warnings=list(table.warnings),
+    )
+    found = _cautions(analysis, standings, result)
+    if search.is_beam and (size := search.size_reached(scored)) < search.largest:
+        found["search_stopped"] = (
+            f"The search stopped at sets of {size}, since larger ones would be too many. "
+            "Lower beam_width, or name fewer features."
+        )
+    result.warnings += [Notice(code=code, message=message) for code, message in found.items()]
+    return result
+
+
+def _scores(analysis: Analysis, standings: Standings, spreads: list[Spread]) -> list[Any]:
+    metric = analysis.table.target.metric
+    model = ClassificationScore if metric == "auc" else RegressionScore
+    gaps, margins = standings.gaps, standings.margins
+    columns = {
+        "markers": [analysis.markers(members) for members in standings.sets],
+        "name": [analysis.name(members) for members in standings.sets],
+        "observed": rounded(shown(metric, standings.observed)),
+        "gap": rounded(gaps),
+        "gap_ci": rounded(np.c_[gaps - margins, gaps + margins]),
+        "tied_with_best": standings.tied.tolist(),
+        "gamma": standings.settings[:, 0].tolist(),
+        "C": standings.settings[:, 1].tolist(),
+        **({"spread": spreads} if spreads else {}),
+    }
+    each_set = figures(metric, standings.record, standings.errors, standings.class_sizes)
+    return [
+        model(**own, **dict(zip(columns, row, strict=True)))
+        for own, *row in zip(each_set, *columns.values(), strict=True)
+    ]
+
+
+def _smallest_set(analysis: Analysis, standings: Standings) -> SmallestSet | None:
+    found = standings.smallest()
+    if found is None:
+        return None
+    place, gap, margin = found
+    return SmallestSet(
+        markers=analysis.markers(standings.sets[place]),
+        name=analysis.name(standings.sets[place]),
+        gap=rounded(gap),
+        gap_ci=rounded(np.array([gap - margin, gap + margin])),
+    )
+
+
+def _ranks(scores: Floats, among: Floats) -> Floats:
+    """From 1 for the best, in each column. Ties share their mean rank."""
+    ranks = np.empty(scores.shape)
+    for group, rivals in enumerate(np.sort(-among, axis=0).T):
+        sides = (np.searchsorted(rivals, -scores[:, group], side) for side in ("left", "right"))
+        ranks[:, group] = (sum(sides) + 1) / 2
+    return ranks
+
+
+def _stability(analysis: Analysis, standings: Standings) -> tuple[Stability | None, list[Spread]]:
+    if analysis.table.by is None:
+        return None, []
+    listed = standings.group_scores[: standings.n_listed]
+    ranks = _ranks(standings.group_scores, listed)
+    wins = (standings.group_scores >= listed.max(axis=0)).mean(axis=1)
+    values = np.round(shown(analysis.table.target.metric, standings.group_scores), 6)
+    spreads = [
+        Spread(
+            min=own.min(),
+            max=own.max(),
+            quantiles=quantiles_of(own),
+            mean_rank=rounded(own_ranks.mean()),
+            share_best=rounded(share),
+        )
+        for own, own_ranks, share in zip(values, ranks, wins, strict=True)
+    ]
+    groups = [
+        GroupScores(
+            label=label,
+            cells=study.n_rows,
+            best=analysis.name(standings.sets[listed[:, k].argmax()]),
+            scores=values[: min(_GROUP_SCORES, standings.n_listed), k].tolist(),
+        )
+        for k, (label, study) in enumerate(zip(analysis.labels, analysis.studies, strict=True))
+    ]
+    agreement = concordance(ranks[: standings.n_listed]) if len(groups) > 1 else None
+    stability = Stability(
+        column=analysis.table.by, concordance=agreement, groups=groups, skipped=analysis.skipped
+    )
+    return stability, spreads
+
+
+def _cautions(analysis: Analysis, standings: Standings, result: MarkersResult) -> dict[str, str]:
+    found, best, chance = {}, result.scores[0], 0.5 if result.metric == "auc" else 0.0
+    scores = [best, *([result.all_features] if result.all_features else [])]
+    ends = [s.auc_ci if isinstance(s, ClassificationScore) else s.r2_ci for s in scores]
+    if not ends[0] or ends[0][0] <= chance:
+        together = len(ends) > 1 and ends[1] and ends[1][0] > chance
+        found["no_marker_found"] = "The best set cannot be told from chance" + (
+            ", but all features together can. Raise max_size." if together else "."
+        )
+    if (fewest := int(standings.class_sizes.min())) < _FEW_TEST_CELLS:
+        label = result.classes[standings.class_sizes.argmin()].label if result.classes else None
+        which = "" if label is None else f" of class {label!r}"
+        found["few_test_cells"] = f"The scores rest on only {fewest} test cells{which}."
+    if result.validation.groups and (n_groups := standings.sampling.n_blocks) < _FEW_GROUPS:
+        found["few_groups"] = (
+            f"The test cells are in only {n_groups} of the groups of {result.validation.groups!r}, "
+            "so the intervals are rough."
+        )
+    if standings.record["approximate"].any():
+        names = (
+            analysis.name(standings.sets[k]) for k in standings.record["approximate"].nonzero()[0]
+        )
+        found["machine_approximate"] = (
+            f"The machines of {quoted(names, 5)} were not solved exactly, and may score too low. "
+            "Lower train_size, gamma or C."
+        )
+    if analysis.skipped:
+        found["groups_skipped"] = (
+            f"The groups {quoted(analysis.skipped)} could not be scored; by.skipped says why."
+        )
+    if result.by and result.by.concordance is not None and result.by.concordance < _UNSTABLE:
+        found["ranking_unstable"] = (
+            f"The groups of {result.by.column!r} rank the sets differently "
+            f"(Kendall's W is {result.by.concordance:.2f}). See each set's spread."
+        )
+    return found

@@ -1,0 +1,101 @@
+"""How a column becomes coordinates that do not depend on its units."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from heterocell.engine.arrays import Floats
+from heterocell.engine.tables.columns import labels, match_label, numbers
+from heterocell.schemas.resources import Column
+
+# Squares of coordinates must stay finite.
+_FARTHEST = 1e100
+
+
+class Scale(NamedTuple):
+    """Values are clipped to `low` and `high`, then shifted and divided."""
+
+    low: float = -_FARTHEST
+    high: float = _FARTHEST
+    centre: float = 0.0
+    spread: float = 1.0
+
+
+def robust_scale(values: Floats) -> Scale:
+    """Mean and standard deviation, but a few wild values cannot squash all others together."""
+    ordered = np.sort(values[np.isfinite(values)])
+    if not len(ordered):
+        return Scale(0, 0)
+    unit = max(-ordered[0], ordered[-1]) or 1.0
+    ordered /= unit
+    tail = min(max(1, len(ordered) // 100), (len(ordered) - 1) // 2)
+    first, last = ordered[tail], ordered[-1 - tail]
+    reach = (last - first) or (ordered[-1] - ordered[0])
+    low, high = first - reach, last + reach
+    ordered = ordered.clip(low, high)
+    spread = ordered.std() if reach else 1.0
+    return Scale(*(float(each) * float(unit) for each in (low, high, ordered.mean(), spread)))
+
+
+@dataclass(frozen=True)
+class Variable:
+    """Its values are numbers, or places in `levels`. NaN is missing, and infinity not reached."""
+
+    name: str
+    levels: list[str] | None = None
+    logged: bool = False
+    censored: bool = False
+
+    @property
+    def n_dimensions(self) -> int:
+        if self.levels is None:
+            return 1 + self.censored
+        return len(self.levels) if len(self.levels) > 2 else 1
+
+    def read(self, series: pl.Series, column: Column, field: str, rows: pl.Series) -> Floats:
+        if self.levels is not None:
+            return places(series, self.levels)
+        values = numbers(series, field, rows)
+        unusable = ~np.isfinite(values) | (self.logged & (values <= 0))
+        not_reached = np.isnan(values) & self.censored & column.censored
+        return np.where(not_reached, np.inf, np.where(unusable, np.nan, values))
+
+    def transformed(self, values: Floats) -> Floats:
+        return np.log(values) if self.logged else values
+
+    def restored(self, coordinates: Floats, scale: Scale) -> Floats:
+        values: Floats = (coordinates.astype(float) * scale.spread + scale.centre).clip(*scale[:2])
+        return np.exp(values) if self.logged else values
+
+    def coordinates(self, values: Floats, scale: Scale) -> Floats:
+        """One row for each dimension. Any two levels lie 2 apart."""
+        if self.levels is not None:
+            if len(self.levels) <= 2:
+                return 2 * values[None] - 1
+            return np.asarray(np.sqrt(2) * (values == np.arange(len(self.levels))[:, None]))
+        clipped = self.transformed(values).clip(scale.low, scale.high)
+        scaled: Floats = (clipped - scale.centre) / scale.spread
+        if not self.censored:
+            return scaled[None]
+        # Not having reached a threshold is a level of its own, with no time.
+        late = np.isinf(values)
+        return np.array([np.where(late, 0, scaled), 2.0 * late])
+
+
+def levels_of(series: pl.Series) -> list[str]:
+    present = series.drop_nulls().unique().sort()
+    return labels(present.drop_nans() if series.dtype.is_float() else present).to_list()
+
+
+def places(series: pl.Series, levels: list[str]) -> Floats:
+    """Each value's place among the levels; NaN where it is empty or none of them."""
+    known = {level: place for place, level in enumerate(levels)}
+    present = series.drop_nulls().unique()
+    found = [
+        known.get(label if label in known else match_label(label, levels) or "")
+        for label in labels(present)
+    ]
+    codes = pl.Series(found, dtype=pl.Float64)
+    return series.replace_strict(present, codes, default=None, return_dtype=pl.Float64).to_numpy()

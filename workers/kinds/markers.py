@@ -1,0 +1,98 @@
+"""Scores sets of markers, some in each chunk. A beam search takes a round for each size."""
+
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+
+import numpy as np
+
+from heterocell.engine.markers.analysis import Analysis, Record, joined
+from heterocell.engine.markers.machines import Setting, Trainer
+from heterocell.engine.markers.outcomes import Classes
+from heterocell.engine.markers.predictors import Predictors, stored
+from heterocell.engine.markers.report import report
+from heterocell.engine.markers.roles import Roles
+from heterocell.engine.markers.search import Members, Proposals, SetSearch, check_exhaustive
+from heterocell.engine.markers.standings import by_group
+from heterocell.engine.markers.table import read_table
+from heterocell.engine.tables.selection import RowFilter
+from heterocell.schemas.markers import MarkersRequest
+from heterocell.schemas.resources import Column
+from heterocell.store.chunks import LostClaimError
+from heterocell.workers.contract import Finished, Kind, Output, Reference, Round
+
+# Up to this many values, submission reads the rows to refuse faults in them.
+CHECKED_VALUES = 1_000_000
+
+
+class Markers(Kind[MarkersRequest]):
+    def references(self) -> Iterator[Reference]:
+        yield Reference("dataset", "dataset", self.request.dataset)
+
+    def declare(self) -> dict[str, list[Column]]:
+        _ = self._filter
+        n_values = len(self._roles.needed()) * (self.inputs.n_rows(self.request.dataset) or 0)
+        if self._roles.named:
+            check_exhaustive(self.request, len(self._roles.features))
+        if 0 < n_values <= CHECKED_VALUES:
+            _ = self._search
+        return {}
+
+    def plan(self) -> Round:
+        return self._round({}, self._search.first(), {})
+
+    def run(self, task: list[tuple[Members, int]], current: Round) -> Output:
+        analysis, guiding = self._analysis, self._search.is_beam
+        fits = [analysis.score(members, analysis.studies[k], guiding) for members, k in task]
+        return Output(arrays=joined(fits))
+
+    def merge(self, current: Round, outputs: Iterable[Output]) -> Round | Finished:
+        scored = {tuple(members): folds for members, folds in current.state}
+        fits = joined([*filter(None, [current.shared]), *(output.arrays for output in outputs)])
+        if self._search.is_beam:
+            on_training = by_group(self._analysis, fits["folds"]).mean(axis=1)[..., 0]
+            if proposals := self._search.extend(scored, on_training):
+                return self._round(scored, proposals, fits)
+        kept = stored(self._analysis, list(scored), fits)
+        result = report(self._analysis, self._search, scored, fits, Predictors(kept))
+        return Finished(result, kept=kept)
+
+    @classmethod
+    def warm_up(cls) -> None:
+        outcome = Classes(np.arange(16) % 2, 2)
+        for n_dimensions in (1, 32):
+            x = np.tile(np.linspace(0, 1, 16), (n_dimensions, 1))
+            trainer = Trainer(x, Setting(1.0, 1.0))
+            machine = trainer.fit(outcome.goals(np.ones(16, dtype=bool)), 1.0)
+            outcome.estimate(machine(x))
+
+    def _round(self, scored: Proposals, proposals: Proposals, fits: Record) -> Round:
+        after = scored | proposals
+        chunks, progress = self._search.chunks(proposals), self._search.progress(after)
+        return Round(chunks, list(after.items()), fits, progress)
+
+    def _check_cancelled(self) -> None:
+        if self.cancelled[0]:
+            raise LostClaimError
+
+    @cached_property
+    def _roles(self) -> Roles:
+        return Roles(self.request, self.inputs.columns(self.request.dataset))
+
+    @cached_property
+    def _filter(self) -> RowFilter:
+        return RowFilter(self.request.where, self.inputs.columns(self.request.dataset))
+
+    @cached_property
+    def _analysis(self) -> Analysis:
+        selection = self._filter.select(
+            lambda names: self.inputs.frame(self.request.dataset, names), self._roles.needed()
+        )
+        table = read_table(self.request, self._roles, selection)
+        return Analysis(self.request, table, self.seed, self._check_cancelled)
+
+    @cached_property
+    def _search(self) -> SetSearch:
+        return SetSearch(self._analysis, self._roles)
+
+
+KIND = Markers
