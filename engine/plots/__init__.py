@@ -1,0 +1,1 @@
+"""Figures of results, and the line density that the explorer shares with them."""
