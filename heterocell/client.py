@@ -14,6 +14,7 @@ from pydantic import BaseModel
 
 from heterocell import frames
 from heterocell.errors import JobError, WaitTimeoutError
+from heterocell.plot import Plot
 from heterocell.progress import progress_bar
 from heterocell.schemas.base import JobRequest
 from heterocell.schemas.jobs import RESULTS, UNFINISHED, AnyResult, Job, Status
@@ -157,6 +158,12 @@ class Client:
         finally:
             reply.close()
             partial.unlink(missing_ok=True)
+
+    def plots(self, job: Job | str) -> list[str]:
+        return list(self._transport.call("GET", f"{_path('jobs', job)}/plots").json())
+
+    def plot(self, job: Job | str, name: str) -> Plot:
+        return Plot(self._transport, f"{_path('jobs', job)}/plots/{quote(name, safe='')}")
 
     def model(self, model: str) -> Model:
         return self._get(Model, _path("models", model))

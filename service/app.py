@@ -6,7 +6,7 @@ from typing import Any
 from fastapi import FastAPI
 
 from heterocell.schemas.problems import Problem
-from heterocell.service import datasets, jobs, keys, models, operations, problems
+from heterocell.service import datasets, explorer, jobs, keys, models, operations, plots, problems
 from heterocell.service.access import Gate
 from heterocell.service.context import Services
 
@@ -32,6 +32,8 @@ def create_app(services: Services) -> FastAPI:
         models.router,
         datasets.router,
         jobs.router,
+        *plots.routers,
+        *explorer.routers,
         keys.router,
         operations.metrics,
         operations.probes,

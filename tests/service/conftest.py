@@ -1,4 +1,5 @@
 import pytest
+
 from service_support import Postgres, Redis, Service
 
 

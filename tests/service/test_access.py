@@ -4,10 +4,10 @@ import stat
 
 import httpx
 import pytest
-from service_support import Command, Service, caspase, free_port
 
 from heterocell import Client, RequestError, UnreachableError
 
+from service_support import Command, Service, caspase, free_port
 from support import key_of
 
 

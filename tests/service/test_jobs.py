@@ -2,10 +2,11 @@ import time
 
 import pandas as pd
 import pytest
-from service_support import Service, caspase, until
 
 from heterocell import JobError, RequestError, WaitTimeoutError
 from heterocell.schemas.simulation import SimulationRequest
+
+from service_support import Service, caspase, until
 
 ENDLESS = caspase(50_000_000)
 FIT = {

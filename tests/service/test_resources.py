@@ -4,9 +4,10 @@ import json
 import pandas as pd
 import polars as pl
 import pytest
-from service_support import caspase
 
 from heterocell import RequestError
+
+from service_support import caspase
 
 TABLE = b"strain,minutes,exited\nwt,95.5,true\n=cmd,inf,false\nko,,\n"
 MODEL = b"J: A -> ; k * A\nA = 10; k = 0.1"
