@@ -79,6 +79,15 @@ def worker(
 
 
 @app.command()
+def worker_health(data_dir: DataDir = None) -> None:
+    """Exit with 0 if a worker on this host is alive."""
+    from heterocell.service import commands
+
+    with _plain_errors():
+        commands.check_workers(_settings(data_dir))
+
+
+@app.command()
 def migrate(data_dir: DataDir = None) -> None:
     """Bring the database up to date, and do nothing else."""
     from heterocell.service import commands
@@ -88,12 +97,23 @@ def migrate(data_dir: DataDir = None) -> None:
 
 
 @app.command()
-def demo() -> None:
-    """Run the caspase study on a temporary service, and print the results."""
+def backup(file: Path, data_dir: DataDir = None) -> None:
+    """Copy the SQLite database to a new file, also while the service runs."""
+    from heterocell.service import commands
+
+    with _plain_errors():
+        commands.back_up(_settings(data_dir), file)
+
+
+@app.command()
+def demo(
+    out: Annotated[Path, typer.Option(help="Where the plots go.")] = Path("heterocell-plots"),
+) -> None:
+    """Run the caspase study on a temporary service, print the results, and write the plots."""
     from heterocell.demo import run_demo
 
     with _plain_errors():
-        run_demo()
+        run_demo(out)
 
 
 @keys.command("create")

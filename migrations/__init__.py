@@ -5,8 +5,6 @@ from pathlib import Path
 import sqlalchemy as sa
 from alembic import command
 from alembic.config import Config
-from alembic.runtime.migration import MigrationContext
-from alembic.script import ScriptDirectory
 
 from heterocell.store.database import Database
 
@@ -27,9 +25,3 @@ def upgrade(database: Database) -> None:
         if not database.is_sqlite:
             connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_MIGRATION_LOCK)))
         command.upgrade(config(connection), "head")
-
-
-def is_current(database: Database) -> bool:
-    with database.read() as connection:
-        stored = MigrationContext.configure(connection).get_current_revision()
-    return stored == ScriptDirectory(_FOLDER).get_current_head()

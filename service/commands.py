@@ -7,10 +7,15 @@ import socket
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+from alembic.util import CommandError
+from sqlalchemy.exc import DBAPIError
 
 from heterocell import migrations
 from heterocell.discovery import announced
 from heterocell.schemas.problems import RefusalError
+from heterocell.store import chunks
 from heterocell.store.database import Database
 from heterocell.store.settings import Settings
 from heterocell.workers import broker, logs
@@ -24,8 +29,30 @@ _SHUTDOWN_SECONDS = 2
 def open_database(settings: Settings) -> Database:
     settings.data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
     database = Database(settings.database)
-    migrations.upgrade(database)
+    try:
+        migrations.upgrade(database)
+    except DBAPIError as error:
+        raise RefusalError(f"The database cannot be opened: {error.orig}") from None
+    except CommandError as error:
+        raise RefusalError(f"The database is from a later heterocell. Upgrade. ({error})") from None
     return database
+
+
+def back_up(settings: Settings, file: Path) -> None:
+    database = Database(settings.database)
+    if not database.is_sqlite:
+        raise RefusalError("This command is for SQLite. Back PostgreSQL up with pg_dump.")
+    if not Path(database.engine.url.database or "").is_file():
+        raise RefusalError(f"There is no database in {settings.data_dir}. Give --data-dir.")
+    file.touch(mode=0o600, exist_ok=False)
+    with database.read() as connection:
+        connection.exec_driver_sql("VACUUM INTO ?", (str(file),))
+
+
+def check_workers(settings: Settings) -> None:
+    with Database(settings.database).read() as connection:
+        if not chunks.live_workers(connection, f"{socket.gethostname()}/"):
+            raise RefusalError("No worker on this host is alive.")
 
 
 def serve(settings: Settings, host: str, port: int, workers: int) -> None:
@@ -57,6 +84,7 @@ def serve(settings: Settings, host: str, port: int, workers: int) -> None:
             if not settings.attached:
                 stack.enter_context(announced(url, key_file))
             print(f"heterocell is at {url}", flush=True)
+            print(f"Open {url}/ in a browser for the explorer, and sign in with a key.")
             print(f"The admin key is in {key_file or 'HETEROCELL_API_KEY'}", flush=True)
             uvicorn.Server(config).run([listener])
 

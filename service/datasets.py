@@ -65,6 +65,8 @@ def _spooled(
             path.write_bytes(piece.parquet)
             spooled.append((piece._replace(parquet=b""), path))
 
+    call.database.check_room(sum(path.stat().st_size for _, path in spooled))
+
     def store(connection: sa.Connection) -> None:
         row = {"id": dataset, "project": call.project, "name": file.name, "sha256": file.sha256}
         described = {"columns": upload.columns, "reading": upload.reading, "metadata": metadata}

@@ -35,6 +35,7 @@ def once(
     if earlier := _earlier(call, key, fingerprint):
         return earlier
     store = prepare()
+    call.database.check_room(0)
     try:
         with call.database.write() as connection:
             if key:

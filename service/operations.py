@@ -17,8 +17,9 @@ from heterocell.schemas.resources import Health
 from heterocell.service import routing
 from heterocell.service.keys import AdminCall
 from heterocell.service.problems import documented, problem
+from heterocell.store.chunks import live_workers
 from heterocell.store.database import Database
-from heterocell.store.tables import chunks, jobs, now, workers
+from heterocell.store.tables import chunks, jobs
 
 probes = APIRouter(tags=["operation"], responses=documented(503))
 metrics = routing.router("metrics")
@@ -30,15 +31,11 @@ _LATENCY = Histogram(
 )
 
 
-def _live_workers(connection: sa.Connection) -> int:
-    return connection.scalar(sa.select(sa.func.count()).where(workers.c.alive_until > now())) or 0
-
-
 @probes.get("/healthz", operation_id="health")
 def health(request: Request) -> Health:
     """200 once the service can take jobs."""
     with request.app.state.services.database.read() as connection:
-        _live_workers(connection)
+        live_workers(connection)
     return Health()
 
 
@@ -47,7 +44,7 @@ def readiness(request: Request) -> Health | Response:
     """200 once a job would also run: a worker is alive, and the broker answers."""
     services = request.app.state.services
     with services.database.read() as connection:
-        if not _live_workers(connection):
+        if not live_workers(connection):
             return problem(
                 HTTPStatus.SERVICE_UNAVAILABLE, "No worker is alive. Run heterocell worker."
             )
@@ -75,7 +72,7 @@ class _Queue(Collector):
                     gauge.add_metric([label], counts.get(label, 0))
                 yield gauge
             yield GaugeMetricFamily(
-                "heterocell_workers", "Live worker processes.", _live_workers(connection)
+                "heterocell_workers", "Live worker processes.", live_workers(connection)
             )
 
 

@@ -130,18 +130,16 @@ def open_round(
 
 def idle_workers_wanted(connection: sa.Connection) -> int:
     """How many workers to wake: as many as are idle, if there is that much to do."""
+    states = sa.select(chunks.c.state, sa.func.count()).group_by(chunks.c.state)
+    counts = dict(connection.execute(states.where(chunks.c.state.in_(("ready", "running")))).all())
+    if "ready" not in counts:
+        return 0
+    return min(counts["ready"], max(live_workers(connection) - counts.get("running", 0), 0))
 
-    def count(table: sa.Table, condition: sa.ColumnElement[bool]) -> Any:
-        return sa.select(sa.func.count()).select_from(table).where(condition).scalar_subquery()
 
-    ready, running, alive = connection.execute(
-        sa.select(
-            count(chunks, chunks.c.state == "ready"),
-            count(chunks, chunks.c.state == "running"),
-            count(workers, workers.c.alive_until > now()),
-        )
-    ).one()
-    return int(min(ready, max(alive - running, 0)))
+def live_workers(connection: sa.Connection, prefix: str = "") -> int:
+    alive = workers.c.alive_until > now(), workers.c.id.startswith(prefix, autoescape=True)
+    return connection.scalar(sa.select(sa.func.count()).where(*alive)) or 0
 
 
 def announce_worker(connection: sa.Connection, worker: str, seconds: float) -> None:

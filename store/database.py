@@ -2,6 +2,7 @@
 
 import errno
 import secrets
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -9,7 +10,19 @@ from typing import Any
 import sqlalchemy as sa
 from pydantic_core import from_json, to_json
 
-_LOCK_PATIENCE_SECONDS = 60
+_SQLITE_OPTIONS = {"timeout": 60}
+# A process that freezes inside a transaction must not keep its locks.
+_POSTGRESQL_OPTIONS = {
+    "connect_timeout": 10,
+    "options": "-c idle_in_transaction_session_timeout=60s",
+}
+# Deleting needs room too.
+_RESERVE_BYTES = 32 * 2**20
+_NO_ROOM = {
+    "sqlite_errorname": ("SQLITE_FULL", "SQLITE_IOERR_WRITE"),
+    "sqlstate": ("53100",),
+    "errno": (errno.ENOSPC, errno.EDQUOT, errno.EFBIG),
+}
 
 
 def new_id(prefix: str) -> str:
@@ -18,8 +31,7 @@ def new_id(prefix: str) -> str:
 
 def is_disk_full(error: BaseException) -> bool:
     cause = getattr(error, "orig", error)
-    codes = (getattr(cause, name, None) for name in ("sqlite_errorname", "sqlstate", "errno"))
-    return any(code in ("SQLITE_FULL", "53100", errno.ENOSPC) for code in codes)
+    return any(getattr(cause, name, None) in codes for name, codes in _NO_ROOM.items())
 
 
 class Database:
@@ -39,14 +51,14 @@ class Database:
             hide_parameters=True,
             json_serializer=lambda value: to_json(value).decode(),
             json_deserializer=from_json,
-            connect_args={"timeout": _LOCK_PATIENCE_SECONDS} if self.is_sqlite else {},
+            connect_args=_SQLITE_OPTIONS if self.is_sqlite else _POSTGRESQL_OPTIONS,
         )
         if self.is_sqlite:
             sa.event.listen(self.engine, "connect", self._set_up_sqlite)
 
     def _set_up_sqlite(self, connection: Any, _: object) -> None:
         connection.isolation_level = None
-        if not connection.execute("PRAGMA page_count").fetchone()[0]:
+        if connection.execute("PRAGMA journal_mode").fetchone()[0] != "wal":
             connection.executescript(
                 "PRAGMA page_size=16384; PRAGMA auto_vacuum=INCREMENTAL; PRAGMA journal_mode=WAL;"
             )
@@ -66,9 +78,15 @@ class Database:
                 connection.exec_driver_sql("BEGIN IMMEDIATE")
             yield connection
 
+    def check_room(self, size: int) -> None:
+        """SQLite writes new data twice: to its log, then to the file."""
+        path = self.engine.url.database
+        if self.is_sqlite and path and shutil.disk_usage(path).free < 2 * size + _RESERVE_BYTES:
+            raise OSError(errno.ENOSPC, "The disk is nearly full.")
+
     def free_space(self) -> None:
         """Give deleted pages back to the disk. PostgreSQL's autovacuum does so itself."""
         if self.is_sqlite:
             with self.read() as connection:
                 raw: Any = connection.connection.driver_connection
-                raw.executescript("PRAGMA incremental_vacuum; PRAGMA wal_checkpoint(PASSIVE);")
+                raw.executescript("PRAGMA incremental_vacuum; PRAGMA wal_checkpoint(TRUNCATE);")

@@ -54,7 +54,7 @@ def is_running(process):
     return False
 
 
-def _program(name):
+def program(name):
     folders = [os.environ["PATH"], *sorted(glob.glob("/usr/lib/postgresql/*/bin"))]
     return shutil.which(name, path=os.pathsep.join(folders)) or pytest.skip(
         f"{name} is not installed."
@@ -93,7 +93,7 @@ class Redis(_Server):
             "",
         ]
         self.process = subprocess.Popen(
-            [_program("redis-server"), *options], stdout=subprocess.DEVNULL
+            [program("redis-server"), *options], stdout=subprocess.DEVNULL
         )
         until(lambda: answers(self.port))
 
@@ -105,7 +105,7 @@ class Postgres(_Server):
     stop_signal = signal.SIGINT
 
     def __init__(self):
-        initdb = _program("initdb")
+        initdb = program("initdb")
         self.port, self._folder = free_port(), tempfile.mkdtemp(prefix="heterocell-postgres-")
         # PostgreSQL refuses to run as root.
         self._run_as = {"user": "nobody", "cwd": "/"} if os.geteuid() == 0 else {}
@@ -133,12 +133,11 @@ class Postgres(_Server):
             "300",
         ]
         self.process = subprocess.Popen(
-            [_program("postgres"), *options], stderr=subprocess.DEVNULL, **self._run_as
+            [program("postgres"), *options], stderr=subprocess.DEVNULL, **self._run_as
         )
         until(
             lambda: (
-                subprocess.run([_program("pg_isready"), "-qd", self.url("postgres")]).returncode
-                == 0
+                subprocess.run([program("pg_isready"), "-qd", self.url("postgres")]).returncode == 0
             )
         )
 

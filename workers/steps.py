@@ -142,9 +142,9 @@ class JobSteps:
             return chunks.claim_merge(connection, claim, self._worker, self._settings.lease_seconds)
 
     def _check_size(self, pieces: Pieces, chunks_alike: int) -> None:
-        size = chunks_alike * sum(
-            len(piece.parquet) for parts in pieces.values() for piece in parts
-        )
+        own = sum(len(piece.parquet) for parts in pieces.values() for piece in parts)
+        self._database.check_room(own)
+        size = own * chunks_alike
         if size > (most := self._settings.max_dataset_bytes):
             raise InvalidInputError(
                 f"The job would store about {size:,} bytes; the limit is {most:,}. Ask for less."

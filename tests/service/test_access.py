@@ -101,7 +101,9 @@ def test_the_first_start_makes_a_private_key_that_the_sdk_finds(tmp_path, monkey
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
     with Command(tmp_path / "data", "serve", "--port", free_port(), "--workers", 0) as service:
         key_file = tmp_path / "data" / "api_key"
-        assert str(key_file) in service.process.stdout.readline()
+        assert (
+            str(key_file) in service.process.stdout.readline() + service.process.stdout.readline()
+        )
         assert stat.S_IMODE(key_file.stat().st_mode) == 0o600
         with Client() as client:
             assert list(client.jobs()) == []

@@ -1,0 +1,105 @@
+import os
+import shutil
+import subprocess
+
+import pandas as pd
+import pytest
+import sqlalchemy as sa
+from alembic.autogenerate import compare_metadata
+from alembic.runtime.migration import MigrationContext
+
+from heterocell.schemas.problems import Problem
+from heterocell.service.commands import open_database
+from heterocell.store import chunks, jobs, tables
+from heterocell.store.chunks import LostClaimError
+from heterocell.store.settings import Settings
+
+from service_support import HETEROCELL, Service, caspase, program
+
+
+@pytest.fixture
+def database(backend, tmp_path):
+    opened = open_database(
+        Settings(data_dir=tmp_path, database_url=backend().get("HETEROCELL_DATABASE_URL"))
+    )
+    yield opened
+    opened.engine.dispose()
+
+
+def test_the_migrations_give_the_tables(database):
+    with database.read() as connection:
+        assert compare_metadata(MigrationContext.configure(connection), tables.metadata) == []
+
+
+def submit(connection, job, *needs):
+    jobs.add(connection, job, "lab", {"kind": "simulation"}, {})
+    jobs.enqueue(connection, job, 0, [jobs.Input(producer=each) for each in needs])
+
+
+def test_only_the_latest_claim_can_store(database):
+    with database.write() as connection:
+        submit(connection, "a")
+        stale = chunks.claim_next(connection, "first", seconds=-1)
+        assert chunks.claim_next(connection, "second", seconds=60) is None
+        assert chunks.expired(connection) == [stale]
+        chunks.take_back(connection, stale)
+        fresh = chunks.claim_next(connection, "second", seconds=60)
+        assert chunks.expired(connection) == []
+        with pytest.raises(LostClaimError):
+            chunks.settle(connection, stale)
+        chunks.settle(connection, fresh)
+        with pytest.raises(LostClaimError):
+            chunks.settle(connection, fresh)
+
+
+def test_a_job_waits_for_all_its_inputs_and_a_failure_runs_down_a_long_chain(database):
+    with database.write() as connection:
+        for job, *needs in (
+            ["a"],
+            ["b"],
+            ["0", "a", "b"],
+            *([str(i + 1), str(i)] for i in range(1100)),
+        ):
+            submit(connection, job, *needs)
+        jobs.end(connection, "a", "succeeded")
+        assert chunks.claim_next(connection, "worker", 60).job == "b"
+        assert chunks.claim_next(connection, "worker", 60) is None
+        jobs.end(connection, "b", "failed", Problem.of(422, "No."))
+        statuses = sa.select(tables.jobs.c.status, sa.func.count()).group_by(tables.jobs.c.status)
+        assert dict(connection.execute(statuses).all()) == {"succeeded": 1, "failed": 1102}
+
+
+def test_deleting_frees_the_disk(tmp_path):
+    def used():
+        return sum(file.stat().st_size for file in tmp_path.glob("heterocell.sqlite*"))
+
+    with Service(tmp_path, workers=0) as service:
+        dataset = service.admin.upload_dataset(
+            pd.DataFrame({"x": [os.urandom(500).hex() for _ in range(20_000)]})
+        )
+        assert used() > 10_000_000
+        service.admin.delete(dataset)
+        assert used() < 2_000_000
+
+
+def test_a_backup_of_a_running_service_restores(backend, tmp_path):
+    first, second, file = backend(), backend(), tmp_path / "backup"
+    (tmp_path / "restored").mkdir()
+    with Service(tmp_path / "live", workers=1, **first) as service:
+        job = service.admin.submit(caspase(100))
+        result, rows = service.admin.result(job), service.admin.table(job)
+        if first:
+            source, target = (each["HETEROCELL_DATABASE_URL"] for each in (first, second))
+            subprocess.run(
+                [program("pg_dump"), "--format", "custom", "--file", file, source], check=True
+            )
+            subprocess.run([program("pg_restore"), "--dbname", target, file], check=True)
+        else:
+            command = [*HETEROCELL, "backup", file, "--data-dir", service.folder]
+            subprocess.run(command, check=True)
+            assert b"exists" in subprocess.run(command, capture_output=True).stderr
+            shutil.copy(file, tmp_path / "restored" / "heterocell.sqlite")
+    with Service(tmp_path / "restored", workers=1, **second) as service:
+        assert service.admin.result(job) == result
+        pd.testing.assert_frame_equal(service.admin.table(job), rows)
+        assert service.admin.run(caspase(None, cells_from=job, vary={})).summary == result.summary
