@@ -70,6 +70,21 @@ ColumnType = Literal["number", "integer", "boolean", "text"]
 TYPES: dict[ColumnType, type] = {"number": float, "integer": int, "boolean": bool, "text": str}
 
 
+class Bins(BaseModel):
+    """A value v stands for v ± step/2 or, on the log scale, for log10(v) ± step/2."""
+
+    scale: Literal["linear", "log"]
+    step: float
+
+
+class Detector(BaseModel):
+    """A value at or beyond a limit is censored there."""
+
+    lower: float | None
+    upper: float | None
+    bins: Bins | None
+
+
 class Column(BaseModel):
     name: str
     type: ColumnType
@@ -79,6 +94,7 @@ class Column(BaseModel):
     censored: bool = Field(
         False, description="An empty value means later than the column `NAME_until`."
     )
+    detector: Detector | None = None
 
 
 class Reading(BaseModel):
