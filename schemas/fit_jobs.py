@@ -1,15 +1,43 @@
 """A mixture fit and the jobs on one."""
 
-from pydantic import Field
-
-from heterocell.schemas.base import JobRequest, Name
+from heterocell.schemas.fit_hypotheses import (
+    ComparisonRequest,
+    ComparisonResult,
+    GoodnessRequest,
+    GoodnessResult,
+    SelectionRequest,
+    SelectionResult,
+)
+from heterocell.schemas.fit_uses import (
+    PosteriorRequest,
+    PosteriorResult,
+    PredictionRequest,
+    PredictionResult,
+    ProfileRequest,
+    ProfileResult,
+    SynthesisRequest,
+    SynthesisResult,
+)
 from heterocell.schemas.mixture import MixtureRequest
 from heterocell.schemas.mixture_results import MixtureResult
 
-
-class OnFit(JobRequest):
-    fit: Name = Field(description="The id of a mixture job.")
-
-
-FitRequests = MixtureRequest
-FitResults = MixtureResult
+FitRequests = (
+    MixtureRequest
+    | SelectionRequest
+    | ComparisonRequest
+    | GoodnessRequest
+    | ProfileRequest
+    | PosteriorRequest
+    | PredictionRequest
+    | SynthesisRequest
+)
+FitResults = (
+    MixtureResult
+    | SelectionResult
+    | ComparisonResult
+    | GoodnessResult
+    | ProfileResult
+    | PosteriorResult
+    | PredictionResult
+    | SynthesisResult
+)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property
+from itertools import pairwise
 from typing import TypeVar
 
 import numpy as np
@@ -13,12 +14,14 @@ from heterocell.engine.mixtures.membership import membership_columns, membership
 from heterocell.engine.mixtures.report import report
 from heterocell.engine.mixtures.specification import Specification
 from heterocell.engine.tables.selection import RowFilter, Selection
-from heterocell.schemas.fit_jobs import OnFit
+from heterocell.schemas.fit_uses import OnFit
 from heterocell.schemas.mixture import MixtureRequest
 from heterocell.schemas.mixture_results import MixtureResult
 from heterocell.schemas.problems import InvalidInputError
 from heterocell.workers.contract import Arrays, Finished, Inputs, Kind, Reference, derived_id
 
+# Up to this size a submission checks the rows.
+CHECKED_ROWS = 200_000
 Request = TypeVar("Request", bound=OnFit)
 
 
@@ -113,4 +116,4 @@ class FitKind(Kind[Request]):
 def shared_out(count: int, tasks: int) -> list[tuple[int, int]]:
     """Ranges of about equal length."""
     edges = np.linspace(0, count, max(1, min(tasks, count)) + 1).round().astype(int).tolist()
-    return list(zip(edges, edges[1:], strict=False))
+    return list(pairwise(edges))

@@ -28,6 +28,7 @@ class Cells:
     def collapsed(cls, group: Ints, rows: Observations) -> Self:
         if rows.count is not None and not rows.count.all():
             group, rows = group[rows.count > 0], rows[rows.count > 0]
+        keys: list[np.ndarray]
         if rows.count is None and rows.window is None and not (group.any() or rows.kind.any()):
             values = np.sort(rows.lower)
             rows, keys = Observations(values, values, rows.kind), [values]
@@ -54,7 +55,8 @@ class Cells:
 
     def per_group(self, groups: int) -> Floats:
         starts = self.runs[:-1]
-        return np.bincount(self.group[starts], np.add.reduceat(self.rows.cells, starts), groups)
+        cells = np.add.reduceat(self.rows.cells, starts)
+        return np.bincount(self.group[starts], cells, groups).astype(float)
 
     def typical(self, logarithm: bool) -> Floats:
         """One value for each row. NaN where the logarithm has none."""
@@ -83,7 +85,7 @@ class Cells:
         return Axis(values[0], values[-1], max(tightest / 10, 1e-10 * span))
 
     def thinned(self, condition: Ints) -> "Cells":
-        """A copy with nearly the same likelihood, small enough to search. `condition` is by group."""
+        """A small copy with nearly the same likelihood. `condition` is by group."""
         if self.rows.window is None and len(self.runs) <= _MOST_GROUPS + 4 * condition[-1]:
             return self._binned()
         conditions = condition[self.group]
@@ -96,7 +98,7 @@ class Cells:
         return Cells(self.group, replace(self.rows, count=taken * stride))[taken > 0]
 
     def _binned(self) -> "Cells":
-        """Each bin becomes two rows with its mean and spread. Bins are finer in tails and at gaps."""
+        """Each bin becomes two rows with its mean and spread. Tails and gaps get finer bins."""
         rows, lengths = self.rows, np.diff(self.runs)
         bins = int(np.clip(_BINS // len(lengths), _FEWEST_BINS, _MOST_BINS))
         if lengths.max() <= 3 * bins:

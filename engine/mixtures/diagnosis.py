@@ -99,7 +99,8 @@ def _components(fit: Fit) -> tuple[list[str], list[str], list[str]]:
 
     empty, unseen, quartiles = [], [], {}
     for k, part in enumerate(parts):
-        empty += named(fit.names[k], model.present[:, k] & (cells[k] < VANISHED))
+        if part.weight is None or part.weight.op == "symbol":
+            empty += named(fit.names[k], model.present[:, k] & (cells[k] < VANISHED))
         if part.family is not NEVER:
             own = fields[offsets[k] + 1 : offsets[k + 1]]
             share = part.family.cdf(axis.high, *own) - part.family.cdf(axis.low, *own)

@@ -85,7 +85,8 @@ class Family:
 
 class Normal(Family):
     fields: ClassVar[dict[str, Role]] = {"mu": "location", "sigma": "positive"}
-    width, spike = "sigma", 0
+    width = "sigma"
+    spike: int | None = 0
 
     def standard(self, x: Expr, *fields: Expr) -> Expr:
         return (x - fields[0]) * (1 / fields[1])
@@ -344,7 +345,7 @@ def mixture_quantiles(
     values = np.unique(np.maximum(np.concatenate([[lowest], *nodes]), lowest))
     values = values[np.isfinite(values)]
     total = sum(each.weight for each in components)
-    below = sum(weight * family.cdf(values, *fields) for weight, family, fields in parts) / total
+    below = np.sum([w / total * family.cdf(values, *fields) for w, family, fields in parts], axis=0)
     cut = below[0] if len(values) and values[0] == lowest else 0.0
     if len(values) < 2 or cut > 1 - 1e-12:
         raise InvalidInputError(f"the fitted mixture has no values above {lowest:g}.")

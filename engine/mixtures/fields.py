@@ -10,6 +10,7 @@ from heterocell.engine.formulas.derivatives import gradients
 from heterocell.engine.formulas.expression import Expr
 from heterocell.engine.mixtures.families import Family
 from heterocell.engine.mixtures.kernels import Seen, addresses, probability_kernel
+from heterocell.engine.mixtures.layout import plain
 from heterocell.engine.mixtures.likelihood import tabulate, tabulation_space
 from heterocell.engine.native.kernel import Kernel
 
@@ -57,7 +58,7 @@ field_program = lru_cache(maxsize=64)(FieldProgram)
 def probabilities(
     family: Family, seen: Seen, bounds: Floats, fields: Floats, which: Ints, outputs: int = 1
 ) -> Floats:
-    """The first outputs of the family's kernel, for each column of bounds with its column of fields."""
+    """The first outputs of a family's kernel, by column of bounds. `which` picks their fields."""
     kernel, fraction = probability_kernel(family, seen), addresses(family, [seen])[-1]
     return _run(kernel, kernel.address, fraction, seen, bounds, fields, which, outputs)
 
@@ -72,8 +73,7 @@ def _run(
     which: Ints,
     outputs: int,
 ) -> Floats:
-    first, second, which = (np.require(a, requirements="CW") for a in (first, second, which))
     out = np.empty((outputs, len(which)))
     space = tabulation_space(len(first) + len(second), kernel.n_outputs)
-    tabulate(address, fraction, int(seen), first, second, which, out, space)
+    tabulate(address, fraction, int(seen), plain(first), plain(second), plain(which), out, space)
     return out

@@ -187,6 +187,18 @@ class Fit:
         """By group."""
         return self.model.fields(self.x)
 
+    def fields_of(self, part: int, groups: Ints) -> Floats:
+        """By field of its family, and by group."""
+        return self.fields[groups, self.model.offsets[part] + 1 : self.model.offsets[part + 1]].T
+
+    def cdf(self, values: Floats, groups: Ints) -> Floats:
+        weights = self.fields[:, self.model.offsets[:-1]]
+        shares = [
+            weights[groups, k] * part.family.cdf(values, *self.fields_of(k, groups))
+            for k, part in enumerate(self.spec.components)
+        ]
+        return np.asarray(sum(shares))
+
     @cached_property
     def _averaging(self) -> sparse.csr_array:
         condition, cells = self.model.groups.condition, self.model.cells + 1e-300

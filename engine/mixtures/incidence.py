@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from heterocell.engine.arrays import Floats
+from heterocell.engine.arrays import Bools, Floats
 from heterocell.engine.mixtures.sample import Sample
 from heterocell.schemas.mixture_results import Incidence
 
@@ -10,7 +10,7 @@ _MOST_TIMES = 500
 
 
 def hazards(
-    times: Floats, cells: Floats, events: Floats, entries: Floats | None = None
+    times: Floats, cells: Floats, events: Bools, entries: Floats | None = None
 ) -> tuple[Floats, Floats]:
     """The distinct times, and for each row of `events` its share of the cells at risk then."""
     distinct, place = np.unique(times, return_inverse=True)

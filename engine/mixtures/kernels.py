@@ -111,7 +111,7 @@ def _tail(family: Family, bound: Expr) -> _Tail:
 
 
 def _mass(family: Family, seen: Seen) -> list[Expr]:
-    """F(upper) - F(lower), from the nearer tails and scaled by the larger, so nothing underflows."""
+    """F(upper) - F(lower), from the nearer tails, scaled by the larger lest they underflow."""
     tails = {} if seen == Seen.BELOW else {-1: _tail(family, _LOWER)}
     tails |= {} if seen == Seen.ABOVE else {1: _tail(family, _UPPER)}
     whole = ex.total(sign * tail.is_upper for sign, tail in tails.items()) + (seen == Seen.ABOVE)

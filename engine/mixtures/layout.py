@@ -13,6 +13,11 @@ from heterocell.engine.arrays import Floats, Ints
 from heterocell.engine.native.lanes import Buffer
 
 
+def plain(array: np.ndarray) -> np.ndarray:
+    """Contiguous and writeable, since numba compiles anew for each other kind of array."""
+    return np.require(array, requirements=("C", "W"))
+
+
 class Scale(IntEnum):
     """On which a parameter is searched, or a field compared."""
 
@@ -76,7 +81,7 @@ class Terms(NamedTuple):
     segments: Ints
     lower: Floats
     upper: Floats
-    count: Floats
+    counts: Floats
     # By component, see `kernels.addresses`.
     addresses: Ints
     exp: int
@@ -84,8 +89,8 @@ class Terms(NamedTuple):
 
 
 # The columns of `Terms.segments`. A segment's mixture of the components FIRST up to LAST is
-# multiplied by the censoring law's probability of FACTOR, unless that is -1, and averaged over NODES
-# points of each row's interval. Only COUNTED segments give a spread its support.
+# multiplied by the censoring law's probability of FACTOR, unless that is -1, and averaged over
+# NODES points of each row's interval. Only COUNTED segments give a spread its support.
 START, STOP, FIRST, LAST, SEEN, FACTOR, NODES, SIGN, COUNTED = range(9)
 GAUSS_NODES = 8
 _nodes, _weights = np.polynomial.legendre.leggauss(GAUSS_NODES)

@@ -142,7 +142,7 @@ def _segment(
         for lane in range(WIDTH):
             place = min(start + lane, stop - 1)
             space[_ROW, lane], space[_ROW + 1, lane] = terms.lower[place], terms.upper[place]
-            space[_ROW + 2, lane] = terms.count[place] if start + lane < stop else 0.0
+            space[_ROW + 2, lane] = terms.counts[place] if start + lane < stop else 0.0
         lower, upper, count = space[_ROW], space[_ROW + 1], space[_ROW + 2] * segment[at.SIGN]
         peak = spread(IMPOSSIBLE)
         for node in range(nodes):

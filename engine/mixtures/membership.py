@@ -9,6 +9,7 @@ from heterocell.engine.arrays import Floats
 from heterocell.engine.mixtures.fields import probabilities
 from heterocell.engine.mixtures.fit import Fit
 from heterocell.engine.mixtures.kernels import Seen
+from heterocell.engine.mixtures.layout import plain
 from heterocell.engine.mixtures.specification import Specification
 from heterocell.schemas.resources import Column
 
@@ -48,7 +49,7 @@ def memberships(fit: Fit, places: slice) -> Floats:
         bounds = np.array(
             [rows.lower[chosen], rows.upper[chosen]][: 1 if kind == Seen.EXACT else 2]
         )
-        which = np.require(group[chosen], requirements="CW")
+        which = plain(group[chosen])
         for k, part in enumerate(fit.spec.components):
             own = fields[offsets[k] + 1 : offsets[k + 1]]
             place = fit.spec.names.index(fit.names[k])

@@ -182,7 +182,7 @@ class Model:
     def reached_cells(self) -> Floats:
         """How many cells each parameter has a part in."""
         cells = np.repeat(self.cells, self.slots.shape[1])
-        return np.bincount(self.slots.ravel(), cells, self.size)[: self.size]
+        return np.bincount(self.slots.ravel(), cells, self.size)[: self.size].astype(float)
 
     @cached_property
     def unknowns(self) -> Unknowns:

@@ -15,7 +15,7 @@ from heterocell.engine.native.machine import compiled, inner
 _LEAST_DAMPING, _MOST_DAMPING = 1e-12, 1e14
 # On a logarithmic scale.
 _LONGEST_STEP = 3.0
-# A spread with fewer cells than this is idle; with too few outside its two heaviest rows, collapsed.
+# A spread with hardly any cells is idle; with too few outside its two heaviest rows, collapsed.
 _IDLE, _THIRD_VALUE = 0.05, 0.5
 
 

@@ -203,7 +203,7 @@ class Reader:
             kind[np.isnan(values)] = Seen.ABOVE + STOPPED
             values = np.where(np.isnan(values), self._numbers(selection, "until"), values)
         self._refuse(selection, ~np.isfinite(values), "a finite number")
-        rows = _limited(Observations(values, values, kind), self._observe.limits)
+        rows = limited(Observations(values, values, kind), self._observe.limits)
         closed, interval = rows.kind == Seen.EXACT, self._observe.interval
         step = grid_step(rows.lower[closed]) if interval is None else None
         reach = (-step / 2, step / 2) if step else (-(interval or 0.0), 0.0)
@@ -223,7 +223,7 @@ class Reader:
         self._refuse(selection, unbounded, "a finite bound, and the row has no other", "lower")
         rows = Observations.between(lower, upper)
         rows.kind[(np.isinf(lower) | np.isinf(upper)) & (observed | stopped)] += STOPPED
-        return _limited(rows, self._observe.limits)
+        return limited(rows, self._observe.limits)
 
     def _truncated(self, selection: Selection, rows: Observations) -> Observations:
         window, ends = self._observe.truncation, []
@@ -245,7 +245,7 @@ class Reader:
         return inside
 
 
-def _limited(rows: Observations, limits: Limits | None) -> Observations:
+def limited(rows: Observations, limits: Limits | None) -> Observations:
     if limits is None:
         return rows
     lower, upper, kind = rows.lower.copy(), rows.upper.copy(), rows.kind.copy()

@@ -84,7 +84,7 @@ def _parameters(
     scales = model.unknowns.scale.copy()
     shown = scales != Scale.LOGIT
     scales[(scales == Scale.LINEAR) & (bounds[0] == 0) & (bounds[1] == 1)] = Scale.LOGIT
-    found = uncertainty.estimates(parameter_quantities(fit.objective), scales, tuple(bounds))
+    found = uncertainty.estimates(parameter_quantities(fit.objective), scales, bounds)
     named = {}
     for p in sorted(np.flatnonzero(shown).tolist(), key=lambda p: model.keys[p].owner):
         if each := found[p]:

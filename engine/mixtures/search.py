@@ -10,7 +10,7 @@ from heterocell.engine.arrays import Floats, Ints
 from heterocell.engine.mixtures.layout import GAUSS_NODES
 from heterocell.engine.mixtures.model import Model
 from heterocell.engine.mixtures.objective import FINE, Objective, Points
-from heterocell.engine.mixtures.seeds import Seeder
+from heterocell.engine.mixtures.seeds import Seeder, weighed
 from heterocell.engine.mixtures.specification import DECLARED
 from heterocell.schemas.mixture_results import Starts
 from heterocell.schemas.problems import InvalidInputError
@@ -20,7 +20,7 @@ SAME = 0.01
 _MAX_ROUNDS, _MOST_REFINED, _MOST_ATTEMPTS, _CONFIRMATIONS, _MOST_POLISHED = 8, 6, 4, 4, 4
 # What it may cost in log-likelihood to be rid of a collapsed component.
 _REPAIR = 10.0
-_SETTLED = 0.01
+_SETTLED, _REFIT_STARTS = 0.01, 12
 # How far below the best on the thinned cells an optimum may be, and yet be the best on all.
 _CONTENDER = 3.0
 # Blocks of starts: their most starts, and the evaluations of a row that are worth one.
@@ -96,7 +96,7 @@ class Search:
         """Where each start ended, best first."""
         objective, seeder = self.objective, self._seeder
         blind = seeder.blind(starts)
-        x = objective.aim(blind, seeder.weighed(seeder.fresh(starts, first_block)))
+        x = objective.aim(blind, weighed(objective, seeder.fresh(starts, first_block)))
         stated = [
             p for p, s in enumerate(self.model.settings) if s.stated and s.stated.start is not None
         ]
@@ -109,7 +109,7 @@ class Search:
         found = ranked(optima(objective.climb(x)))
         if found[0].rank[:2] != (False, 0) and self._alternatives:
             lone = seeder.lone()
-            x = objective.aim(np.tile(x[0], (len(lone), 1)), seeder.weighed(lone))
+            x = objective.aim(np.tile(x[0], (len(lone), 1)), weighed(objective, lone))
             found = ranked([*found, *optima(objective.climb(x))])[:starts]
         return self._refined(found)
 
@@ -146,7 +146,7 @@ class Search:
             starts = self._best_by_condition(best.x, [each.x for each in others], spans)[None]
             if conditions is None and (self.model.home < 0).any():
                 fields = self.model.fields(starts[0], objective.terms.groups)
-                targets = seeder.weighed(seeder.varied(fields, 3 * self._alternatives))
+                targets = weighed(objective, seeder.varied(fields, 3 * self._alternatives))
                 starts = np.vstack([starts, objective.aim(starts.repeat(len(targets), 0), targets)])
             better = ranked(optima(objective.climb(starts)))[0]
             if better.rank >= best.rank or better.matches(best) or any(map(better.matches, others)):
@@ -166,7 +166,7 @@ class Search:
             )
             targets = [varied, seeder.fresh(4, plain_first=False)]
             targets += [] if attempt else [seeder.lone()]
-            wanted = seeder.weighed(np.concatenate(targets))
+            wanted = weighed(objective, np.concatenate(targets))
             starts = objective.aim(np.tile(x, (len(wanted), 1)), wanted, spans)
             own = self.model.home >= 0
             lent = [] if attempt else [np.where(own, other, x) for other in known]
@@ -234,12 +234,32 @@ def polished(exact: Objective, found: Iterable[Optimum]) -> tuple[Optimum, Start
     return best, Starts(run=len(found), reached_best=reached)
 
 
+def refit(
+    exact: Objective,
+    x: Floats,
+    random: np.random.Generator,
+    conditions: Sequence[int] | None = None,
+) -> Optimum:
+    """On other cells, from x. Some conditions are searched anew, or else the whole model is."""
+    model, thinned = exact.model, exact.cells.thinned(exact.model.groups.condition)
+    objective = exact if thinned is exact.cells else Objective(model, thinned, exact.cancelled)
+    best = optima(objective.climb(x))[0]
+    if model.present.sum(axis=1).max() > 1 or best.value == -np.inf:
+        search = Search(objective, random)
+        if conditions is None or best.value == -np.inf:
+            best = ranked([best, *search.run(_REFIT_STARTS)])[0]
+        else:
+            best = search.improve(best, conditions=conditions)
+    return polish(exact, best)
+
+
 def _no_start(model: Model) -> str:
     declared = any(key.owner == DECLARED for key in model.keys)
     remedy = "Give the parameters a start, or min and max." if declared else "Check the components."
     return (
         "At no start did every cell have a probability above 0. A formula may have no value, a "
-        f"spread may be negative, given weights may sum above 1, or no component may reach a cell. {remedy}"
+        "spread may be negative, given weights may sum above 1, or no component may reach a "
+        f"cell. {remedy}"
     )
 
 

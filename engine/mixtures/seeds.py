@@ -80,8 +80,10 @@ class Seeder:
         if plain_first:
             shares[:2], ranks[0], ranks[1:2] = 1 / count, np.arange(count), np.arange(count)[::-1]
         order = np.argsort(ranks + count * self._never, axis=1)[:, None]
-        sizes = np.take_along_axis(self._present[None], order, axis=2) * shares[:, None]
-        sizes /= sizes.sum(axis=2, keepdims=True)
+        sizes = (
+            np.take_along_axis(self._present[None], order, axis=2).astype(float) * shares[:, None]
+        )
+        sizes = sizes / sizes.sum(axis=2, keepdims=True)
         back = np.argsort(order, axis=2)
         ends, weights = (np.take_along_axis(a, back, axis=2) for a in (sizes.cumsum(axis=2), sizes))
         begins = ends - weights
@@ -196,18 +198,20 @@ class Seeder:
                 sizes.append(float(np.median(np.abs(values[values != 0]))))
         return [1.0, *sizes, *(1 / size for size in sizes), max(-axis.low, axis.high)]
 
-    def weighed(self, targets: Floats) -> Floats:
-        """The targets, each beside how much it counts."""
-        model, present = self._model, self._present
-        lone = present.sum(axis=1, keepdims=True) == 1
-        strengths = np.ones_like(targets)
-        for k in range(self._count):
-            weight = targets[..., model.offsets[k], None]
-            share = present[:, k, None] * np.where(lone, _LONE_STRENGTH, weight + 1e-3)
-            strengths[..., model.offsets[k] : model.offsets[k + 1]] = share
-            strengths[..., model.offsets[k]] = 0.2 * (present[:, k] & ~lone[:, 0])
-        strengths[..., model.offsets[self._count : -1]] = 0
-        targets = np.where(
-            model.field_kinds[:, 0] == Scale.LOGIT, targets.clip(1e-13, 1 - 1e-13), targets
-        )
-        return np.stack([targets, strengths * self._objective.terms.cells[:, None]], axis=-1)
+
+def weighed(objective: Objective, targets: Floats) -> Floats:
+    """The targets, each beside how much it counts."""
+    model = objective.model
+    present, count = model.present[objective.condition], len(model.spec.components)
+    lone = present.sum(axis=1, keepdims=True) == 1
+    strengths = np.ones_like(targets)
+    for k in range(count):
+        weight = targets[..., model.offsets[k], None]
+        share = present[:, k, None] * np.where(lone, _LONE_STRENGTH, weight + 1e-3)
+        strengths[..., model.offsets[k] : model.offsets[k + 1]] = share
+        strengths[..., model.offsets[k]] = 0.2 * (present[:, k] & ~lone[:, 0])
+    strengths[..., model.offsets[count:-1]] = 0
+    targets = np.where(
+        model.field_kinds[:, 0] == Scale.LOGIT, targets.clip(1e-13, 1 - 1e-13), targets
+    )
+    return np.stack([targets, strengths * objective.terms.cells[:, None]], axis=-1)

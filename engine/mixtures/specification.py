@@ -71,7 +71,7 @@ class Specification:
         self.by = request.by and self.column(request.by, "by")
         replicate = request.replicate
         replicate = Replicates(column=replicate) if isinstance(replicate, str) else replicate
-        self.replicate = replicate and self.column(replicate.column, "replicate")
+        self.replicate = self.column(replicate.column, "replicate") if replicate else None
         self.ode_time, self.ode_inputs = self._ode()
         listed = request.components
         if not isinstance(listed, list):
@@ -190,7 +190,8 @@ class Specification:
         for name, value in stated.items():
             if name not in roles and name != "weight":
                 raise InvalidInputError(
-                    f"{place}.{name}: the family {family} has no such field. {suggestion(name, roles)}"
+                    f"{place}.{name}: the family {family} has no such field. "
+                    + suggestion(name, roles)
                 )
             if roles.get(name) == "positive" and not isinstance(value, str) and value <= 0:
                 raise InvalidInputError(f"{place}.{name}: give a number above 0.")
@@ -265,9 +266,9 @@ class Specification:
         if all(part.family is NEVER for part in self.components):
             raise InvalidInputError("components: add one whose family is not never.")
         fields = {"weight", *(name for part in self.components for name in part.fields)}
-        for name in set(request.shared) - fields:
-            hint = suggestion(name, sorted(fields))
-            raise InvalidInputError(f"shared: no component has the field {name!r}. {hint}")
+        for field in set(request.shared) - fields:
+            hint = suggestion(field, sorted(fields))
+            raise InvalidInputError(f"shared: no component has the field {field!r}. {hint}")
         for condition, listed in request.structure.items():
             for name in set(listed) - set(self.names):
                 hint = suggestion(name, self.names)

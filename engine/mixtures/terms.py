@@ -6,7 +6,7 @@ from heterocell.engine.arrays import Ints
 from heterocell.engine.mixtures import layout as at
 from heterocell.engine.mixtures.cells import Cells
 from heterocell.engine.mixtures.kernels import Seen, addresses, elementary_kernel
-from heterocell.engine.mixtures.layout import GAUSS_NODES, Terms
+from heterocell.engine.mixtures.layout import GAUSS_NODES, Terms, plain
 from heterocell.engine.mixtures.observations import STOPPED, Observations
 from heterocell.engine.mixtures.specification import Specification
 
@@ -19,7 +19,7 @@ def terms_of(spec: Specification, cells: Cells, reach: tuple[float, float]) -> T
     """`reach` is that of a recorded value, which a modelled censoring time has too."""
     rows, law, count = cells.rows, spec.request.censoring, len(spec.components)
     lower, upper, counts = rows.lower, rows.upper, rows.cells
-    recipes = {kind: _plain(count, kind % STOPPED, 1) for kind in range(2 * STOPPED)}
+    recipes = {kind: _simple(count, kind % STOPPED, 1) for kind in range(2 * STOPPED)}
     if law:
         side = Seen.ABOVE if law.side == "right" else Seen.BELOW
         recipes = {kind: _competing(count, kind, side, any(reach)) for kind in recipes}
@@ -32,7 +32,7 @@ def terms_of(spec: Specification, cells: Cells, reach: tuple[float, float]) -> T
         windows = Observations(windows.lower, windows.upper, windows.kind, counts[bounded])
         if bounded.any():
             masses = Cells.collapsed(cells.group[bounded], windows)
-            segments += _segments(masses, {s: _plain(count, s, -1) for s in Seen}, len(cells))
+            segments += _segments(masses, {s: _simple(count, s, -1) for s in Seen}, len(cells))
             lower, upper = np.append(lower, masses.rows.lower), np.append(upper, masses.rows.upper)
             counts = np.append(counts, masses.rows.cells)
     table = np.concatenate(segments)
@@ -47,9 +47,9 @@ def terms_of(spec: Specification, cells: Cells, reach: tuple[float, float]) -> T
         cells=cells.per_group(0)[groups],
         segment_starts=np.append(starts, len(table)),
         segments=table,
-        lower=np.require(lower, requirements="CW"),
-        upper=np.require(upper, requirements="CW"),
-        count=np.require(counts, requirements="CW"),
+        lower=plain(lower),
+        upper=plain(upper),
+        counts=plain(counts),
         addresses=np.array(
             [addresses(p.family, n) for p, n in zip(spec.parts, needed, strict=False)]
         ),
@@ -58,7 +58,7 @@ def terms_of(spec: Specification, cells: Cells, reach: tuple[float, float]) -> T
     )
 
 
-def _plain(count: int, seen: int, sign: int, factor: int = _NO_FACTOR) -> list[_Recipe]:
+def _simple(count: int, seen: int, sign: int, factor: int = _NO_FACTOR) -> list[_Recipe]:
     return [(0, count, seen, factor, 1, sign, sign > 0 and seen in (Seen.EXACT, Seen.BETWEEN))]
 
 
@@ -70,14 +70,14 @@ def _competing(count: int, kind: int, side: Seen, gridded: bool) -> list[_Recipe
     """
     if kind == Seen.BETWEEN:
         return [
-            *_plain(count, Seen.BETWEEN, 1),
+            *_simple(count, Seen.BETWEEN, 1),
             (0, count, Seen.EXACT, side, GAUSS_NODES, 1, False),
             (0, count, Seen.EXACT, _NO_FACTOR, GAUSS_NODES, -1, False),
         ]
     if kind != side + STOPPED:
-        return _plain(count, kind % STOPPED, 1, side)
+        return _simple(count, kind % STOPPED, 1, side)
     if not gridded:
-        return _plain(count, side, 1, Seen.EXACT)
+        return _simple(count, side, 1, Seen.EXACT)
     return [
         (count, count + 1, Seen.BETWEEN, _NO_FACTOR, 1, 1, False),
         (0, count, side, Seen.EXACT, GAUSS_NODES, 1, False),

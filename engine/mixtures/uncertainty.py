@@ -68,7 +68,7 @@ class Uncertainty:
         return gradient, Covariance(spread @ root, spread @ ridges, steps)
 
     def estimates(
-        self, quantities: Quantities, scales: Ints, bounds: tuple[Floats, Floats] | None = None
+        self, quantities: Quantities, scales: Ints, bounds: Floats | None = None
     ) -> list[Estimate | None]:
         """Intervals are symmetric on each quantity's `Scale`. None for one that has no value."""
         values, slopes = quantities(self.x)
@@ -84,7 +84,7 @@ class Uncertainty:
             logged = values * np.exp(ends / values)
             odds = special.expit(special.logit(values) + ends / (values * (1 - values)))
         ends = np.choose(scales, [values + ends, logged, odds])
-        ends = np.where(reach == 0, values, np.clip(ends, *bounds) if bounds else ends)
+        ends = np.where(reach == 0, values, ends if bounds is None else np.clip(ends, *bounds))
         unknown |= ~np.isfinite(ends).all(axis=0)
         rows = zip(*(a.tolist() for a in (values, errors, *ends, pinned, unknown)), strict=True)
         return [
@@ -114,7 +114,7 @@ def _widened(
 
 
 def _norms(matrix: sparse.sparray) -> Floats:
-    return np.sqrt(np.asarray((matrix * matrix).sum(axis=1), dtype=float))
+    return np.asarray(np.sqrt((matrix * matrix).sum(axis=1)))
 
 
 def _split(matrices: Floats, least: float) -> tuple[Floats, Floats]:

@@ -30,10 +30,10 @@ from heterocell.schemas.mixture_results import GroupFit, MixtureResult
 from heterocell.schemas.problems import InvalidInputError, quoted
 from heterocell.schemas.resources import Column
 from heterocell.workers.contract import Finished, Kind, Output, Reference, Round
-from heterocell.workers.fits import Source, finished_fit, kept_of, shared_out
+from heterocell.workers.fits import CHECKED_ROWS, Source, finished_fit, kept_of, shared_out
 
-# Up to these sizes a submission checks the rows, and the model that they give.
-_CHECKED_ROWS, _MODELLED_ROWS = 200_000, 20_000
+# Up to this size a submission also checks the model that the rows give.
+_MODELLED_ROWS = 20_000
 # Values of the result's dataset that one step writes.
 _MOST_VALUES = 6_000_000
 # Densities in one pass, above which each number of components is worth a chunk.
@@ -50,7 +50,7 @@ class Mixture(Kind[MixtureRequest]):
     def declare(self) -> dict[str, list[Column]]:
         source, rows = self._source, self.inputs.n_rows(self.request.dataset)
         solvers(source.spec, source.sbml)
-        if rows is not None and rows <= _CHECKED_ROWS:
+        if rows is not None and rows <= CHECKED_ROWS:
             if self.request.by:
                 _ = self._groups
             elif (study := source.study) and rows <= _MODELLED_ROWS:

@@ -1,0 +1,202 @@
+"""Weights, fields, density and survival at any condition, with intervals."""
+
+import math
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from heterocell.engine.arrays import Bools, Floats, Ints
+from heterocell.engine.mixtures.fields import probabilities
+from heterocell.engine.mixtures.fit import Fit
+from heterocell.engine.mixtures.kernels import Seen
+from heterocell.engine.mixtures.layout import Scale
+from heterocell.engine.mixtures.model import Key
+from heterocell.engine.mixtures.sample import reach
+from heterocell.engine.mixtures.specification import (
+    CONDITION,
+    DECLARED,
+    REPLICATE,
+    Slot,
+    Specification,
+)
+from heterocell.engine.tables.columns import match_label
+from heterocell.schemas.base import Label
+from heterocell.schemas.fit_uses import Band, Prediction
+from heterocell.schemas.mixture import LogNormalPrior
+from heterocell.schemas.mixture_results import Estimate
+from heterocell.schemas.problems import InvalidInputError, quoted, suggestion
+
+MAX_POINTS, DEFAULT_VALUES = 500_000, 100
+At = Mapping[str, Mapping[str, Label]]
+
+
+def checked(spec: Specification, at: At) -> dict[str, dict[str, Label]]:
+    """With the columns as the dataset spells them."""
+    used = list(filter(None, (spec.condition, *spec.level_columns, *spec.covariates)))
+    found = {}
+    for name, given in at.items():
+        found[name] = own = {spec.column(k, f"at.{name}"): value for k, value in given.items()}
+        for column, value in own.items():
+            if column not in used:
+                hint = suggestion(column, used)
+                raise InvalidInputError(f"at.{name}: the model does not use {column!r}. {hint}")
+            if column in spec.covariates and isinstance(value, str):
+                raise InvalidInputError(f"at.{name}.{column}: give a number.")
+        lacking = [column for column in spec.covariates if column not in own]
+        if lacking and spec.condition not in own:
+            raise InvalidInputError(f"at.{name}: give a value for {quoted(lacking)}.")
+    return found
+
+
+class _Setting(NamedTuple):
+    present: Bools
+    slots: list[int]
+    covariates: list[float]
+
+
+class Predictor:
+    def __init__(self, fit: Fit, at: At | None, values: list[float] | None) -> None:
+        self._fit, self._model, spec = fit, fit.model, fit.spec
+        groups = fit.model.groups
+        measured = {label: {spec.condition or CONDITION: label} for label in groups.conditions}
+        wanted = measured if at is None else checked(spec, at)
+        self._numbers = {key: p for p, key in enumerate(fit.model.keys)}
+        self._extra: list[float] = []
+        settings = [self._setting(name, given) for name, given in wanted.items()]
+        self._names, self._present = list(wanted), np.array([each.present for each in settings])
+        slots = np.array([each.slots for each in settings], dtype=np.int64)
+        self._slots = fit.model.unscaled(slots)
+        self._constants = np.column_stack(
+            [self._present, [each.covariates for each in settings]]
+        ).astype(float)
+        self.values = np.array(values) if values else self._default_values()
+        if len(wanted) * len(self.values) > MAX_POINTS:
+            raise InvalidInputError(f"values: over all conditions, give at most {MAX_POINTS:,}.")
+
+    def _default_values(self) -> Floats:
+        positive = self._fit.spec.positive
+        low, high, _ = self._fit.sample.axis(positive)
+        return (np.exp if positive else np.asarray)(np.linspace(low, high, DEFAULT_VALUES))
+
+    def _setting(self, name: str, given: Mapping[str, Label]) -> _Setting:
+        """A measured condition supplies what is not given: its levels, and its mean covariates."""
+        model, spec, groups = self._model, self._fit.spec, self._model.groups
+        label = given.get(spec.condition or CONDITION, None if spec.condition else "all")
+        label = None if label is None else match_label(label, groups.conditions)
+        own = groups.condition == (groups.conditions.index(label) if label else -1)
+        present = np.asarray(model.present[groups.condition[own] if label else ...].any(axis=0))
+        levels: dict[str, str | None] = {CONDITION: label}
+        for column in spec.level_columns:
+            labels, codes = groups.levels[column]
+            only = labels[codes[own][0]] if label and np.ptp(codes[own]) == 0 else None
+            levels[column] = match_label(given[column], labels) if column in given else only
+        if not label and (lacking := [each for each in spec.covariates if each not in given]):
+            hint = suggestion(str(given[str(spec.condition)]), groups.conditions)
+            raise InvalidInputError(
+                f"at.{name}: this condition was not measured, so give {quoted(lacking)}. {hint}"
+            )
+        covariates = [
+            float(given[k]) if k in given else np.average(v[own], weights=model.cells[own] + 1e-300)
+            for k in spec.covariates
+            for v in [groups.covariates[k]]
+        ]
+        reached = reach(spec, present[None])
+        slots = [self._slot(slot, levels, bool(reached[slot][0])) for slot in spec.slots]
+        return _Setting(present, slots, covariates)
+
+    def _slot(self, slot: Slot, levels: dict[str, str | None], reached: bool) -> int:
+        """A level that was not measured takes the middle of its prior, or has no value."""
+        level, spec = None if slot.column is None else levels[slot.column], self._fit.spec
+        if (key := Key(slot.owner, slot.name, level)) in self._numbers:
+            return self._numbers[key]
+        value, stated = (
+            math.nan,
+            spec.request.parameters[slot.name] if slot.owner == DECLARED else None,
+        )
+        if stated and stated.fixed is not None:
+            value = stated.fixed
+        elif stated and (prior := stated.prior):
+            value = prior.median if isinstance(prior, LogNormalPrior) else prior.mean
+        elif (
+            slot.owner == REPLICATE
+            or not reached
+            or (slot in spec.logits.values() and slot.column is None)
+        ):
+            value = 0.0
+        self._extra.append(value)
+        return self._model.size + len(self._model.fixed) + len(self._extra) - 1
+
+    def _fields(self, x: Floats) -> tuple[Floats, sparse.csr_array]:
+        """NaN where a formula has no value, or one that is out of range."""
+        model = self._model
+        fields, slopes = model.linearised(x, self._slots, self._constants, self._extra)
+        scales, weights = model.field_kinds[:, 0], model.offsets[: len(self._fit.names)]
+        fields[(scales == Scale.LOG) & (fields <= 0)] = np.nan
+        fields[np.ix_((fields[:, weights] < -1e-9).any(axis=1), weights)] = np.nan
+        fields[:, weights] = fields[:, weights].clip(0, 1)
+        return fields.ravel(), slopes
+
+    def _curves(self, x: Floats, seen: Seen) -> tuple[Floats, sparse.csr_array]:
+        """The density, or the survival, by condition and value."""
+        (flat, slopes), offsets = self._fields(x), self._model.offsets
+        fields = flat.reshape(len(self._names), -1)
+        which: Ints = np.repeat(np.arange(len(fields)), len(self.values))
+        bounds, total = np.tile(self.values, (2, len(fields))), np.zeros(len(which))
+        by_field = np.zeros((len(which), offsets[-1]))
+        known = np.isfinite(fields[:, : offsets[len(self._fit.names)]]).all(axis=1)
+        for k, part in enumerate(self._fit.spec.components):
+            own = np.nan_to_num(fields[:, offsets[k] + 1 : offsets[k + 1]].T, nan=1)
+            found = probabilities(part.family, seen, bounds, own, which, 1 + len(own))
+            by_field[:, offsets[k]] = chance = np.exp(found[0])
+            share = chance * fields[which, offsets[k]]
+            by_field[:, offsets[k] + 1 : offsets[k + 1]] = (share * found[1:]).T
+            total += share
+        columns = which[:, None] * offsets[-1] + np.arange(offsets[-1])
+        starts = np.arange(len(which) + 1) * offsets[-1]
+        chain = sparse.csr_array(
+            (np.nan_to_num(by_field).ravel(), columns.ravel(), starts), (len(which), len(flat))
+        )
+        return np.where(
+            known[which], total.clip(0, 1 if seen == Seen.ABOVE else None), np.nan
+        ), chain @ slopes
+
+    def _bands(self, seen: Seen, scale: Scale) -> list[Band | None]:
+        count = len(self.values)
+        scales = np.full(count * len(self._names), scale)
+        found = self._fit.uncertainty.estimates(lambda x: self._curves(x, seen), scales)
+        return [_band(found[start : start + count]) for start in range(0, len(found), count)]
+
+    def predictions(self) -> dict[str, Prediction]:
+        fit, offsets = self._fit, self._model.offsets
+        scales = np.tile(self._model.field_kinds[:, 0], len(self._names))
+        fields = fit.uncertainty.estimates(self._fields, scales)
+        densities, survivals = (
+            self._bands(Seen.EXACT, Scale.LOG),
+            self._bands(Seen.ABOVE, Scale.LOGIT),
+        )
+        return {
+            name: Prediction(
+                components={
+                    fit.names[k]: {
+                        field: fields[row * offsets[-1] + offsets[k] + place]
+                        for place, field in enumerate(("weight", *fit.spec.components[k].fields))
+                    }
+                    for k in map(fit.names.index, fit.spec.names)
+                    if self._present[row, k]
+                },
+                density=densities[row],
+                survival=survivals[row],
+            )
+            for row, name in enumerate(self._names)
+        }
+
+
+def _band(estimates: list[Estimate | None]) -> Band | None:
+    known = [each for each in estimates if each]
+    if len(known) < len(estimates):
+        return None
+    return Band(
+        **{end: [getattr(each, end) for each in known] for end in ("estimate", "lower", "upper")}
+    )

@@ -1,0 +1,182 @@
+"""New cells from a fit, recorded as the measured ones were."""
+
+import numpy as np
+
+from heterocell.engine.arrays import Bools, Floats, Ints
+from heterocell.engine.mixtures.cells import Cells
+from heterocell.engine.mixtures.fit import Fit
+from heterocell.engine.mixtures.incidence import hazards
+from heterocell.engine.mixtures.kernels import Seen
+from heterocell.engine.mixtures.observations import STOPPED, Observations, limited
+from heterocell.engine.mixtures.sample import places_by_code
+from heterocell.schemas.problems import InvalidInputError
+
+MAX_BOOTSTRAP_CELLS, _MAX_BOOTSTRAP_VALUES = 5_000_000, 2_000_000_000
+# How many measured ranges near a new value are asked whether they hold it.
+_NEIGHBOURS, _NEIGHBOURHOOD = 12, 3
+_CELLS_IN_CHUNK, _MOST_CHUNKS = 2_000_000, 200
+
+
+def check_bootstrap(cells: int, draws: int, remedy: str = "Ask for fewer draws.") -> None:
+    if cells > MAX_BOOTSTRAP_CELLS or cells * draws > _MAX_BOOTSTRAP_VALUES:
+        raise InvalidInputError(
+            f"draws: a bootstrap takes up to {MAX_BOOTSTRAP_CELLS:,} cells, and "
+            f"{_MAX_BOOTSTRAP_VALUES:,} over all draws; the fit has {cells:,}. {remedy}"
+        )
+
+
+def bootstrap_chunks(cells: int, draws: int) -> int:
+    return min(max(8, cells * draws // _CELLS_IN_CHUNK), _MOST_CHUNKS)
+
+
+def p_value(observed: Floats | float, drawn: Floats) -> Floats:
+    """The draws are on the first axis."""
+    return np.asarray((1 + np.sum(drawn >= observed - 1e-6, axis=0)) / (1 + len(drawn)))
+
+
+class _Stops:
+    """When the recording of a cell would stop, by the Kaplan-Meier curve of the censoring.
+
+    A censored cell keeps its own time; another draws one from beyond its value.
+    """
+
+    def __init__(
+        self,
+        times: Floats,
+        stopped: Bools,
+        rows: Observations,
+        by_condition: list[Ints],
+        entries: Floats | None,
+    ) -> None:
+        self._times, self._stopped = times, stopped
+        self._survived, self._end = np.zeros(len(times)), np.zeros(len(times), dtype=np.int64)
+        tables, sums, length, total = [], [], 0, 0.0
+        for own in filter(len, by_condition):
+            # Where an event and a stop are tied, the event came first.
+            ordered = np.where(stopped[own], times[own], np.nextafter(times[own], -np.inf))
+            distinct, shares = hazards(
+                ordered,
+                rows.cells[own],
+                stopped[own][None],
+                None if entries is None else entries[own],
+            )
+            summed = total - np.log1p(-shares[0].clip(0, 1 - 1e-15)).cumsum()
+            length, total = length + len(distinct), summed[-1]
+            self._survived[own], self._end[own] = summed[np.searchsorted(distinct, ordered)], length
+            tables.append(distinct)
+            sums.append(summed)
+        self._table, self._sums = np.concatenate(tables), np.concatenate(sums)
+
+    def draw(self, like: Ints, endless: Bools, random: np.random.Generator) -> Floats:
+        """An `endless` cell is followed to the end of its condition's recording at most."""
+        place = np.searchsorted(
+            self._sums, self._survived[like] + random.exponential(size=len(like))
+        )
+        drawn = self._table[np.minimum(place, self._end[like] - 1)]
+        drawn = np.where((place < self._end[like]) | endless, drawn, np.inf)
+        return np.where(self._stopped[like], self._times[like], drawn)
+
+
+class Resampler:
+    """Each new cell is `like` a row of `cells`. `own` maps their groups to those of the fit."""
+
+    def __init__(self, fit: Fit, cells: Cells | None = None, own: Ints | None = None) -> None:
+        self._fit, self.cells = fit, fit.sample.cells if cells is None else cells
+        self._group = self.cells.group if own is None else own[self.cells.group]
+        self.condition = fit.model.groups.condition[self._group]
+        rows, law = self.cells.rows, fit.spec.request.censoring
+        self._law_side = law and (Seen.ABOVE if law.side == "right" else Seen.BELOW)
+        self._closed = rows[(rows.seen == Seen.EXACT) | (rows.seen == Seen.BETWEEN)]
+        self._closed = self._closed[
+            np.argsort(self._closed.lower + self._closed.upper, kind="stable")
+        ]
+        self._stops, middles = {}, (rows.lower + rows.upper) / 2
+        for side, sign in ((Seen.BELOW, -1), (Seen.ABOVE, 1)):
+            stopped = rows.kind == side if side == self._law_side else rows.seen == side
+            # With no closed range at all, each cell was looked at once, at its own bound.
+            stopped |= not len(self._closed.kind)
+            entries = sign * rows.window[sign < 0] if rows.window else None
+            by_condition = places_by_code(self.condition)
+            self._stops[sign] = _Stops(sign * middles, stopped, rows, by_condition, entries)
+
+    def bootstrap(self, random: np.random.Generator) -> tuple[Ints, Observations]:
+        """As many cells as were measured: their groups, and their rows."""
+        like = np.repeat(np.arange(len(self.cells)), self.cells.rows.cells.astype(np.int64))
+        return self.cells.group[like], self.recorded(self.draw(like, random)[0], like, random)
+
+    def draw(self, like: Ints, random: np.random.Generator) -> tuple[Floats, Ints]:
+        """True values, and their components."""
+        fit, window, group = self._fit, self.cells.rows.window, self._group[like]
+        parts, fields = fit.spec.components, fit.fields.T
+        low, high = np.zeros((len(parts), 1)), np.ones((len(parts), 1))
+        if window:
+            low, high = (
+                np.array(
+                    [p.family.cdf(end[like], *fit.fields_of(k, group)) for k, p in enumerate(parts)]
+                )
+                for end in window
+            )
+        odds = (fields[fit.model.offsets[: len(parts)]][:, group].clip(0) * (high - low)).cumsum(
+            axis=0
+        )
+        component = (random.random(len(like)) * odds[-1] > odds).sum(axis=0)
+        shares, values = random.random(len(like)), np.empty(len(like))
+        for k, part in enumerate(parts):
+            own = np.flatnonzero(component == k)
+            share = low[k, own] + (high - low)[k, own] * shares[own] if window else shares[own]
+            values[own] = part.family.quantile(share, *fit.fields_of(k, group[own]))
+        if fit.spec.positive:
+            values = np.maximum(values, np.finfo(float).tiny)
+        return np.clip(values, window[0][like], window[1][like]) if window else values, component
+
+    def recorded(self, values: Floats, like: Ints, random: np.random.Generator) -> Observations:
+        fit, window = self._fit, self.cells.rows.window
+        earliest, latest = (
+            sign * stops.draw(like, sign * values == np.inf, random)
+            for sign, stops in self._stops.items()
+        )
+        below, above = values <= earliest, values > latest
+        lower, upper = self._ranges(np.where(np.isfinite(values), values, 0), random)
+        lower = np.where(below, -np.inf, np.where(above, latest, lower))
+        upper = np.where(below, earliest, np.where(above, np.inf, upper))
+        rows = Observations.between(lower, upper)
+        if self._law_side:
+            law, sign = fit.spec.parts[-1].family, 1 if self._law_side == Seen.ABOVE else -1
+            fields = fit.fields_of(len(fit.names), self._group[like])
+            stop = law.quantile(random.random(len(like)), *fields)
+            first = sign * stop < np.minimum(sign * values, latest if sign > 0 else -earliest)
+            if any(reach := fit.sample.reading.reach):
+                stop = self._ranges(stop, random)[1] - reach[1]
+            rows.lower[first], rows.upper[first] = stop[first], stop[first]
+            rows.kind[first] = self._law_side + STOPPED
+        rows = limited(rows, fit.spec.request.observe.limits)
+        return rows.truncated((window[0][like], window[1][like])) if window else rows
+
+    def _ranges(self, values: Floats, random: np.random.Generator) -> tuple[Floats, Floats]:
+        """A measured range that holds the value; else a near one, moved along by its own width."""
+        closed, (before, after) = self._closed, self._fit.sample.reading.reach
+        if not closed.kind.any():
+            return values, values
+        chosen = np.zeros(len(values), dtype=np.int64)
+        if before == after:
+            middles, counts = (closed.lower + closed.upper) / 2, closed.cells.cumsum()
+            nearest = np.searchsorted(middles, values)
+            ends = np.clip(
+                [nearest - _NEIGHBOURHOOD, nearest + _NEIGHBOURHOOD - 1], 0, len(counts) - 1
+            )
+            first, last = (counts - closed.cells)[ends[0]], counts[ends[1]]
+            # Cells decide whether a value is exact; failing all else, its two neighbours are asked.
+            tries = [
+                np.searchsorted(counts, random.uniform(first, last)) for _ in range(_NEIGHBOURS)
+            ]
+            chosen = tries[0]
+            for place in reversed(
+                [*tries, (nearest - 1).clip(0), nearest.clip(0, len(counts) - 1)]
+            ):
+                holds = (closed.lower[place] < values) & (values <= closed.upper[place])
+                chosen = np.where(holds & (closed.kind[tries[0]] != Seen.EXACT), place, chosen)
+        lower, upper = closed.lower[chosen], closed.upper[chosen]
+        with np.errstate(all="ignore"):
+            shift = (upper - lower) * np.ceil((values - upper) / (upper - lower))
+        exact = lower == upper
+        return np.where(exact, values, lower + shift), np.where(exact, values, upper + shift)

@@ -1,0 +1,122 @@
+"""Backward selection: one component at a time leaves one condition."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from heterocell.engine.arrays import Bools, Floats
+from heterocell.engine.mixtures.cells import Cells
+from heterocell.engine.mixtures.comparison import Pair
+from heterocell.engine.mixtures.fit import Fit, score
+from heterocell.engine.mixtures.model import Model
+from heterocell.engine.mixtures.objective import Objective
+from heterocell.engine.mixtures.search import Optimum, refit
+from heterocell.schemas.fit_hypotheses import Tried
+from heterocell.schemas.mixture import Component, MixtureRequest
+from heterocell.schemas.problems import InvalidInputError
+
+MAX_REMOVALS = 200
+
+
+class Step(NamedTuple):
+    """A structure and its fit, in a form that can travel as JSON."""
+
+    present: list[list[bool]]
+    x: list[float]
+    collapsed: int
+    score: dict[str, Any]
+    p_value: float | None = None
+
+    def rank(self, criterion: str) -> tuple[int, float]:
+        return self.collapsed, self.score["aic" if criterion == "aic" else "bic"]
+
+
+def removals(present: Bools) -> list[list[int]]:
+    """Pairs of a condition and a component. A condition keeps one."""
+    found: list[list[int]] = np.argwhere(
+        present & (present.sum(axis=1, keepdims=True) > 1)
+    ).tolist()
+    return found
+
+
+def check_removals(count: int) -> None:
+    if count > MAX_REMOVALS:
+        raise InvalidInputError(
+            f"fit: {count:,} components could be removed from their conditions; the limit is "
+            f"{MAX_REMOVALS}. Select among fewer conditions, or fit with by and components auto."
+        )
+
+
+def carried(x: Floats, source: Model, target: Model) -> Floats:
+    known = dict(zip(source.keys, x.tolist(), strict=True))
+    return np.array([known.get(key, 0.0) for key in target.keys])
+
+
+class Backward:
+    def __init__(self, fit: Fit, seed: int) -> None:
+        self._fit, self._seed = fit, seed
+
+    def first(self) -> Step:
+        return _step(self._fit.model, self._fit.optimum)
+
+    def fit_of(self, step: Step) -> Fit:
+        model = self._fit.model.with_structure(np.array(step.present))
+        return Fit(model, np.array(step.x, dtype=float), self._fit.names, self._fit.cancelled)
+
+    def without(self, step: Step, pairs: Sequence[Sequence[int]]) -> list[Step]:
+        """The fit after each removal, unless it leaves cells that nothing explains."""
+        current, found = self.fit_of(step), []
+        for condition, component in pairs:
+            present = current.model.present.copy()
+            present[condition, component] = False
+            model = current.model.with_structure(present)
+            random = np.random.default_rng([self._seed, int(present.sum()), condition, component])
+            objective = Objective(model, model.sample.cells, current.cancelled)
+            optimum = refit(
+                objective, carried(current.x, current.model, model), random, [condition]
+            )
+            found += [_step(model, optimum)] if optimum.value > -np.inf else []
+        return found
+
+    def drawn_statistics(self, smaller: Step, larger: Step, draws: range) -> list[float]:
+        changed = np.not_equal(smaller.present, larger.present).any(axis=1)
+
+        def again(fit: Fit, cells: Cells, random: np.random.Generator) -> Optimum:
+            objective = Objective(fit.model, cells, fit.cancelled)
+            return refit(objective, fit.x, random, np.flatnonzero(changed).tolist())
+
+        pair = Pair(self.fit_of(smaller), self.fit_of(larger))
+        return pair.drawn_statistics([self._seed, int(np.sum(smaller.present))], draws, again)
+
+    def tried(self, step: Step) -> Tried:
+        structure, collapsed = self._structure(step), step.collapsed > 0
+        return Tried(**step.score, structure=structure, collapsed=collapsed, p_value=step.p_value)
+
+    def request_for(self, step: Step) -> MixtureRequest:
+        request, names = self._fit.spec.request, self._fit.names
+        listed = (
+            request.components
+            if isinstance(request.components, list)
+            else [Component()] * len(names)
+        )
+        named = [
+            each.model_copy(update={"name": name}) for each, name in zip(listed, names, strict=True)
+        ]
+        return request.model_copy(update={"components": named, "structure": self._structure(step)})
+
+    def _structure(self, step: Step) -> dict[str, list[str]]:
+        fit = self._fit
+        return {
+            label: [name for name in fit.spec.names if row[fit.names.index(name)]]
+            for label, row in zip(fit.model.groups.conditions, step.present, strict=True)
+        }
+
+
+def _step(model: Model, optimum: Optimum) -> Step:
+    return Step(
+        model.present.tolist(),
+        optimum.x.tolist(),
+        len(optimum.collapsed),
+        dict(score(model, optimum)),
+    )

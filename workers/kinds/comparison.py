@@ -1,0 +1,192 @@
+"""Compares fits of the same rows. Chunks are bootstrap draws, and each fit's evidence."""
+
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from heterocell.engine.mixtures.comparison import Pair, same_rows
+from heterocell.engine.mixtures.density import unstated
+from heterocell.engine.mixtures.fit import Fit, score
+from heterocell.engine.mixtures.posterior import Sampling
+from heterocell.engine.mixtures.resampling import bootstrap_chunks, check_bootstrap, p_value
+from heterocell.schemas.base import Notice
+from heterocell.schemas.fit_hypotheses import (
+    Compared,
+    ComparisonRequest,
+    ComparisonResult,
+    RatioTest,
+)
+from heterocell.schemas.mixture_results import MixtureResult, Score
+from heterocell.schemas.problems import InvalidInputError, quoted
+from heterocell.schemas.resources import Column
+from heterocell.workers.contract import Finished, Kind, Output, Reference, Round
+from heterocell.workers.fits import CHECKED_ROWS, Source, shared_out, source_of
+
+_EVIDENCE_ESS = 1000
+
+
+class Comparison(Kind[ComparisonRequest]):
+    def references(self) -> Iterator[Reference]:
+        for place, fit in enumerate(self.request.fits):
+            yield Reference(f"fits.{place}", "job", fit)
+
+    def declare(self) -> dict[str, list[Column]]:
+        jobs, sources = self.request.fits, self._sources
+        if len(set(jobs)) < len(jobs):
+            raise InvalidInputError("fits: a fit is listed twice. List each once.")
+        laws = [(c.family, c.side) if (c := s.request.censoring) else None for s in sources]
+        for job, law in zip(jobs, laws, strict=True):
+            if law != laws[0]:
+                raise InvalidInputError(
+                    f"fits: {jobs[0]} and {job} model the censoring differently, so their "
+                    "likelihoods cannot be compared. Give both the same censoring."
+                )
+        sizes = [self.inputs.n_rows(source.request.dataset) for source in sources]
+        if all(rows is not None and rows <= CHECKED_ROWS for rows in sizes):
+            self._check_rows()
+            ended = all(isinstance(self.inputs.result(job), MixtureResult) for job in jobs)
+            if ended and self.request.bayes_factors:
+                self._check_priors()
+        return {}
+
+    def _check_rows(self) -> None:
+        jobs, samples = self.request.fits, [source.study.sample for source in self._sources]
+        for job, sample in zip(jobs[1:], samples[1:], strict=True):
+            if not same_rows(samples[0], sample):
+                raise InvalidInputError(
+                    f"fits: {jobs[0]} and {job} are of different rows, or read them differently, "
+                    "so they cannot be compared. Give both the same dataset, where and observe."
+                )
+
+    def _check_priors(self) -> None:
+        for job, fit in zip(self.request.fits, self._fits, strict=True):
+            if names := unstated(fit):
+                raise InvalidInputError(
+                    f"bayes_factors: they depend on the priors, and {job} states none for "
+                    f"{quoted(names)}. Declare these in parameters, with a prior or min and max."
+                )
+
+    @cached_property
+    def _sources(self) -> list[Source]:
+        return [
+            source_of(each.id, each.field, self.inputs, self.cancelled)
+            for each in self.references()
+        ]
+
+    @cached_property
+    def _fits(self) -> list[Fit]:
+        pairs = zip(self._sources, self.request.fits, strict=True)
+        return [source.restored(self.inputs.kept(job)) for source, job in pairs]
+
+    @cached_property
+    def _scores(self) -> list[Score]:
+        return [score(fit.model, fit.optimum) for fit in self._fits]
+
+    def _pair(self, smaller: int, larger: int) -> Pair:
+        return Pair(self._fits[smaller], self._fits[larger])
+
+    def plan(self) -> Round:
+        self._check_rows()
+        request, scores, cells = self.request, self._scores, self._fits[0].sample.n_cells
+        tasks: list[dict[str, Any]] = []
+        if request.bayes_factors:
+            self._check_priors()
+            tasks += [{"evidence": place} for place in range(len(scores))]
+        tests = []
+        for larger, each in enumerate(scores if request.tests else ()):
+            below = [k for k, other in enumerate(scores) if other.n_parameters < each.n_parameters]
+            if below:
+                smaller = max(
+                    below, key=lambda k: (scores[k].n_parameters, scores[k].log_likelihood)
+                )
+                tests.append((smaller, larger))
+                if not self._pair(smaller, larger).follows_chi_squared():
+                    check_bootstrap(cells, request.draws, "Give tests as false.")
+                    parts = shared_out(request.draws, bootstrap_chunks(cells, request.draws))
+                    tasks += [{"pair": (smaller, larger), "draws": part} for part in parts]
+        return Round(tasks, tests)
+
+    def run(self, task: dict[str, Any], current: Round) -> Output:
+        if "pair" in task:
+            pair = self._pair(*task["pair"])
+            return Output(pair.drawn_statistics([self.seed, *task["pair"]], range(*task["draws"])))
+        fit = self._fits[task["evidence"]]
+        if not fit.model.size:
+            return Output((fit.optimum.value, True))
+        summary = Sampling(fit, self.seed, _EVIDENCE_ESS).whole()
+        return Output((summary.log_evidence, not summary.falls_short(_EVIDENCE_ESS)))
+
+    def merge(self, current: Round, outputs: Iterable[Output]) -> Finished:
+        jobs, evidence = self.request.fits, []
+        drawn: dict[int, list[float]] = {}
+        for task, output in zip(current.tasks, outputs, strict=True):
+            if "pair" in task:
+                drawn.setdefault(task["pair"][1], []).extend(output.value)
+            else:
+                evidence.append(output.value)
+        flagged = {
+            "collapsed_component": (
+                [
+                    job
+                    for job, fit in zip(jobs, self._fits, strict=True)
+                    if len(fit.optimum.collapsed)
+                ],
+                "A component of {} has collapsed, so its likelihood is too high.",
+            ),
+            "not_converged": (
+                [job for job, (_, converged) in zip(jobs, evidence, strict=False) if not converged],
+                "The chains of {} did not converge, so its evidence is in doubt.",
+            ),
+        }
+        result = ComparisonResult(
+            models=self._models([value for value, _ in evidence]),
+            tests=[
+                self._test(smaller, larger, drawn.get(larger)) for smaller, larger in current.state
+            ],
+            seed=self.seed,
+            warnings=[
+                Notice(code=code, message=message.format(quoted(names)))
+                for code, (names, message) in flagged.items()
+                if names
+            ],
+        )
+        return Finished(result)
+
+    def _models(self, evidence: list[float | None]) -> list[Compared]:
+        columns = {}
+        for name in ("aic", "bic"):
+            values = np.array([getattr(each, name) for each in self._scores])
+            columns[f"delta_{name}"] = values - values.min()
+            columns[f"{name}_weight"] = special.softmax(-values / 2)
+        if evidence and None not in evidence:
+            columns["log_evidence"] = values = np.array(evidence)
+            columns["log_bayes_factor"] = values - values.max()
+            columns["probability"] = special.softmax(values)
+        return [
+            Compared(fit=job, **dict(each), **{name: column[k] for name, column in columns.items()})
+            for k, (job, each) in enumerate(zip(self.request.fits, self._scores, strict=True))
+        ]
+
+    def _test(self, smaller: int, larger: int, drawn: list[float] | None) -> RatioTest:
+        one, other = self._scores[smaller], self._scores[larger]
+        statistic, df = (
+            2 * (other.log_likelihood - one.log_likelihood),
+            other.n_parameters - one.n_parameters,
+        )
+        chance = (
+            p_value(statistic, np.array(drawn)) if drawn else special.chdtrc(df, max(statistic, 0))
+        )
+        return RatioTest(
+            smaller=self.request.fits[smaller],
+            larger=self.request.fits[larger],
+            statistic=statistic,
+            df=df,
+            method="bootstrap" if drawn else "chi2",
+            p_value=float(chance),
+        )
+
+
+KIND = Comparison
