@@ -76,12 +76,23 @@ class Client:
         *,
         metadata: Mapping[str, Any] | None = None,
         decimal: Literal["point", "comma"] | None = None,
+        sheet: str | None = None,
+        compensate: bool | None = None,
+        names_to: str | None = None,
+        values_to: str | None = None,
+        keep: list[str] | None = None,
     ) -> Dataset:
         """A file, its content, or a DataFrame, with one row per cell."""
         file = (
             source if isinstance(source, str | os.PathLike | bytes) else frames.to_parquet(source)
         )
-        options = {"filename": name, "metadata": _query_json(metadata), "decimal": decimal}
+        options: dict[str, Any] = {
+            "filename": name,
+            "metadata": _query_json(metadata),
+            "decimal": decimal,
+        }
+        options |= {"sheet": sheet, "compensate": compensate}
+        options |= {"names_to": names_to, "values_to": values_to, "keep": keep}
         return Dataset.model_validate_json(self._upload("datasets", file, **options))
 
     def submit(self, request: AnyJobRequest) -> Job:

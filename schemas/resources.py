@@ -1,11 +1,11 @@
 """Models and datasets: what users upload and jobs refer to."""
 
 from datetime import datetime
-from typing import Generic, Literal, TypeVar
+from typing import Generic, Literal, Self, TypeVar
 
-from pydantic import BaseModel, Field, JsonValue
+from pydantic import BaseModel, Field, JsonValue, model_validator
 
-from heterocell.schemas.base import Label, example
+from heterocell.schemas.base import Label, Name, Request, example
 
 Item = TypeVar("Item")
 
@@ -100,12 +100,34 @@ class Column(BaseModel):
 class Reading(BaseModel):
     """How an uploaded file was read."""
 
-    format: Literal["csv", "parquet"]
+    format: Literal["csv", "parquet", "workbook", "json", "fcs"]
     encoding: str | None = None
     separator: str | None = None
     decimal: str | None = None
+    sheet: str | None = None
     header_line: int | None = Field(None, description="The lines above it were taken as a title.")
     empty_rows: int = Field(0, description="These were left out.")
+    compensated: bool | None = Field(
+        None, description="FCS: whether the file's matrix was applied."
+    )
+    notes: list[str] = []
+
+
+class ReadOptions(Request):
+    """How to read a file, where it cannot tell by itself."""
+
+    decimal: Literal["point", "comma"] | None = Field(None, description="For 1,234 and 1.234.")
+    sheet: Name | None = Field(None, description="Of a workbook that has several.")
+    compensate: bool = Field(False, description="Apply an FCS file's spillover matrix.")
+    names_to: Name | None = Field(None, description="For a wide sheet: a column for its names.")
+    values_to: Name | None = Field(None, description="For a wide sheet: a column for its values.")
+    keep: list[Name] = Field([], description="Columns of a wide sheet that stay as they are.")
+
+    @model_validator(mode="after")
+    def _check_wide(self) -> Self:
+        if bool(self.names_to) != bool(self.values_to) or (self.keep and not self.names_to):
+            raise ValueError("a wide sheet needs both names_to and values_to.")
+        return self
 
 
 class Dataset(BaseModel):

@@ -6,7 +6,7 @@ import signal
 import socket
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
 from alembic.util import CommandError
@@ -15,6 +15,7 @@ from sqlalchemy.exc import DBAPIError
 from heterocell import migrations
 from heterocell.discovery import announced
 from heterocell.schemas.problems import RefusalError
+from heterocell.service.sandbox import Sandbox
 from heterocell.store import chunks
 from heterocell.store.database import Database
 from heterocell.store.settings import Settings
@@ -56,17 +57,19 @@ def check_workers(settings: Settings) -> None:
 
 
 def serve(settings: Settings, host: str, port: int, workers: int) -> None:
-    with _listening(host, port) as listener, _background(settings, workers) as (database, wake):
+    with (
+        _listening(host, port) as listener,
+        _background(settings, workers) as (database, wake),
+        closing(Sandbox(settings.max_worker_bytes)) as sandbox,
+    ):
         # After the workers have been started, so that they load at the same time.
         import uvicorn
 
         from heterocell.service.access import admin_key, admin_key_file
         from heterocell.service.app import create_app
         from heterocell.service.context import Services
-        from heterocell.service.model_sandbox import ModelSandbox
         from heterocell.service.waiting import Watcher
 
-        sandbox = ModelSandbox(settings.max_model_seconds)
         app = create_app(Services(settings, database, wake, Watcher(database), sandbox))
         config = uvicorn.Config(
             app,
@@ -80,7 +83,6 @@ def serve(settings: Settings, host: str, port: int, workers: int) -> None:
         admin_key(settings)
         key_file = None if settings.api_key else admin_key_file(settings)
         with ExitStack() as stack:
-            stack.callback(sandbox.close)
             if not settings.attached:
                 stack.enter_context(announced(url, key_file))
             print(f"heterocell is at {url}", flush=True)

@@ -9,7 +9,7 @@ from pydantic import JsonValue, TypeAdapter, ValidationError
 
 from heterocell.schemas.base import Metadata
 from heterocell.schemas.problems import InvalidInputError
-from heterocell.service.model_sandbox import ModelSandbox
+from heterocell.service.sandbox import Sandbox
 from heterocell.service.waiting import Watcher
 from heterocell.store.database import Database
 from heterocell.store.settings import Settings
@@ -22,7 +22,7 @@ class Services:
     database: Database
     wake: Waker
     watcher: Watcher
-    sandbox: ModelSandbox
+    sandbox: Sandbox
 
 
 @dataclass

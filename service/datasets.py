@@ -6,15 +6,15 @@ from typing import Annotated, Any, Literal
 
 import polars as pl
 import sqlalchemy as sa
-from fastapi import Query, Response
+from fastapi import Depends, Query, Response
+from fastapi.exceptions import RequestValidationError
 from fastapi.responses import StreamingResponse
-from pydantic import JsonValue
+from pydantic import JsonValue, ValidationError
 
 from heterocell.engine.tables import export
 from heterocell.engine.tables.columns import find_column
-from heterocell.engine.tables.reading import Options, Upload, read_table
 from heterocell.schemas.problems import ConflictError
-from heterocell.schemas.resources import Dataset, DatasetPage, RowPage
+from heterocell.schemas.resources import Dataset, DatasetPage, ReadOptions, RowPage
 from heterocell.service import routing
 from heterocell.service.context import Call, Context, Cursor, Limit, MetadataQuery, short_text
 from heterocell.service.idempotency import IdempotencyKey, Store, once
@@ -34,47 +34,67 @@ _STREAMED: dict[str, Any] = {
 }
 
 
+def _option(name: str) -> Any:
+    return Query(description=ReadOptions.model_fields[name].description)
+
+
+async def _read_options(
+    decimal: Annotated[Literal["point", "comma"] | None, _option("decimal")] = None,
+    sheet: Annotated[str | None, _option("sheet")] = None,
+    compensate: Annotated[bool, _option("compensate")] = False,
+    names_to: Annotated[str | None, _option("names_to")] = None,
+    values_to: Annotated[str | None, _option("values_to")] = None,
+    keep: Annotated[list[str] | None, _option("keep")] = None,
+) -> ReadOptions:
+    wide: dict[str, Any] = {"names_to": names_to, "values_to": values_to, "keep": keep or []}
+    try:
+        return ReadOptions(decimal=decimal, sheet=sheet, compensate=compensate, **wide)
+    except ValidationError as error:
+        faults = [{**fault, "loc": ("query", *fault["loc"])} for fault in error.errors()]
+        raise RequestValidationError(faults) from None
+
+
 @router.post("", status_code=201, openapi_extra=file_body("strain,minutes\nwt,95\nwt,120"))
 def upload_dataset(
     call: Call,
     file: ReceivedFile,
     metadata: MetadataQuery,
-    decimal: Annotated[
-        Literal["point", "comma"] | None, Query(description="For 1,234 and 1.234.")
-    ] = None,
+    options: Annotated[ReadOptions, Depends(_read_options)],
     key: IdempotencyKey = None,
 ) -> Dataset:
-    """A table with one row per cell, as CSV or Parquet."""
-    dataset, mark = new_id("dataset"), decimal and {"point": ".", "comma": ","}[decimal]
-    options = Options(call.settings.max_columns, call.settings.max_dataset_bytes, mark)
-
-    def prepare() -> Store:
-        return _spooled(call, dataset, file, read_table(file.path, options), metadata)
-
-    return get_dataset(call, once(call, key, file.sha256, dataset, prepare))
+    """A table with one row per cell: CSV, a workbook, Parquet, JSON records or FCS."""
+    new = new_id("dataset")
+    return get_dataset(
+        call, once(call, key, file.sha256, new, lambda: prepare(call, new, file, options, metadata))
+    )
 
 
-def _spooled(
-    call: Context, dataset: str, file: Received, upload: Upload, metadata: dict[str, JsonValue]
+def prepare(
+    call: Context,
+    dataset: str,
+    file: Received,
+    options: ReadOptions,
+    metadata: dict[str, JsonValue],
 ) -> Store:
-    """Pieces wait on the disk, so that neither memory nor the write lock holds a large table."""
-    spooled: list[tuple[datasets.Piece, Path]] = []
-    for block in upload.blocks:
-        for piece in datasets.encode(block, upload.columns):
-            path = file.path.with_name(f"{len(spooled)}.parquet")
-            path.write_bytes(piece.parquet)
-            spooled.append((piece._replace(parquet=b""), path))
-
-    call.database.check_room(sum(path.stat().st_size for _, path in spooled))
+    settings = call.settings
+    read = call.services.sandbox.run(
+        "table",
+        settings.max_upload_seconds,
+        path=str(file.path),
+        options=options.model_dump(include=set(ReadOptions.model_fields)),
+        limits=[settings.max_columns, settings.max_dataset_bytes],
+    )
+    pieces = [(n_rows, digest, Path(path)) for n_rows, digest, path in read.pop("pieces")]
+    call.database.check_room(sum(path.stat().st_size for *_, path in pieces))
 
     def store(connection: sa.Connection) -> None:
         row = {"id": dataset, "project": call.project, "name": file.name, "sha256": file.sha256}
-        described = {"columns": upload.columns, "reading": upload.reading, "metadata": metadata}
-        connection.execute(tables.datasets.insert(), row | described)
+        connection.execute(tables.datasets.insert(), {**row, **read, "metadata": metadata})
         tags.add(connection, metadata, dataset=dataset)
-        datasets.append(
-            connection, dataset, (p._replace(parquet=path.read_bytes()) for p, path in spooled)
+        parts = (
+            datasets.Piece(n_rows, digest, path.read_bytes()) for n_rows, digest, path in pieces
         )
+        datasets.append(connection, dataset, parts)
         datasets.complete(connection, dataset)
 
     return store

@@ -36,10 +36,11 @@ def upload_model(call: Call, file: ReceivedFile, key: IdempotencyKey = None) -> 
     model = new_id("model")
 
     def prepare() -> Store:
-        source = file.path.read_bytes()
-        sbml, description = call.services.sandbox.read(source)
+        read = call.services.sandbox.run(
+            "model", call.settings.max_model_seconds, path=str(file.path)
+        )
         row = {"id": model, "project": call.project, "name": file.name, "sha256": file.sha256}
-        content = {"description": description, "sbml": sbml, "source": source}
+        content = {**read, "source": file.path.read_bytes()}
         return lambda connection: connection.execute(models.insert(), row | content)
 
     return get_model(call, once(call, key, file.sha256, model, prepare))

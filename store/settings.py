@@ -28,6 +28,7 @@ class Settings(BaseSettings):
     max_request_bytes: PositiveInt = 8 * _MEGABYTE
     max_model_bytes: PositiveInt = 32 * _MEGABYTE
     max_model_seconds: PositiveFloat = 30
+    max_upload_seconds: PositiveFloat = 1800
     max_upload_bytes: PositiveInt = 4096 * _MEGABYTE
     max_dataset_bytes: PositiveInt = 32_768 * _MEGABYTE
     max_columns: PositiveInt = 50_000

@@ -11,32 +11,48 @@ from pathlib import Path
 
 import polars as pl
 
-from heterocell.engine.tables.header import find_header
+from heterocell.engine.tables.cells import block_of, from_text
+from heterocell.engine.tables.header import HEAD_ROWS, find_header
 from heterocell.engine.tables.text import check_is_text, encoding_of
+from heterocell.engine.tables.upload import Limits, Upload
 from heterocell.schemas.problems import InvalidInputError, TooLargeError
+from heterocell.schemas.resources import Reading, ReadOptions
 
 # In order of preference: a comma may be a decimal mark, the others hardly stand in a value.
 _SEPARATORS = "\t;|,"
-_HEAD_LINES, _SAMPLE_BYTES = 200, 2**16
+_SAMPLE_BYTES = 2**16
 _BLOCK_CHARACTERS, _LONGEST_ROW = 8 * 2**20, 32 * 2**20
 # A byte order mark, and the line by which Excel is told the separator.
 _PREAMBLE = re.compile(r'\A\ufeff?("?sep=."?(?=\n))?')
 _DECIMAL_COMMA = re.compile(r"[<>]?[-+]?\d+(,\d+)?([eE][-+]?\d+)?")
 
 
-class DelimitedFile:
+def read_delimited(path: Path, options: ReadOptions, limits: Limits) -> Upload:
+    try:
+        file = _DelimitedFile(path)
+        reading = Reading(format="csv", encoding=file.encoding, header_line=file.header_line)
+        reading.separator = file.separator if len(file.header) > 1 else None
+        return from_text(file.header, file.blocks, reading, options, limits)
+    except UnicodeError:
+        raise InvalidInputError("The file mixes text encodings. Save it as UTF-8.") from None
+
+
+class _DelimitedFile:
     def __init__(self, path: Path) -> None:
         self._path, self.encoding = path, encoding_of(_telling_sample(path))
         with self._open() as file:
-            head = "".join(islice(iter(lambda: file.readline(_LONGEST_ROW), ""), _HEAD_LINES))
+            head = "".join(islice(iter(lambda: file.readline(_LONGEST_ROW), ""), HEAD_ROWS))
         head = _PREAMBLE.sub("", check_is_text(head))
         self.separator = _separator(head)
+        code = f"\\x{ord(self.separator):02x}"
+        cell = f'(?:"(?:[^"]|"")*"|[^"\\n{code}]*)'
+        # Text in which quotes stand only around whole cells.
+        self._regular = rf"\A(?:{cell}[\n{code}])*{cell}\z"
         numbered = _rows(head, self.separator)
         index = find_header([cells for _, cells in numbered])
         self.header_line, self.header = numbered[index]
 
     def blocks(self) -> Iterator[pl.DataFrame]:
-        """One column more than the header has, where a row with too many cells shows."""
         schema = {str(i): pl.String for i in range(len(self.header) + 1)}
         # Its first line sets a block's width for the parser.
         ruler = self.separator.join(schema) + "\n"
@@ -57,18 +73,13 @@ class DelimitedFile:
 
     def _parse(self, text: str, width: int) -> pl.DataFrame:
         check_is_text(text)
-        if '"' not in text:
+        if pl.Series([text]).str.contains(self._regular).item():
             try:
                 return pl.read_csv(text.encode(), separator=self.separator, infer_schema=False)
             except pl.exceptions.PolarsError:
                 pass
         # Slower, but it takes quotes as spreadsheets do, and rows of any length.
-        rows = _rows(text, self.separator, strict=True)[1:]
-        cells = [
-            [*row[: width - 1], *[""] * (width - 1 - len(row)), "".join(row[width - 1 :])]
-            for _, row in rows
-        ]
-        return pl.DataFrame(cells, {str(i): pl.String for i in range(width)}, orient="row")
+        return block_of((row for _, row in _rows(text, self.separator, strict=True)[1:]), width - 1)
 
     def _open(self) -> io.TextIOWrapper:
         return self._path.open(encoding=self.encoding)

@@ -9,6 +9,7 @@ from pydantic import TypeAdapter, ValidationError
 from heterocell.schemas.base import Name
 from heterocell.schemas.problems import InvalidInputError, quoted
 
+HEAD_ROWS = 200
 _NUMBER = re.compile(r"[<>]?=?\s*[-+]?[.,]?\d[\d.,]*([eE][-+]?\d+)?")
 _NAME: TypeAdapter[str] = TypeAdapter(Name)
 _ESCAPED = re.compile(r"\A'(?=[-=+@\t\r])")

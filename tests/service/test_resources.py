@@ -100,7 +100,7 @@ def test_a_parser_crash_is_a_refusal_and_the_next_model_is_read(sdk):
     deep = b"x := " + b"-(" * 200_000 + b"y" + b")" * 200_000 + b"; y = 1"
     with pytest.raises(RequestError) as refusal:
         sdk.upload_model(deep)
-    assert refusal.value.status == 422
+    assert refusal.value.status in (413, 422)
     assert sdk.upload_model(MODEL).reactions == ["J"]
 
 

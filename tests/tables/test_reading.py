@@ -4,12 +4,12 @@ from decimal import Decimal
 
 import polars as pl
 import pytest
+import xlsxwriter
 from hypothesis import given
 from hypothesis import strategies as st
 from polars.testing import assert_frame_equal
 
 from heterocell.engine.tables import delimited, export
-from heterocell.engine.tables.reading import Options, read_table
 from heterocell.schemas.problems import InvalidInputError, RefusalError, TooLargeError
 
 CLEAN = "strain,minutes,exited\nwt,95.5,true\nMüller,1120.25,false\nko,-4.75,true\nko,,false\n"
@@ -23,25 +23,28 @@ EXPECTED = pl.DataFrame(
 GERMAN = CLEAN.replace(",", ";").replace(".", ",")
 
 
-@pytest.fixture(scope="module")
-def read(tmp_path_factory):
-    path = tmp_path_factory.mktemp("tables") / "upload"
-
-    def read(content, max_columns=100, max_bytes=10**8, **options):
-        path.write_bytes(content.encode() if isinstance(content, str) else content)
-        upload = read_table(path, Options(max_columns, max_bytes, **options))
-        return pl.concat(upload.blocks), upload
-
-    return read
-
-
 def parquet(frame):
     buffer = io.BytesIO()
     frame.write_parquet(buffer)
     return buffer.getvalue()
 
 
+def workbook(**sheets):
+    buffer = io.BytesIO()
+    with xlsxwriter.Workbook(buffer) as book:
+        for name, rows in sheets.items():
+            sheet = book.add_worksheet(name)
+            for number, row in enumerate(rows):
+                sheet.write_row(number, 0, row)
+    return buffer.getvalue()
+
+
+ROWS = [EXPECTED.columns, *EXPECTED.rows()]
 SAVED_FORMS = {
+    "workbook": workbook(cells=ROWS, empty=[]),
+    "workbook with a title": workbook(cells=[[], ["Mitosis"], [], *([None, *row] for row in ROWS)]),
+    "records": EXPECTED.write_json(),
+    "a record on each line": EXPECTED.write_ndjson(),
     "clean": CLEAN,
     "semicolons and decimal commas": GERMAN,
     "thousands": GERMAN.replace("1120,25", "1.120,25"),
@@ -120,9 +123,15 @@ def test_cells_keep_their_meaning(read, content, values):
         ("a,b\nwt,1\nko,2\nTotal,3\n", "Row 3 begins with 'Total'"),
         ("^a$,b\n1,2\n", "Rename column"),
         (b"\x89PNG\r\n\x1a\n\0\0\0", "not text"),
+        (workbook(a=ROWS, b=ROWS), "sheets 'a', 'b'"),
+        (b"PK\x03\x04 and nothing else", "workbook"),
+        (b"FCS3.0 and nothing else", "FCS"),
+        ('[{"a": 1}, {"a": [2]}]', "Record 2"),
+        ('[{"a": 1}', "JSON"),
         (b"PAR1 and nothing else", "Parquet"),
         (parquet(pl.DataFrame({"a": [[1], [2]]})), "'a' holds"),
     ],
+    ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_a_faulty_or_ambiguous_file_is_refused_with_its_cause(read, content, cause):
     with pytest.raises(InvalidInputError, match=cause):
@@ -131,8 +140,32 @@ def test_a_faulty_or_ambiguous_file_is_refused_with_its_cause(read, content, cau
 
 def test_the_decimal_mark_can_be_stated(read):
     content = "a;b\n1.200;x\n95;y\n"
-    assert read(content, decimal=",")[0]["a"].to_list() == [1200, 95]
-    assert read(content, decimal=".")[0]["a"].to_list() == [1.2, 95]
+    assert read(content, decimal="comma")[0]["a"].to_list() == [1200, 95]
+    assert read(content, decimal="point")[0]["a"].to_list() == [1.2, 95]
+
+
+def test_a_sheet_is_chosen_and_its_typed_cells_keep_their_values(read):
+    content = workbook(a=ROWS, Second=[["x", "y"], [1.234, "=1/0"], ["1,5", 2]])
+    frame, upload = read(content, sheet="second")
+    assert (frame["x"].to_list(), upload.reading.sheet) == ([1.234, 1.5], "Second")
+
+
+def test_a_merged_label_holds_for_each_of_its_rows(read):
+    buffer = io.BytesIO()
+    with xlsxwriter.Workbook(buffer) as book:
+        sheet = book.add_worksheet()
+        sheet.write_row("B2", ["strain", "x"])
+        sheet.write_column("C3", [1, 2, 3])
+        sheet.merge_range("B3:B4", "wt")
+        sheet.write("B5", "ko")
+    assert read(buffer.getvalue())[0].rows() == [("wt", 1), ("wt", 2), ("ko", 3)]
+
+
+def test_a_wide_sheet_becomes_one_row_per_cell(read):
+    wide = "day,wt,ko\n1,95,>100\n2,,15.5\n2,20,\n"
+    frame, _ = read(wide, names_to="strain", values_to="minutes", keep=["day"])
+    assert frame.columns == ["day", "strain", "minutes"]
+    assert frame.rows() == [(1, "wt", "95"), (2, "wt", "20"), (1, "ko", ">100"), (2, "ko", "15.5")]
 
 
 def test_the_reading_is_reported(read):
