@@ -22,8 +22,8 @@ from harness import CORES, SHARED, Comparison, timed
 _FOLDER = SHARED / "data" / "biomodels"
 _PEER_SECONDS, _PEER_SHARE, _CHECKED, _TIMES = 30, 0.05, 32, 4
 _CV = 0.2
-# In this model a cell that starts 15% off the published values can run to infinity.
-_NARROW = {"BIOMD0000000158": 0.02}
+# In this model a cell that starts 7% off the published values can run to infinity.
+_NARROW = {"BIOMD0000000158": 0.01}
 
 
 def compare(client: Client) -> Iterator[Comparison]:

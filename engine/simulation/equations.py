@@ -1,4 +1,4 @@
-"""What a job compiles. Jobs that differ only in numbers share it, for as long as the worker lives."""
+"""What a job compiles. Jobs that differ only in their cells' values share it within a worker."""
 
 import math
 from dataclasses import replace

@@ -61,7 +61,9 @@ def _from_antimony(text: str) -> str:
     if antimony.loadAntimonyString(re.sub("(?i)import", rf"\g<0>{disguise}", text) + "\n") < 0:
         cause = antimony.getLastError().replace(disguise, "")
         raise InvalidInputError(f"The model is neither SBML nor valid Antimony: {cause[:500]}")
-    return str(antimony.getSBMLString(antimony.getMainModuleName())).replace(disguise, "")
+    # Submodels are left for libSBML to flatten, so that names are the same as in an SBML file.
+    write = antimony.getCompSBMLString if antimony.getNumModules() > 1 else antimony.getSBMLString
+    return str(write(antimony.getMainModuleName())).replace(disguise, "")
 
 
 def _refuse_packages(document: Any) -> None:

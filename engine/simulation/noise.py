@@ -11,6 +11,7 @@ from heterocell.engine.formulas.derivatives import gradients
 from heterocell.engine.formulas.expression import ONE, ZERO, Expr, apply, select, symbol
 from heterocell.engine.simulation import linear
 from heterocell.engine.simulation.network import TIME, Network
+from heterocell.engine.simulation.switches import Guard
 from heterocell.engine.simulation.system import System, stored
 from heterocell.engine.simulation.workspace import Status
 from heterocell.schemas.problems import InvalidInputError
@@ -19,6 +20,8 @@ TIME_LEFT = symbol(("time left",))
 LONGEST_STEP = symbol(("longest step",))
 # A Langevin step's drift moves no species by more than this share of its count plus ten.
 _LARGEST_DRIFT = 0.03
+# In standard deviations of a Poisson count.
+_FLUCTUATION = 5
 
 
 @dataclass
@@ -95,17 +98,18 @@ def _is_reverse_flow(network: Network, name: str, subtracted: Expr) -> bool:
     return reaction.reversible and (bool(reaction.products) or not used & set(reaction.reactants))
 
 
-def _until_switch(guards: Sequence[Expr]) -> Expr:
+def _until_switch(guards: Sequence[Guard]) -> Expr:
     """The time left, or less if a switch on time comes first."""
     left = TIME_LEFT
-    for guard, slopes in zip(guards, gradients(guards, [TIME]), strict=True):
+    for guard, slopes in zip(guards, gradients([g.excess for g in guards], [TIME]), strict=True):
         slope = slopes.get(0, ZERO)
         if TIME in ex.symbols_in([slope]):
             raise InvalidInputError(
                 "method: a condition in the model is not linear in time, "
                 "so its switching cannot be timed exactly. Use 'ode'."
             )
-        left = ex.minimum(left, select(slope > 0, 1e-15 * TIME - guard / slope, math.inf))
+        wait = 1e-15 * TIME + (guard.margin() - guard.excess) / slope
+        left = ex.minimum(left, select(slope > 0, wait, math.inf))
     return left
 
 
@@ -118,7 +122,10 @@ def _status(channels: Sequence[Channel], rates: Sequence[Expr], counts: Sequence
 
 
 def gillespie_step(
-    channels: Sequence[Channel], rates: dict[Expr, Expr], species: set[Expr], guards: Sequence[Expr]
+    channels: Sequence[Channel],
+    rates: dict[Expr, Expr],
+    species: set[Expr],
+    guards: Sequence[Guard],
 ) -> list[Expr]:
     """States that are not species are integrals, whose rate is constant between jumps."""
     propensities = [channel.propensity for channel in channels]
@@ -147,22 +154,32 @@ def _normal(index: int) -> Expr:
 
 
 def langevin_step(
-    channels: Sequence[Channel], rates: dict[Expr, Expr], species: set[Expr], guards: Sequence[Expr]
+    channels: Sequence[Channel],
+    rates: dict[Expr, Expr],
+    species: set[Expr],
+    guards: Sequence[Guard],
 ) -> list[Expr]:
-    """Linearly implicit trapezoid: stable when stiff, and exact in a linear model's variance."""
+    """Linearly implicit trapezoid, which is exact in a linear model's stationary variance."""
     states = list(rates)
     clipped = {state: ex.maximum(state, 0) for state in species}
     drifts = ex.substitute(list(rates.values()), clipped)
     propensities = ex.substitute([channel.propensity for channel in channels], clipped)
-    speeds = [abs(d) / (abs(s) + 10) for s, d in zip(states, drifts, strict=True) if s in species]
-    step = ex.minimum(_LARGEST_DRIFT / reduce(ex.maximum, speeds, ZERO), LONGEST_STEP)
-    step = ex.minimum(_until_switch(guards), step)
+    jacobian = linear.finite_slopes(gradients(drifts, states))
+    pace = 1 / LONGEST_STEP
+    for i, (state, drift) in enumerate(zip(states, drifts, strict=True)):
+        if state in species:
+            relaxation = abs(jacobian[i].get(i, ZERO))
+            # A step that shrank with every fluctuation would bias their size.
+            trend = abs(drift) - _FLUCTUATION * relaxation * abs(state) ** 0.5
+            pace = ex.maximum(pace, trend / (_LARGEST_DRIFT * (abs(state) + 10)))
+            pace = ex.maximum(pace, relaxation)
+    step = ex.minimum(_until_switch(guards), 1 / pace)
     pushes = dict(zip(states, drifts, strict=True))
     for index, (channel, propensity) in enumerate(zip(channels, propensities, strict=True)):
         kick = (ex.maximum(propensity, 0) / step) ** 0.5 * _normal(index)
         for state, change in channel.changes.items():
             pushes[state] += change * kick
-    factors = linear.factorize(linear.finite_slopes(gradients(drifts, states)), 2 / step)
+    factors = linear.factorize(jacobian, 2 / step)
     halves = linear.solve(factors, list(factors.entries.values()), list(pushes.values()))
     ahead = [state + 2 * half for state, half in zip(states, halves, strict=True)]
     return [*ahead, step, _status(channels, [], [])]

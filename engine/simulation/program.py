@@ -17,7 +17,7 @@ from heterocell.engine.native.machine import WIDTH
 from heterocell.engine.simulation import linear, noise
 from heterocell.engine.simulation.events import MAX_WAITING, Events
 from heterocell.engine.simulation.network import TIME
-from heterocell.engine.simulation.switches import Switches, landmarks
+from heterocell.engine.simulation.switches import Guard, Switches, landmarks
 from heterocell.engine.simulation.system import System, stored
 from heterocell.engine.simulation.workspace import Code, Space, new_space
 from heterocell.schemas.problems import InvalidInputError
@@ -61,16 +61,19 @@ class Program:
     ) -> None:
         self.system, self.method, self.states = system, method, list(system.rates)
         switches = Switches(self.states)
-        rates = switches.latch(_without_negative_bases(system))
+        rates = _without_negative_bases(switches.latch(list(system.rates.values())), system)
         channels = [replace(c, propensity=switches.latch([c.propensity])[0]) for c in channels]
         readouts = switches.latch([*(value for value, _ in watched.crossings), *watched.peaks])
         switches.latch([event.trigger for event in system.events])
         guards = list(switches.guards)
         marks = landmarks(rates, self.states) if method == "ode" else []
-        tracked = [*readouts, *guards, *marks]
+        # A count can land exactly on a switch, so the stochastic methods look too early instead.
+        lateness = 1 if method == "ode" else -1
+        tracked = [*readouts, *(g.excess - lateness * g.margin() for g in guards), *marks]
         sizes = [size for _, size in watched.crossings] + [abs(peak) for peak in watched.peaks]
-        sizes += [*switches.guards.values(), *map(abs, marks)]
-        curved = method == "ode" and _any_nonlinear(tracked, self.states, guards)
+        sizes += [*(guard.size for guard in guards), *map(abs, marks)]
+        plain = [*readouts, *(guard.excess for guard in guards), *marks]
+        curved = method == "ode" and _any_nonlinear(plain, [*self.states, TIME])
         self.timed = TIME in ex.symbols_in(rates)
         self.tracked_states = self._used(tracked + sizes)
         self.sampled_states = self._used(watched.sampled)
@@ -163,7 +166,7 @@ class Program:
         return [*values, *volumes, *(initial[name] for name in self._discrete)]
 
     def _random_step(
-        self, channels: Sequence[noise.Channel], rates: Sequence[Expr], guards: Sequence[Expr]
+        self, channels: Sequence[noise.Channel], rates: Sequence[Expr], guards: Sequence[Guard]
     ) -> _Step:
         build, n_noises = noise.gillespie_step, 2
         if self.method == "cle":
@@ -185,9 +188,8 @@ class Program:
         return values
 
 
-def _without_negative_bases(system: System) -> list[Expr]:
+def _without_negative_bases(rates: Sequence[Expr], system: System) -> list[Expr]:
     """A stage can put a species a hair below 0, where a Hill term would have no value."""
-    rates = list(system.rates.values())
     signed = [state for state in system.rates if state not in system.species]
     signed += [node for node in ex.walk(rates) if node.op in ("sub", "neg", "log", *ex.LIBM)]
     moving = ex.depending_on(rates, system.rates)
@@ -202,11 +204,9 @@ def _without_negative_bases(system: System) -> list[Expr]:
     return ex.rebuild(rates, clipped)
 
 
-def _any_nonlinear(tracked: Sequence[Expr], states: Sequence[Expr], guards: Sequence[Expr]) -> bool:
-    """A guard's margin has absolute values in it, but is too small to bend it."""
-    plain = [value.args[0] if value in guards and value.op == "sub" else value for value in tracked]
-    slopes = [slope for row in gradients(plain, [*states, TIME]) for slope in row.values()]
-    return not {*states, TIME}.isdisjoint(ex.symbols_in(slopes))
+def _any_nonlinear(values: Sequence[Expr], variables: Sequence[Expr]) -> bool:
+    slopes = [slope for row in gradients(values, variables) for slope in row.values()]
+    return not set(variables).isdisjoint(ex.symbols_in(slopes))
 
 
 def _rosenbrock(states: Sequence[Expr], rates: Sequence[Expr]) -> _Step:

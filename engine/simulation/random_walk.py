@@ -34,13 +34,16 @@ def walk(code: Code, space: Space, settings: Settings, events: Events, batch: Ba
 
 @inner
 def _leap(code: Code, space: Space, settings: Settings, batch: Batch) -> int:
-    """`stage` takes the time left and uniform numbers; it gives the state, the step and a status."""
+    """`stage` turns the time left and uniform numbers into the state, the step and a status."""
     n, lanes, state = code.n, space.lanes, space.state
     for lane in range(WIDTH):
         cell = int(lanes[CELL, lane])
         for noise in range(code.n_noises if cell >= 0 else 0):
             state[n + 2 + noise, lane] = next_uniform(batch.random, cell)
     time, limit = state[n], smaller(lanes[DUE], settings.t_end)
+    if not code.jumps:
+        # A value interpolated between two steps would vary too little.
+        limit = smaller(limit, lanes[SAMPLE_TIME])
     state[n + 1] = limit - time
     call(code.stage, state, space.constants, space.ahead)
     h, lanes[STATUS] = space.ahead[n], space.ahead[n + 1]

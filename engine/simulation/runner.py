@@ -16,13 +16,15 @@ MAX_STEPS = {"ode": 1e6, "cle": 1e8, "ssa": 1e10}
 _DEPTH, _FAINTEST = 1e-6, 1e-3
 # How much further down a doubtful cell's further runs follow its species.
 _CLOSER_LOOKS = (1e-12, 1e-100)
-_MAX_CLOSER_STEPS = 2e4
+# A species that rises from 0 late in the run can ask for steps finer than time can resolve.
+_COARSER_LOOKS = (1e6, 1e12)
+_MAX_RETRY_STEPS = 2e4
 # Rounding alone moves a state by about this much of its peak.
 _NOISE = 1e-15
 # A rate that depends on time may hide a pulse, so no step is longer than this share of the run.
 _LONGEST_TIMED_STEP = 0.02
 _REST_HORIZONS = (1e3, 1e5, 1e7)
-_MAX_REST_STEPS = 20_000
+_MAX_REST_STEPS = 2e4
 
 
 def settings_for(request: SimulationRequest, program: Program) -> Settings:
@@ -57,18 +59,26 @@ class Runner:
 
     def run(self, inputs: Floats, random: Ints) -> tuple[Floats, Ints]:
         """By cell: times of crossing, peaks, times of peaks and the samples; and a status."""
-        settings = self._settings
-        results, statuses, doubts = self._once(settings, inputs, random)
-        doubtful = np.flatnonzero(doubts)
-        for closer in _CLOSER_LOOKS if self._program.method == "ode" and not settings.atol else ():
-            closely = settings._replace(
-                depth=_DEPTH * closer, faintest=_FAINTEST * closer, max_steps=_MAX_CLOSER_STEPS
-            )
-            again, outcomes, doubts = self._once(closely, inputs[doubtful], random[doubtful])
-            # Where this fails, the small value was rounding noise, and the run before it stands.
-            followed = outcomes == Status.OK
-            results[doubtful[followed]], statuses[doubtful[followed]] = again[followed], Status.OK
-            doubtful = doubtful[followed & (doubts > 0)]
+        results, statuses, doubts = self._once(self._settings, inputs, random)
+        if self._program.method == "ode" and not self._settings.atol:
+            doubtful = np.flatnonzero(doubts)
+            for closer in _CLOSER_LOOKS:
+                settings = self._settings._replace(
+                    depth=_DEPTH * closer, faintest=_FAINTEST * closer, max_steps=_MAX_RETRY_STEPS
+                )
+                again, outcomes, doubts = self._once(settings, inputs[doubtful], random[doubtful])
+                # Where this fails, the small value was rounding noise, and the last run stands.
+                good = outcomes == Status.OK
+                results[doubtful[good]], statuses[doubtful[good]] = again[good], Status.OK
+                doubtful = doubtful[good & (doubts > 0)]
+            for coarser in _COARSER_LOOKS:
+                stuck = np.flatnonzero(statuses == Status.NOT_FINITE)
+                settings = self._settings._replace(
+                    faintest=_FAINTEST * coarser, max_steps=_MAX_RETRY_STEPS
+                )
+                again, outcomes, doubts = self._once(settings, inputs[stuck], random[stuck])
+                good = (outcomes == Status.OK) & (doubts == 0)
+                results[stuck[good]], statuses[stuck[good]] = again[good], Status.OK
         sampled = results[:, results.shape[1] - len(self._order) :]
         sampled[:, self._order] = sampled.copy()
         return results, statuses

@@ -1,21 +1,31 @@
 """Keeps the equations smooth within a step.
 
-Each comparison, floor or ceiling that can change on its own is replaced by a latch, which holds
-its value. A guard turns positive when the latch is out of date; the integrator stops there.
+Each comparison, sign, floor or ceiling that can change on its own is replaced by a latch, which
+holds its value. A guard turns positive when the latch is out of date; the integrator stops there.
 """
 
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 from heterocell.engine.formulas import expression as ex
 from heterocell.engine.formulas.derivatives import gradients
 from heterocell.engine.formulas.expression import Expr, apply, select
 from heterocell.engine.simulation.network import TIME
 
-# A guard rises only once rounding cannot explain it.
 _MARGIN, _LEAST_MARGIN = 1e-14, 1e-300
 # Moving quantities are equal while they are this close, so that passing through counts.
 _EQUALITY_BAND = 1e-11
 _PARTIAL_FUNCTIONS = {"sqrt", "pow", "log", "asin", "acos", "acosh", "atanh"}
+
+
+class Guard(NamedTuple):
+    excess: Expr
+    # Of the compared values.
+    size: Expr
+
+    def margin(self) -> Expr:
+        """As much of the excess as rounding can explain."""
+        return _MARGIN * self.size + _LEAST_MARGIN
 
 
 class Switches:
@@ -23,8 +33,8 @@ class Switches:
         self._moving = {TIME, *states}
         # The live expression of each latch.
         self.latches: dict[Expr, Expr] = {}
-        # The size of the compared values, by guard.
-        self.guards: dict[Expr, Expr] = {}
+        self.guards: dict[Guard, None] = {}
+        self._guarded: set[Expr] = set()
 
     def widen_equalities(self, roots: Sequence[Expr]) -> list[Expr]:
         moving = ex.depending_on(roots, self._moving)
@@ -39,48 +49,44 @@ class Switches:
         return ex.rebuild(roots, widened)
 
     def latch(self, roots: Sequence[Expr]) -> list[Expr]:
-        def latched(node: Expr, args: list[Expr]) -> Expr | None:
-            if node.op == "select":
-                return self._select(node, args)
-            if node.op in ("lt", "le", "floor", "ceil") and self.moves(*args):
-                self.latches[held := ex.symbol(("latch", id(node)))] = node
-                return held
-            return None
-
-        results = ex.rebuild(self.widen_equalities(roots), latched)
-        self._guard(results, latched)
+        results = self._latched(self.widen_equalities(roots))
+        waiting = ex.symbols_in(results)
+        while waiting:
+            held = waiting.pop()
+            if held not in self.latches or held in self._guarded:
+                continue
+            self._guarded.add(held)
+            node = self.latches[held]
+            args = self._latched(node.args)
+            waiting.extend(ex.symbols_in(args))
+            for excess in _excesses(node.op, held, args):
+                self.guards[Guard(excess, ex.total(map(abs, args)))] = None
         return results
 
-    def moves(self, *expressions: Expr) -> bool:
-        return not self._moving.isdisjoint(ex.symbols_in(expressions))
+    def _latched(self, roots: Sequence[Expr]) -> list[Expr]:
+        moving = ex.depending_on(roots, self._moving)
+        partial = (node for node in ex.walk(roots) if node.op in _PARTIAL_FUNCTIONS)
+        risky = ex.depending_on(roots, filter(moving.__contains__, partial))
 
-    def _select(self, node: Expr, args: list[Expr]) -> Expr | None:
-        condition, yes, no = node.args
-        if condition.op == "lt" and set(condition.args) == {yes, no}:
-            # min and max are continuous, and often there to keep a value in range.
-            first, second = args[1:] if condition.args[0] is yes else args[:0:-1]
-            return select(first < second, *args[1:])
-        risky = any(n.op in _PARTIAL_FUNCTIONS for n in ex.walk(args[1:]))
-        if not risky or not self.moves(condition):
-            return None
-        # Past the switch, the held branch may have no value.
-        held = select(*args)
-        return select(ex.equal(held, held), held, select(condition, *args[1:]))
+        def latch_for(node: Expr) -> Expr:
+            self.latches[held := ex.symbol(("latch", id(node)))] = node
+            return held
 
-    def _guard(self, results: Sequence[Expr], latched: ex.Rule) -> None:
-        waiting = list(results)
-        seen: set[Expr] = set()
-        while waiting:
-            for held in ex.symbols_in([waiting.pop()]):
-                if held not in self.latches or held in seen:
-                    continue
-                seen.add(held)
-                node = self.latches[held]
-                args = ex.rebuild(node.args, latched)
-                waiting.extend(args)
-                size = ex.total(map(abs, args))
-                for excess in _excesses(node.op, held, args):
-                    self.guards[excess - (_MARGIN * size + _LEAST_MARGIN)] = size
+        def rule(node: Expr, args: list[Expr]) -> Expr | None:
+            if node not in moving:
+                return None
+            if node.op in ("lt", "le", "floor", "ceil"):
+                return latch_for(node)
+            if node.op == "abs":
+                return select(latch_for(node.args[0] < 0), -args[0], args[0])
+            if node.op != "select" and node.op not in _PARTIAL_FUNCTIONS:
+                return None
+            # Past a switch, the held branch may have no value.
+            held = apply(node.op, *args)
+            is_safe = held is node or node not in risky
+            return held if is_safe else select(ex.equal(held, held), held, node)
+
+        return ex.rebuild(roots, rule)
 
 
 def _excesses(op: str, held: Expr, args: list[Expr]) -> list[Expr]:

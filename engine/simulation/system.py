@@ -124,12 +124,20 @@ def build_system(
         return initial(name) / volume if is_diluted else start(symbol(name))
 
     def resolved(event: Event) -> Event:
+        values = {name: resolve(value) for name, value in event.assignments.items()}
+        if any(event is each for each in interventions):
+            # SBML takes a new concentration in the old volume; a user means the new one.
+            changes = {stored(name): value for name, value in values.items()}
+            for name in values:
+                volume = resolve(network.variables[name].volume)
+                if (changed := ex.substitute([volume], changes)[0]) is not volume:
+                    values[name] *= changed / volume
         return replace(
             event,
             trigger=resolve(event.trigger),
             delay=resolve(event.delay),
             priority=event.priority and resolve(event.priority),
-            assignments={name: resolve(value) for name, value in event.assignments.items()},
+            assignments=values,
         )
 
     resolve = Resolver(network, running, TIME)

@@ -37,6 +37,8 @@ from heterocell.engine.simulation.workspace import (
 
 # Off the grid of the quartic's own points, where a periodic value could hide.
 _CHECK_POINT = 0.8817
+# These are shares of rtol. Where a crossing is shallow, its time magnifies a misfit.
+_PEAK_FIT, _CROSSING_FIT = 0.1, 1e-3
 # These are shares of t_end.
 _UNRESOLVED_TIME = 1e-9
 _SLIDING_STRIDE = 1e-5
@@ -70,7 +72,9 @@ def fit_curves(code: Code, space: Space, settings: Settings, batch: Batch, h: La
             headroom = space.bars[row] - _upper_bound(space, row)
             if row >= count - code.n_landmarks:
                 headroom = abs(v[0]) + abs(v[4 * stride])
-            allowed = larger(0.01 * headroom, settings.rtol * size)
+            is_peak = 0 <= row - code.n_crossings < code.n_peaks
+            precision = max(settings.rtol * (_PEAK_FIT if is_peak else _CROSSING_FIT), 1e-13)
+            allowed = larger(0.01 * headroom, precision * size)
             worst = larger(worst, abs(value_at(curve, _CHECK_POINT) - v[5 * stride]) / allowed)
             blind = ~(abs(curve[2]) < math.inf) & (curve[4] >= space.bars[row])
             worst = where(blind & ~(curve[0] >= space.bars[row]), math.inf, worst)

@@ -1,7 +1,7 @@
 """Simulates a population, a range of rows in each chunk."""
 
 from collections.abc import Iterable, Iterator
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import polars as pl
@@ -53,7 +53,7 @@ class Simulation(Kind[SimulationRequest]):
             table = bands.combine(sketches, experiment.condition_names, experiment.times, wanted)
             tables["bands"] = table if self.request.conditions else table.drop("condition")
         whole, conditions, warnings = summarise(
-            experiment, lambda name: self.inputs.frame(ids["dataset"], [name])[name]
+            experiment, partial(self.inputs.frame, ids["dataset"])
         )
         result = SimulationResult(
             **dict(whole),

@@ -1,0 +1,50 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+import heterocell
+
+REQUEST = {
+    "kind": "simulation",
+    "model": "caspase",
+    "t_end": 720,
+    "seed": 1,
+    "readouts": {
+        "died": {"type": "reaches", "of": "C3a", "threshold": 5000},
+        "t_death": {"type": "time_to", "of": "C3a", "threshold": 5000},
+    },
+}
+
+
+def test_the_reference_cells_die_on_time(client, shared):
+    path = shared / "data" / "caspase_cells.csv"
+    result = client.run({**REQUEST, "cells_from": client.upload_dataset(path).id})
+    table, expected = client.table(result.dataset), pd.read_csv(path)["t_death_reference"]
+    assert table["died"].tolist() == expected.notna().tolist()
+    times = table["t_death"].to_numpy(float, na_value=np.nan)
+    np.testing.assert_allclose(times, expected, rtol=1e-5)
+
+
+def test_a_job_waits_for_the_cells_of_another_and_keeps_their_order(client):
+    first = client.submit({**REQUEST, "cells": 30_000, "vary": {"km8": {"cv": 0.4}}})
+    paths = {"times": [0, 60], "of": {"active": "C3a"}, "quantiles": [0.5]}
+    second = client.run({**REQUEST, "cells_from": first.id, "trajectories": paths})
+    table = client.table(second.dataset)
+    assert table["t_death"].equals(client.table(first)["t_death"])
+    assert table["cell"].tolist() == list(range(30_000))
+    assert client.table(second.trajectories).shape == (200, 3)
+    assert list(client.table(second.bands)) == ["of", "time", "mean", "q50"]
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"vary": {"km88": {"cv": 1}}}, "Did you mean 'km8'"),
+        ({"vary": {"C3a": {"cv": 1}}}, "vary.C3a: the model's value is 0"),
+        ({"model": "caspas"}, "Did you mean 'caspase'"),
+    ],
+)
+def test_a_fault_is_refused_at_submission(client, change, cause):
+    with pytest.raises(heterocell.RequestError, match=cause) as refusal:
+        client.submit({**REQUEST, "cells": 10, **change})
+    assert refusal.value.status == 422
