@@ -1,0 +1,143 @@
+"""A fitted mixture against its data, as histograms and as survival curves."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from heterocell.engine.arrays import Floats
+from heterocell.engine.mixtures.kernels import Seen
+from heterocell.engine.mixtures.turnbull import Steps
+from heterocell.engine.plots import colours, figures
+from heterocell.engine.plots.measurements import Measurements, Panel
+from heterocell.engine.plots.scales import bin_count, spelled, suits_log
+
+_POINTS, _MOST_MARKS = 400, 300
+# Of many cells, this share at each end is left outside the axis.
+_TAIL = 0.0005
+_DATA = "#b8b8b8"
+
+
+class _Window(NamedTuple):
+    low: float
+    high: float
+    log: bool
+
+    def spaced(self, count: int) -> Floats:
+        return (np.geomspace if self.log else np.linspace)(self.low, self.high, count)
+
+
+def _grid(
+    fit: Measurements, conditions: Sequence[str], y: str
+) -> tuple[Figure, list[tuple[Axes, Panel]], _Window]:
+    panels = fit.panels(conditions)
+    bounds = np.concatenate([end for each in panels for end in (each.rows.lower, each.rows.upper)])
+    bounds = bounds[bounds > 0] if fit.spec.positive and (bounds > 0).any() else bounds
+    low = np.quantile(bounds, _TAIL, method="lower")
+    inner = bounds[(bounds >= low) & (bounds <= np.quantile(bounds, 1 - _TAIL, method="higher"))]
+    log = suits_log(np.unique(inner))
+    low, high = (np.log if log else np.asarray)([inner.min(), inner.max()])
+    margin = 0.04 * (high - low or abs(high) or 1)
+    ends = (np.exp if log else np.asarray)([low - margin, high + margin])
+    names = fit.spec.reader.names
+    x = names.get("value") or f"Value, from {names['lower']} to {names['upper']}"
+    titles = conditions if fit.spec.condition or fit.spec.by else [""]
+    figure, grid = figures.panels(titles, x + " (log scale)" * log, y)
+    for axes, panel in zip(grid, panels, strict=True):
+        figures.scale(axes.xaxis, log)
+        axes.set_xlim(*ends)
+        axes.set_title(f"n = {panel.rows.cells.sum():,.0f}", loc="right", size=6.5, c="#555555")
+    shown = [(axes, each) for axes, each in zip(grid, panels, strict=True) if each.rows.cells.any()]
+    return figure, shown, _Window(ends[0], ends[1], log)
+
+
+def histogram_figure(fit: Measurements, conditions: Sequence[str]) -> Figure:
+    """A censored cell is shared out over the bins that it can lie in, as the estimate has it."""
+    figure, shown, window = _grid(fit, conditions, "Share of cells in a bin")
+    shades = dict(zip(fit.components, colours.palette(len(fit.components)), strict=True))
+    x, entries = window.spaced(_POINTS + 1), dict[str, Any]()
+    middles = (x[1:] + x[:-1]) / 2
+    for axes, panel in shown:
+        bins = bin_count(panel.rows.cells.sum())
+        edges, steps = window.spaced(bins + 1), panel.steps
+        closed = np.isin(panel.rows.seen, (Seen.EXACT, Seen.BETWEEN))
+        bounded = np.isfinite(steps.lower) & np.isfinite(steps.upper)
+        everyone = np.diff(Steps(*(each[bounded] for each in steps)).cdf(edges))
+        seen = everyone if closed.all() or panel.rows.window else _observed(panel, edges)
+        entries["Cells"] = axes.stairs(np.minimum(seen, everyone), edges, fill=True, color=_DATA)
+        if (everyone - seen).max() > 0.02 * everyone.max():
+            entries["Censored cells, shared out"] = axes.stairs(
+                everyone, edges, fill=True, color="#e4e4e4", zorder=0.5
+            )
+        curves = {k: np.diff(cdf) * _POINTS / bins for k, cdf in panel.cdfs(x).items()}
+        total = np.sum(list(curves.values()), axis=0)
+        (entries["Model"],) = axes.plot(middles, total, color=colours.INK, linewidth=0.8, zorder=4)
+        for name, curve in curves.items() if len(shades) > 1 else ():
+            if curve.any():
+                (entries[f"{name} "],) = axes.plot(middles, curve, color=shades[name], lw=1.7)
+        top = max(everyone.max(), min(total.max(), 3 * everyone.max())) or total.max() or 1
+        notes = _beyond(panel)
+        axes.set_ylim(-0.07 * top, top * (1.05 + 0.17 * len(notes)))
+        axes.text(0.02, 1, "\n".join(notes), transform=axes.transAxes, va="top", size=6)
+        entries |= _censoring_marks(axes, panel, partial(np.full_like, fill_value=-0.035 * top))
+        figures.scale(axes.yaxis, percent=True)
+    order = ["Cells", "Censored cells, shared out", "Model", *(f"{k} " for k in shades), *entries]
+    figures.legend(figure, {label: entries[label] for label in order if label in entries})
+    return figure
+
+
+def _observed(panel: Panel, edges: Floats) -> Floats:
+    """The share of cells in each bin that are not censored on one side."""
+    rows = panel.rows[np.isin(panel.rows.seen, (Seen.EXACT, Seen.BETWEEN))]
+    # Each is placed within its range as the estimate places all cells.
+    below, above = panel.steps.cdf(rows.lower), panel.steps.cdf(rows.upper)
+    exact, counted = above <= below, []
+    for edge, level in zip(edges, panel.steps.cdf(edges), strict=True):
+        part = (level - below) / np.where(exact, 1, above - below)
+        counted.append(rows.cells @ np.where(exact, rows.upper <= edge, part.clip(0, 1)))
+    return np.asarray(np.diff(counted) / panel.rows.cells.sum())
+
+
+def _beyond(panel: Panel) -> list[str]:
+    """The shares that no bin can hold, as estimated and as modelled."""
+    lower, upper, shares = panel.steps
+    notes = []
+    if np.isneginf(lower[0]):
+        notes.append((f"≤ {spelled(upper[0], 4)}", shares[0], panel.cdf(upper[:1])[0]))
+    if np.isposinf(upper[-1]):
+        notes.append((f"> {spelled(lower[-1], 4)}", shares[-1], 1 - panel.cdf(lower[-1:])[0]))
+    return [f"{where}: {data:.0%}, model {model:.0%}" for where, data, model in notes]
+
+
+def _censoring_marks(
+    axes: Axes, panel: Panel, height: Callable[[Floats], Floats]
+) -> dict[str, Any]:
+    entries = {}
+    for seen, mark, label in ((Seen.BELOW, "<", "Left-censored"), (Seen.ABOVE, "|", "Censored")):
+        at = np.unique(panel.rows.lower[(panel.rows.seen == seen) & (panel.rows.cells > 0)])
+        if len(at := at[:: 1 + len(at) // _MOST_MARKS]):
+            (entries[f"{label} here"],) = axes.plot(at, height(at), mark, c="#555555", mew=0.5)
+    return entries
+
+
+def survival_figure(fit: Measurements, conditions: Sequence[str]) -> Figure:
+    figure, shown, window = _grid(fit, conditions, "Share of cells above the value")
+    # Fine enough to show every step of the estimate that the eye can.
+    x, entries = window.spaced(5 * _POINTS), dict[str, Any]()
+    kinds = {int(kind) for _, panel in shown for kind in np.unique(panel.rows.seen)}
+    name = "Kaplan-Meier" if kinds <= {Seen.EXACT, Seen.ABOVE} else "Turnbull"
+    for axes, panel in shown:
+        steps = panel.steps
+        known = x >= (steps.upper[0] if np.isneginf(steps.lower[0]) else -np.inf)
+        known &= x <= (steps.lower[-1] if np.isposinf(steps.upper[-1]) else np.inf)
+        (entries[f"{name} estimate"],) = axes.plot(
+            x[known], panel.survival(x[known]), color=colours.INK, linewidth=0.8, zorder=3
+        )
+        (entries["Model"],) = axes.plot(x[::5], 1 - panel.cdf(x[::5]), color=colours.RED, lw=1.7)
+        entries |= _censoring_marks(axes, panel, panel.survival)
+        figures.shares(axes.yaxis)
+    figures.legend(figure, entries)
+    return figure

@@ -1,0 +1,233 @@
+"""The plots of scored markers."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import polars as pl
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
+
+from heterocell.engine.plots import colours, figures
+from heterocell.engine.plots.gallery import Plots
+from heterocell.engine.plots.regions import label_of, region_figure
+from heterocell.engine.plots.scales import short
+from heterocell.schemas.marker_results import (
+    ClassificationScore,
+    LearningCurve,
+    MarkersResult,
+    PairTable,
+    RegressionScore,
+    RocCurves,
+    Stability,
+)
+
+_METRICS = {"auc": "AUC", "median_relative_error": "Median relative error", "r2": "R²"}
+_CURVES, _ROWS, _TABLE, _NUMBERED_TABLE = 8, 32, 40, 14
+_MARKS = "os^Dv"
+
+
+def marker_plots(result: MarkersResult, cells: Callable[[list[str]], pl.DataFrame]) -> Plots:
+    """`cells` gives the named columns of the cells that were scored."""
+    classified = [each for each in result.scores if isinstance(each, ClassificationScore)]
+    regressed = [each for each in result.scores if isinstance(each, RegressionScore)]
+    if result.roc:
+        yield "roc", partial(_roc, result, result.roc, classified)
+    yield "ranking", partial(_ranking, result)
+    if classified:
+        yield "roc-space", partial(_roc_space, result, classified)
+    if regressed and regressed[0].median_relative_error is not None:
+        yield "errors", partial(_errors, result, regressed)
+    if result.pairs:
+        yield "pairs", partial(_pairs, result, result.pairs)
+    for region in result.regions:
+        name = f"regions-{region.x.marker}-{region.y.marker}"
+        yield name, partial(region_figure, result, region, cells)
+    if result.learning_curve:
+        yield "learning-curve", partial(_learning_curve, result, result.learning_curve)
+    if result.by and result.by.groups:
+        yield "groups", partial(_groups, result, result.by)
+
+
+def _chosen(scores: Sequence[Any], most: int) -> list[Any]:
+    """Best first: the best of each size, then the best single markers, then the best others."""
+    first_of_size = {len(each.markers): k for k, each in reversed(list(enumerate(scores)))}
+    singles = [k for k, each in enumerate(scores) if len(each.markers) == 1]
+    wanted = dict.fromkeys(
+        [0, *map(first_of_size.get, sorted(first_of_size)), *singles[: most // 2], *range(most)]
+    )
+    return [scores[k] for k in sorted(k for k in list(wanted)[:most] if k < len(scores))]
+
+
+def _roc_axes(axes: Axes) -> None:
+    axes.plot([0, 1], [0, 1], color=colours.PALE, linewidth=0.8, zorder=0)
+    axes.set_aspect("equal")
+    for axis in (axes.xaxis, axes.yaxis):
+        figures.shares(axis)
+
+
+def _aim(result: MarkersResult) -> str:
+    positive = "" if result.positive is None else f" = {label_of(result.positive)}"
+    return short(f"{short(result.target)}{positive}", 44)
+
+
+def _roc(result: MarkersResult, roc: RocCurves, scores: Sequence[ClassificationScore]) -> Figure:
+    """With more than two classes, a panel for each against the rest."""
+    shown = _chosen([each for each in scores if each.name in roc.tpr], _CURVES)
+    rates, entries = ("False positive rate", "True positive rate"), {}
+    if several := len(result.classes) > 2:
+        titles = [f"{label_of(each.label)} against the rest" for each in result.classes]
+        figure, grid = figures.panels(titles, *rates)
+    else:
+        figure, only = figures.single(*rates, width=6, height=3.4)
+        only.set_title(f"Predicting {_aim(result)}")
+        grid = [only]
+    for place, axes in enumerate(grid):
+        _roc_axes(axes)
+        for k, each in enumerate(shown):
+            (entries[f"{each.auc:.3f}  {short(each.name, 36)}"],) = axes.plot(
+                [0, *roc.fpr],
+                [0, *roc.tpr[each.name][place]],
+                color=colours.DISTINCT[k],
+                linestyle="--" if len(each.markers) == 1 else "-",
+            )
+    figures.legend(figure, entries, "Mean AUC" if several else "AUC", beside=not several)
+    return figure
+
+
+def _roc_space(result: MarkersResult, scores: Sequence[ClassificationScore]) -> Figure:
+    figure, axes = figures.single("False positive rate", "True positive rate", 6, 3.4)
+    axes.set_title(f"{len(scores):,} sets predicting {_aim(result)}")
+    _roc_axes(axes)
+    sizes, entries = sorted({len(each.markers) for each in scores}), {}
+    for k, (size, colour) in enumerate(zip(sizes, colours.palette(len(sizes)), strict=True)):
+        own = [each for each in scores if len(each.markers) == size]
+        style: dict[str, Any] = {"marker": _MARKS[k % len(_MARKS)], "ls": "", "color": colour}
+        x, y = [each.fpr for each in own], [each.tpr for each in own]
+        axes.plot(x, y, markerfacecolor="none", markeredgewidth=0.7, **style)
+        (entries[f"{size}: {short(own[0].name, 36)}"],) = axes.plot(
+            x[0], y[0], markersize=5, zorder=3, **style
+        )
+    figures.legend(figure, entries, "Size, and its best set (filled)", beside=True)
+    return figure
+
+
+def _ranking(result: MarkersResult) -> Figure:
+    shown, metric = _chosen(result.scores, _ROWS), result.metric
+    label = f"{_METRICS[metric]} for {_aim(result)}, 95% interval"
+    figure, (axes,) = figures.rows_of([each.name for each in shown], [label])
+    entries = {}
+    for row, each in enumerate(shown):
+        colour = colours.RED if each.tied_with_best else colours.BLUE
+        axes.plot(getattr(each, f"{metric}_ci") or [np.nan] * 2, [row, row], color=colour)
+        (entries["Best, or tied with it" if each.tied_with_best else "Worse"],) = axes.plot(
+            [getattr(each, metric)], [row], "D" if each.tied_with_best else "o", color=colour
+        )
+    figures.scale(axes.xaxis, percent=metric == "median_relative_error")
+    figures.legend(figure, entries)
+    _note_left_out(axes, len(shown), len(result.scores))
+    return figure
+
+
+def _note_left_out(axes: Axes, shown: int, count: int, what: str = "sets") -> None:
+    if shown < count:
+        axes.set_title(f"{shown} of {count:,} {what}")
+
+
+def _errors(result: MarkersResult, scores: Sequence[RegressionScore]) -> Figure:
+    shown = _chosen(scores, _ROWS)
+    names, whole = [each.name for each in shown], result.all_features
+    if isinstance(whole, RegressionScore) and whole.name not in names:
+        shown, names = [whole, *shown], ["All features", *names]
+    figure, (axes,) = figures.rows_of(names, [f"Relative error in {short(result.target)}"])
+    levels = sorted(shown[0].relative_error_quantiles, key=float)
+    low, first, median, third, high = np.array(
+        [
+            [each.relative_error_quantiles[level] for each in shown]
+            for level in (levels[0], "0.25", "0.5", "0.75", levels[-1])
+        ],
+        dtype=float,
+    )
+    rows = np.arange(len(shown))
+    axes.hlines(rows, low, high, color=colours.INK, linewidth=0.7)
+    axes.barh(rows, third - first, 0.6, first, color=colours.DISTINCT[5], zorder=2)
+    axes.vlines(median, rows - 0.3, rows + 0.3, color=colours.INK, linewidth=1.4, zorder=3)
+    figures.scale(axes.xaxis, percent=True)
+    axes.set_xlim(left=0)
+    entries = {
+        "Median": Line2D([], [], color=colours.INK, marker="|", ls="", ms=7, mew=1.4),
+        "Quartiles": Patch(color=colours.DISTINCT[5]),
+        f"{float(levels[0]):.0%} to {float(levels[-1]):.0%} of cells": Line2D(
+            [], [], color=colours.INK, linewidth=0.7
+        ),
+    }
+    figures.legend(figure, entries)
+    _note_left_out(axes, min(_ROWS, len(scores)), len(scores))
+    return figure
+
+
+def _heat_map(
+    result: MarkersResult, table: Any, across: Sequence[str], down: Sequence[str]
+) -> tuple[Figure, Axes]:
+    """Darker is better."""
+    cell = 0.45 if max(table.shape) <= 8 else 0.32 if max(table.shape) <= _NUMBERED_TABLE else 0.13
+    size = 2.4 + cell * max(len(across), 4), 1.3 + cell * max(len(down), 4)
+    figure, axes = figures.single("", "", *size)
+    is_error = result.metric == "median_relative_error"
+    image = axes.pcolormesh(table, cmap="viridis" if is_error else "viridis_r", edgecolors="none")
+    for place, names in ((axes.set_xticks, across), (axes.set_yticks, down)):
+        place(np.arange(len(names)) + 0.5, [short(name, 24) for name in names])
+    axes.tick_params(length=0)
+    for label in axes.get_xticklabels():
+        label.set(rotation=45, horizontalalignment="right", rotation_mode="anchor")
+    axes.invert_yaxis()
+    axes.spines[:].set_visible(False)
+    bar = figure.colorbar(image, label=_METRICS[result.metric], aspect=25)
+    figures.scale(bar.ax.yaxis, percent=is_error)
+    if max(table.shape) <= _NUMBERED_TABLE:
+        for row, column in np.argwhere(np.isfinite(table)):
+            value = table[row, column]
+            shade = "white" if image.to_rgba(value)[1] < 0.62 else "black"
+            text = f"{value:.0%}" if is_error else f"{value:.3f}" if cell > 0.4 else f"{value:.2f}"
+            axes.text(column + 0.5, row + 0.5, text, ha="center", va="center", size=6.5, c=shade)
+    return figure, axes
+
+
+def _pairs(result: MarkersResult, pairs: PairTable) -> Figure:
+    small = (name for each in result.scores if len(each.markers) <= 2 for name in each.markers)
+    best = [name for name in dict.fromkeys(small) if name in pairs.features][:_TABLE]
+    kept = [k for k, name in enumerate(pairs.features) if name in best]
+    names = [pairs.features[k] for k in kept]
+    figure, axes = _heat_map(
+        result, np.array(pairs.scores, float)[np.ix_(kept, kept)], names, names
+    )
+    axes.set_title("Pairs; single markers on the diagonal")
+    return figure
+
+
+def _groups(result: MarkersResult, by: Stability) -> Figure:
+    groups, count = by.groups[:_TABLE], min(len(by.groups[0].scores), _NUMBERED_TABLE)
+    table = np.array([each.scores[:count] for each in groups], dtype=float).T
+    names = [each.name for each in result.scores[:count]]
+    figure, axes = _heat_map(result, table, [each.label for each in groups], names)
+    axes.set_xlabel(short(by.column))
+    _note_left_out(axes, len(groups), len(by.groups), "groups")
+    return figure
+
+
+def _learning_curve(result: MarkersResult, curve: LearningCurve) -> Figure:
+    label = f"{_METRICS[result.metric]}, 95% interval"
+    figure, axes = figures.single("Training cells (log scale)", label)
+    sizes = [each.train_size for each in curve.points]
+    low, high = np.array([each.score_ci for each in curve.points], dtype=float).T
+    axes.fill_between(sizes, low, high, color=colours.BLUE, alpha=0.2, linewidth=0)
+    axes.plot(sizes, [each.score for each in curve.points], "o-", color=colours.BLUE)
+    figures.scale(axes.xaxis, log=True)
+    figures.scale(axes.yaxis, percent=result.metric == "median_relative_error")
+    axes.set_xticks(sizes)
+    verdict = "would help" if curve.more_cells_would_help else "would add little"
+    axes.set_title(f"{short(curve.name, 30)}: more cells {verdict}")
+    return figure

@@ -1,0 +1,162 @@
+"""The plots of a fitted mixture."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import polars as pl
+from matplotlib.figure import Figure
+from matplotlib.patches import Patch
+
+from heterocell.engine.arrays import Floats
+from heterocell.engine.plots import colours, figures
+from heterocell.engine.plots.distributions import histogram_figure, survival_figure
+from heterocell.engine.plots.gallery import ROWS, Plots, pages
+from heterocell.engine.plots.measurements import Measurements
+from heterocell.engine.plots.population import Population, shown_columns
+from heterocell.engine.plots.scales import short, spelled, suits_log
+from heterocell.engine.tables.columns import labels
+from heterocell.schemas.mixture_results import Candidate, Estimate, Incidence
+
+_MOST_COLUMNS, _CURVE = 12, 121
+
+
+def mixture_plots(fit: Measurements, cells: Population) -> Plots:
+    """`cells` is the fit's own dataset."""
+    result, conditions = fit.result, list(fit.result.conditions)
+    for name, figure in (("fit", histogram_figure), ("survival", survival_figure)):
+        for page, part in pages(name, conditions):
+            yield page, partial(figure, fit, part)
+    for page, part in pages("incidence", list(result.cumulative_incidence)):
+        yield page, partial(_incidence, {k: result.cumulative_incidence[k] for k in part})
+    if len(fit.components) > 1:
+        for page, part in pages("weights", conditions, ROWS) if len(conditions) > 1 else ():
+            yield page, partial(_weights, fit, part)
+        doses = _condition_columns(fit, cells)
+        for column in dict.fromkeys([*fit.weight_columns(), *doses]):
+            yield f"weight-{column}", partial(_weight_against, fit, cells, column, doses)
+    if len(result.candidates) > 1:
+        yield "components", partial(_candidates, result.candidates)
+
+
+def _weight(fit: Measurements, condition: str, name: str) -> Estimate | None:
+    component = fit.result.conditions[condition].get(name)
+    return component and component.intervals["weight"]
+
+
+def _ends(estimates: Sequence[Estimate | None], absent: float) -> Floats:
+    """Lower ends, estimates and upper ends; NaN where there is no interval."""
+    rows = [(e.lower, e.estimate, e.upper) if e else (None, absent, None) for e in estimates]
+    return np.array(rows, dtype=float).reshape(-1, 3).T
+
+
+def _weights(fit: Measurements, conditions: Sequence[str]) -> Figure:
+    names = fit.components
+    figure, (axes,) = figures.rows_of(conditions, ["Weight"])
+    rows, left, entries = np.arange(len(conditions)), np.zeros(len(conditions)), dict[str, Any]()
+    for name, colour in zip(names, colours.palette(len(names)), strict=True):
+        weights = _ends([_weight(fit, each, name) for each in conditions], 0)[1]
+        entries[name] = axes.barh(rows, weights, 0.7, left, color=colour, alpha=0.75)
+        left = left + weights
+    low, _, high = _ends([_weight(fit, each, names[0]) for each in conditions], 0)
+    if (high > low).any():
+        label = f"95% interval of {short(names[0], 16)}"
+        entries[label] = axes.hlines(rows, low, high, color=colours.INK, linewidth=1)
+    figures.shares(axes.xaxis)
+    figures.legend(figure, entries)
+    return figure
+
+
+def _condition_columns(fit: Measurements, cells: Population) -> dict[str, dict[str, float]]:
+    """The columns of numbers that differ between conditions only, with their values."""
+    key = fit.spec.condition or fit.spec.by
+    if not key or (fit.spec.condition and fit.spec.by) or len(fit.result.conditions) < 2:
+        return {}
+    numeric = [
+        column.name
+        for column in shown_columns(cells.columns)
+        if column.type in ("number", "integer") and column.role not in ("observed", "membership")
+    ]
+    # The fit renames an input column whose name it needs.
+    if key not in (column.name for column in cells.columns if column.role != "membership"):
+        return {}
+    conditions, found = labels(cells.series(key)), {}
+    for series in cells.frame(numeric[:_MOST_COLUMNS]):
+        pairs = pl.DataFrame({"condition": conditions, "value": series}).unique()
+        known = pairs.drop_nulls().drop_nans()
+        if pairs["condition"].is_unique().all() and known["value"].n_unique() > 1:
+            found[series.name] = dict(known.iter_rows())
+    return found
+
+
+def _weight_against(
+    fit: Measurements, cells: Population, column: str, doses: Mapping[str, Mapping[str, float]]
+) -> Figure:
+    """Each condition's weight; and the formula's, with the other columns at their medians."""
+    names, entries = fit.components, dict[str, Any]()
+    figure, axes = figures.single(column, "Weight, 95% interval", 4.8)
+    conditions = [each for each in fit.result.conditions if each in doses.get(column, ())]
+    x = np.array([doses[column][each] for each in conditions], dtype=float)
+    # Of two weights, one says it all.
+    shades = dict(
+        zip(names[: 1 if len(names) == 2 else None], colours.palette(len(names)), strict=False)
+    )
+    for name, colour in shades.items() if conditions else ():
+        low, middle, high = _ends([_weight(fit, each, name) for each in conditions], 0)
+        axes.vlines(x, low, high, color=colour, linewidth=0.8)
+        (entries[f"{short(name, 20)}, in a condition"],) = axes.plot(
+            x, middle, "o", color=colour, markerfacecolor="white", zorder=3
+        )
+    if column in (used := fit.weight_columns()):
+        values = cells.numbers(column)
+        x = np.unique(values[np.isfinite(values)])
+        held = {
+            k: float(np.nanmedian(cells.numbers(k))) for k in fit.spec.covariates if k != column
+        }
+        grid = _between(x)
+        curves = fit.weight_curves(column, grid, held)
+        for name, colour in shades.items():
+            low, middle, high = _ends(curves[name], np.nan)
+            axes.fill_between(grid, low, high, color=colour, alpha=0.2, linewidth=0)
+            (line,) = axes.plot(grid, middle, color=colour)
+            entries[f"{short(name, 20)}, by formula"] = Patch(color=colour, alpha=0.2, lw=0), line
+        others = ", ".join(f"{k} = {spelled(held[k], 4)}" for k in used if k != column)
+        axes.set_title(short(f"The formula at {others}", 60) if others else "")
+    figures.dose_axis(axes, column, x)
+    figures.shares(axes.yaxis)
+    figures.legend(figure, entries)
+    return figure
+
+
+def _between(levels: Floats) -> Floats:
+    """Close enough for a smooth curve, also on a log scale."""
+    even, positive = np.linspace(levels[0], levels[-1], _CURVE), levels[levels > 0]
+    return (
+        np.union1d(even, np.geomspace(*positive[[0, -1]], _CURVE)) if suits_log(positive) else even
+    )
+
+
+def _incidence(conditions: Mapping[str, Incidence]) -> Figure:
+    figure, grid = figures.panels(list(conditions), "Time", "Share of cells that met the fate")
+    fates = list(dict.fromkeys(fate for each in conditions.values() for fate in each.fates))
+    shades, entries = dict(zip(fates, colours.palette(len(fates)), strict=True)), {}
+    for axes, each in zip(grid, conditions.values(), strict=True):
+        for fate, shares in each.fates.items():
+            times = [each.times[0], *each.times]
+            (entries[fate],) = axes.step(times, [0, *shares], where="post", color=shades[fate])
+        figures.shares(axes.yaxis)
+    figures.legend(figure, entries)
+    return figure
+
+
+def _candidates(candidates: Sequence[Candidate]) -> Figure:
+    figure, axes = figures.single("Components", "BIC (lower is better)")
+    counts, scores = np.array([(each.components, each.bic) for each in candidates]).T
+    collapsed = np.array([each.collapsed for each in candidates])
+    axes.plot(counts[~collapsed], scores[~collapsed], "o-", color=colours.BLUE)
+    if collapsed.any():
+        (marks,) = axes.plot(counts[collapsed], scores[collapsed], "x", color=colours.RED)
+        figures.legend(figure, {"A component collapsed": marks})
+    axes.set_xticks(counts)
+    return figure

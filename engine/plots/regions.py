@@ -1,0 +1,86 @@
+"""What a classifier of two markers predicts, with some of the cells over it."""
+
+from collections.abc import Callable
+
+import numpy as np
+import polars as pl
+from matplotlib.colors import ListedColormap
+from matplotlib.figure import Figure
+from matplotlib.patches import Patch
+
+from heterocell.engine.arrays import Floats
+from heterocell.engine.plots import colours, figures
+from heterocell.engine.plots.scales import short
+from heterocell.engine.tables.columns import labels, match_label
+from heterocell.schemas.base import Label
+from heterocell.schemas.marker_results import Axis, DecisionRegions, MarkersResult
+
+_CELLS, _MARKS, _TINT = 800, "ox^+sv", 0.22
+
+
+def label_of(label: Label) -> str:
+    return str(label).lower() if isinstance(label, bool) else str(label)
+
+
+def region_figure(
+    result: MarkersResult, region: DecisionRegions, read: Callable[[list[str]], pl.DataFrame]
+) -> Figure:
+    names = [each.marker + " (log scale)" * each.logged for each in (region.x, region.y)]
+    figure, axes = figures.single(names[0], names[1], 5.2, 3.6)
+    # The same class has the same colour here as in parallel coordinates.
+    ordered = sorted(range(len(result.classes)), key=lambda k: label_of(result.classes[k].label))
+    shades = [colours.palette(len(ordered))[ordered.index(k)] for k in range(len(ordered))]
+    tints = [1 - _TINT * (1 - colours.rgb(each) / 255) for each in shades]
+    x, y = _edges(region.x), _edges(region.y)
+    predicted = [[int(digit, 36) for digit in row] for row in region.rows]
+    axes.pcolormesh(
+        x,
+        y,
+        predicted,
+        cmap=ListedColormap(tints),
+        vmin=-0.5,
+        vmax=len(tints) - 0.5,
+        rasterized=True,
+    )
+    frame = read([region.x.marker, region.y.marker, result.target])
+    frame = frame.filter(frame[result.target].is_not_null())
+    frame = frame.sample(min(len(frame), _CELLS), seed=0)
+    across, up = (_places(frame[a.marker], a, seed) for seed, a in enumerate((region.x, region.y)))
+    actual, entries = _classes(result, labels(frame[result.target])), {}
+    for k in ordered:
+        own, mark = actual == k, _MARKS[ordered.index(k) % len(_MARKS)]
+        (points,) = axes.plot(across[own], up[own], mark, c=shades[k], mfc="none", ms=2.6, mew=0.6)
+        entries[short(label_of(result.classes[k].label))] = Patch(color=tints[k]), points
+    for axis, each in ((axes.xaxis, region.x), (axes.yaxis, region.y)):
+        figures.scale(axis, each.logged)
+        if isinstance(each.values[0], str):
+            axis.set_ticks(range(len(each.values)), [short(label, 16) for label in each.values])
+            axis.set_tick_params(labelrotation=90 if axis is axes.xaxis and len(x) > 5 else 0)
+    axes.set(xlim=x[[0, -1]], ylim=y[[0, -1]])
+    axes.set_title(f"Predicted class (shade) and {len(frame):,} cells")
+    figures.legend(figure, entries, result.target, beside=True)
+    return figure
+
+
+def _edges(axis: Axis) -> Floats:
+    if isinstance(axis.values[0], str):
+        return np.arange(len(axis.values) + 1) - 0.5
+    centres = np.log(axis.values) if axis.logged else np.array(axis.values)
+    half = (centres[1] - centres[0]) / 2 or 0.5
+    edges = np.linspace(centres[0] - half, centres[-1] + half, len(centres) + 1)
+    return np.exp(edges) if axis.logged else edges
+
+
+def _places(series: pl.Series, axis: Axis, seed: int) -> Floats:
+    if not isinstance(axis.values[0], str):
+        return series.cast(pl.Float64, strict=False).to_numpy()
+    places = {label: place for place, label in enumerate(axis.values)}
+    centres = np.array([places.get(label, np.nan) for label in labels(series)])
+    return centres + np.random.default_rng(seed).uniform(-0.3, 0.3, len(series))
+
+
+def _classes(result: MarkersResult, actual: pl.Series) -> Floats:
+    """Each cell's place in the result's classes. Against a positive class, the rest are first."""
+    present = actual.unique().to_list()
+    places = {match_label(each.label, present): k for k, each in enumerate(result.classes)}
+    return np.array([places.get(label, 0) for label in actual])

@@ -1,0 +1,149 @@
+"""How a simulation's readouts differ between its conditions, and respond to a dose."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+from matplotlib.figure import Figure
+
+from heterocell.engine.arrays import Floats
+from heterocell.engine.plots import colours, figures
+from heterocell.engine.plots.gallery import ROWS, Plots, pages
+from heterocell.engine.plots.scales import short, spelled
+from heterocell.engine.statistics import Z_95
+from heterocell.schemas.simulation import (
+    Condition,
+    FractionSummary,
+    Outcome,
+    SimulationRequest,
+    SimulationResult,
+    TimeSummary,
+)
+
+_MOST_LINES, _MOST_CONTROLS = 20, 3
+
+
+class Response(NamedTuple):
+    label: str
+    is_share: bool
+    # By condition: the lower end, the value and the upper end.
+    values: Floats
+
+
+def response_plots(
+    request: SimulationRequest,
+    result: SimulationResult,
+    read: Callable[[str, list[str] | None], pl.DataFrame],
+) -> Plots:
+    if len(result.conditions) < 2:
+        return
+    is_table = isinstance(request.conditions, str)
+    doses = _table_doses(read(str(request.conditions), None)) if is_table else _doses(request)
+    doses = {name: values for name, values in doses.items() if _levels(values) > 1}
+    for name in request.readouts:
+        if doses:
+            yield f"dose-{name}", partial(_dose_response, result, name, doses)
+        for page, part in pages(f"conditions-{name}", list(result.conditions), ROWS):
+            yield page, partial(_by_condition, result, name, part)
+
+
+def _levels(values: Floats) -> int:
+    return len(np.unique(values[np.isfinite(values)]))
+
+
+def _table_doses(table: pl.DataFrame) -> dict[str, Floats]:
+    return {s.name: s.cast(pl.Float64).to_numpy() for s in table if s.dtype.is_numeric()}
+
+
+def _doses(request: SimulationRequest) -> dict[str, Floats]:
+    """Each number that conditions state. NaN where one does not, and nothing stands in for it."""
+    stated = [_stated(condition) for condition in request.inline_conditions().values()]
+    usual = {**request.set}
+    usual |= {f"factor on {k}": 1 for c in request.inline_conditions().values() for k in c.scale}
+    names = dict.fromkeys(name for each in stated for name in each)
+    return {k: np.array([each.get(k, usual.get(k, np.nan)) for each in stated]) for k in names}
+
+
+def _stated(condition: Condition) -> dict[str, float]:
+    numbers = {**condition.set, **{f"factor on {k}": v for k, v in condition.scale.items()}}
+    for place, each in enumerate(condition.interventions, 1):
+        which = "intervention" + (f" {place}" if len(condition.interventions) > 1 else "")
+        numbers |= {f"{k} at {which}": v for k, v in each.set.items() if not isinstance(v, str)}
+        numbers[f"time of {which}"] = each.at
+    return numbers
+
+
+def _responses(outcomes: Sequence[Outcome], name: str) -> list[Response]:
+    summaries = [each.summary[name] for each in outcomes]
+    fields, name = [each.model_dump() for each in summaries], short(name, 20)
+    cells = np.array([max(each.cells - each.failed_cells, 1) for each in outcomes])
+
+    def share(field: str, label: str) -> Response:
+        """With Wilson's interval."""
+        found, extra = np.array([each[field] for each in fields], dtype=float), Z_95**2 / cells
+        reach = np.sqrt(extra * found * (1 - found) + extra**2 / 4)
+        low, high = ((found + extra / 2 + side * reach) / (1 + extra) for side in (-1, 1))
+        return Response(f"{label}, 95% interval", True, np.array([low, found, high]))
+
+    if isinstance(summaries[0], FractionSummary):
+        return [share("fraction", f"Share with {name}")]
+    quartiles = [[each["quantiles"][level] for each in fields] for level in ("0.25", "0.5", "0.75")]
+    spread = Response(f"{name}, median and quartiles", False, np.array(quartiles, dtype=float))
+    if isinstance(summaries[0], TimeSummary):
+        reached = spread._replace(label=f"{name} if reached, median and quartiles")
+        return [reached, share("fraction_reached", "Share reached")]
+    return [spread]
+
+
+def _by_condition(result: SimulationResult, name: str, conditions: Sequence[str]) -> Figure:
+    responses = _responses([result.conditions[each] for each in conditions], name)
+    figure, grid = figures.rows_of(conditions, [each.label for each in responses])
+    for axes, (_, is_share, (low, middle, high)) in zip(grid, responses, strict=True):
+        axes.hlines(range(len(conditions)), low, high, color=colours.BLUE)
+        axes.plot(middle, range(len(conditions)), "o", color=colours.BLUE)
+        if is_share:
+            figures.shares(axes.xaxis)
+    return figure
+
+
+def _dose_response(result: SimulationResult, name: str, doses: dict[str, Floats]) -> Figure:
+    """Against the dose with the most levels, with a line for each mix of the others."""
+    dose = max(doses, key=lambda each: _levels(doses[each]))
+    x, labels = doses[dose], list(result.conditions)
+    responses = _responses(list(result.conditions.values()), name)
+    # A dose that moves in step with the first, such as the same in other units, makes no lines.
+    others = {k: v for k, v in doses.items() if _levels(v) < _levels(x) or _is_grid(x, v)}
+    others.pop(dose, None)
+    lines: dict[str, list[int]] = {}
+    dosed = np.flatnonzero(np.isfinite(x))
+    for place in dosed[np.lexsort([x[dosed], *(v[dosed] for v in others.values())])].tolist():
+        parts = (
+            f"{k} = {spelled(v[place], 4)}" for k, v in others.items() if np.isfinite(v[place])
+        )
+        lines.setdefault(", ".join(parts) or "Others", []).append(place)
+    joined = len(lines) <= _MOST_LINES
+    lines = lines if joined else {"": dosed.tolist()}
+    figure, grid = figures.panels([""] * len(responses))
+    shades, entries = colours.ordered(len(lines)) if len(lines) > 1 else [colours.BLUE], {}
+    for axes, (label, is_share, values) in zip(grid, responses, strict=True):
+        for (key, places), shade in zip(lines.items(), shades, strict=True):
+            low, middle, high = values[:, places]
+            (line,) = axes.plot(x[places], middle, "o-" if joined else ".", color=shade)
+            if joined:
+                axes.fill_between(x[places], low, high, color=shade, alpha=0.2, linewidth=0)
+            entries |= {key: line} if len(lines) > 1 else {}
+        controls = np.flatnonzero(np.isnan(x))[:_MOST_CONTROLS]
+        for place, dashes in zip(controls, ("--", ":", "-."), strict=False):
+            entries[labels[place]] = axes.axhline(values[1, place], color=colours.GREY, ls=dashes)
+        axes.set_ylabel(label.replace(", ", ",\n"))
+        figures.dose_axis(axes, dose, x[dosed])
+        if is_share:
+            figures.shares(axes.yaxis)
+    figures.legend(figure, entries)
+    return figure
+
+
+def _is_grid(x: Floats, other: Floats) -> bool:
+    return len(np.unique(np.nan_to_num([x, other]), axis=1).T) > _levels(x) + np.isnan(x).any()

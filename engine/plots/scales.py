@@ -1,0 +1,82 @@
+"""Whether values suit a logarithmic scale, where its ticks go, and how they are spelled."""
+
+import math
+import re
+
+import numpy as np
+
+from heterocell.engine.arrays import Floats
+
+_LOG_STEPS = ((1,), (1, 3), (1, 2, 5), (1, 1.5, 2, 3, 5, 7))
+_SAMPLE = 20_000
+
+
+def suits_log(values: Floats) -> bool:
+    """All are positive, and their logarithms are clearly the more symmetric."""
+    if len(values) < 3 or values.min() <= 0 or values.max() / 8 < values.min():
+        return False
+    low, middle, high = np.quantile(values[:: 1 + len(values) // _SAMPLE], [0.02, 0.5, 0.98])
+    if low == high:
+        return False
+    as_is = (middle - low) / (high - low)
+    logged = math.log(middle / low) / math.log(high / low)
+    return bool(abs(logged - 0.5) < abs(as_is - 0.5))
+
+
+def ticks(low: float, high: float, log: bool, most: int = 7) -> list[float]:
+    """Round values from low to high."""
+    if log and 0 < low < high / 4:
+        powers = range(math.floor(math.log10(low)), math.floor(math.log10(high)) + 1)
+        choices = [
+            [
+                x
+                for power in powers
+                for step in steps
+                if low <= (x := float(f"{step}e{power}")) <= high
+            ]
+            for steps in _LOG_STEPS
+        ]
+        fitting = [each for each in choices if 2 <= len(each) <= most]
+        return fitting[-1] if fitting else choices[0][:: max(math.ceil(len(choices[0]) / most), 1)]
+    least = high / most - low / most
+    if least <= max(abs(low), abs(high), 1e-290) * 1e-13:
+        return [low]
+    unit = 10.0 ** math.floor(math.log10(least))
+    step = next(unit * each for each in (1, 2, 5, 10) if unit * each >= least)
+    return [
+        step * k for k in range(math.ceil(low / step - 1e-9), math.floor(high / step + 1e-9) + 1)
+    ]
+
+
+def spelled(value: float, digits: int = 12) -> str:
+    value = float(f"{value:.{digits}g}") + 0.0
+    if value == 0 or 1e-4 <= abs(value) < 1e7:
+        text = f"{value:,.{max(digits, 7)}g}"
+    else:
+        text = re.sub(r"\.?0*e\+?(-?)0*", r"e\1", f"{value:.{digits - 1}e}")
+    return text.replace("-", "−")
+
+
+def short(text: object, most: int = 28) -> str:
+    """On one line, and with nothing in it that XML forbids."""
+    plain = "".join(letter if letter.isprintable() else " " for letter in str(text)[-1000:])
+    half = most // 2
+    return plain if len(plain) <= most else f"{plain[: most - half - 1]}…{plain[-half:]}"
+
+
+def bin_count(cells: float) -> int:
+    return int(np.clip(5 * cells ** (1 / 3), 10, 80))
+
+
+def bin_edges(values: Floats, log: bool, cells: float) -> Floats:
+    """Even bins over all values, as many as suit a histogram of this many cells."""
+    low, high = (float(values.min()), float(values.max())) if len(values) else (0.0, 1.0)
+    count = bin_count(cells)
+    if log:
+        return np.geomspace(low, high, count + 1)
+    if high - low < 1e12 and (values == np.round(values)).all():
+        # Counts: each bin holds equally many whole numbers.
+        width = math.ceil((high - low + 1) / count)
+        return np.arange(low - 0.5, high + width, width)
+    margin = 0 if high - low > 1e-9 * abs(high) else abs(high) / 100
+    return np.linspace(low - margin, high + margin, count + 1)

@@ -1,0 +1,140 @@
+"""The plots of a simulation."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import numpy as np
+import polars as pl
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
+
+from heterocell.engine.arrays import Floats
+from heterocell.engine.plots import colours, figures
+from heterocell.engine.plots.gallery import Plots, pages
+from heterocell.engine.plots.parallel import parallel_figure, percentile_figure
+from heterocell.engine.plots.population import Population, shown_columns
+from heterocell.engine.plots.responses import response_plots
+from heterocell.engine.plots.scales import bin_edges, suits_log
+from heterocell.schemas.simulation import SimulationRequest, SimulationResult
+
+Read = Callable[[str, list[str] | None], pl.DataFrame]
+_MOST_AXES, _SINGLE_CELLS = 20, 20
+_QUANTILES = (0.05, 0.25, 0.5, 0.75, 0.95)
+
+
+def simulation_plots(
+    request: SimulationRequest, result: SimulationResult, cells: Population, read: Read
+) -> Plots:
+    """`read` gives the named columns of a dataset."""
+    columns, conditions = shown_columns(cells.columns), list(result.conditions) or [""]
+    quantities = [name for name, each in request.readouts.items() if each.type != "reaches"]
+    given = [c.name for c in columns if c.role == "varied"]
+    given += [c.name for c in columns if c.role == "group" and c.type != "text"]
+    axes = (given or quantities)[:_MOST_AXES]
+    groups = ["condition"] * bool(request.conditions)
+    groups += ["subpopulation"] * bool(request.subpopulations)
+    if axes and cells.cells:
+        if not request.readouts and not groups:
+            yield "parallel", partial(parallel_figure, cells, axes, None)
+        for name in (*request.readouts, *groups):
+            own = [name] if name in quantities and name not in axes else []
+            yield f"parallel-{name}", partial(parallel_figure, cells, axes + own, name)
+        for name in quantities if given else ():
+            yield f"percentiles-{name}", partial(percentile_figure, cells, axes, name)
+    for name in quantities if cells.cells else ():
+        for page, part in pages(f"histogram-{name}", conditions):
+            yield page, partial(_histograms, request, cells, name, part)
+    for name in request.trajectories.of if request.trajectories else ():
+        for page, part in pages(f"trajectories-{name}", conditions):
+            yield page, partial(_trajectories, request, result, read, name, part)
+    yield from response_plots(request, result, read)
+
+
+def _histograms(
+    request: SimulationRequest, cells: Population, name: str, conditions: Sequence[str]
+) -> Figure:
+    values = cells.numbers(name)
+    known = values[np.isfinite(values)]
+    log = suits_log(known)
+    edges = bin_edges(known, log, len(known) // len(conditions))
+    classes = cells.classes("subpopulation" if request.subpopulations else None)
+    figure, grid = figures.panels(conditions, name + " (log scale)" * log, "Share of cells")
+    for axes, condition in zip(grid, conditions, strict=True):
+        own = (cells.series("condition") == condition).to_numpy() if condition else slice(None)
+        inside, codes, base = values[own], classes.codes[own], np.zeros(len(edges) - 1)
+        for code, colour in enumerate(classes.colours):
+            top = base + np.histogram(inside[codes == code], edges)[0] / max(len(inside), 1)
+            axes.stairs(top, edges, baseline=base, fill=True, color=colour, alpha=0.85, linewidth=0)
+            base = top
+        if len(inside) and (later := np.isnan(inside).mean()):
+            note = f"{later:.1%} not reached"
+            axes.text(1, 1, note, transform=axes.transAxes, ha="right", va="top", size=7)
+        figures.scale(axes.xaxis, log)
+        figures.scale(axes.yaxis, percent=True)
+        axes.set(xlim=edges[[0, -1]], ylim=(0, 1.18 * base.max() or 1))
+    if request.subpopulations:
+        patches = [Patch(color=colour) for colour in classes.colours]
+        figures.legend(figure, dict(zip(classes.labels, patches, strict=True)))
+    return figure
+
+
+def _trajectories(
+    request: SimulationRequest,
+    result: SimulationResult,
+    read: Read,
+    name: str,
+    conditions: Sequence[str],
+) -> Figure:
+    keys = ["condition"] * bool(request.conditions)
+    paths = (
+        read(result.trajectories, [*keys, "cell", "time", name]) if result.trajectories else None
+    )
+    bands = read(result.bands, None).filter(of=name) if result.bands else None
+    levels = sorted(set(request.trajectories.quantiles)) if request.trajectories else []
+    figure, grid = figures.panels(conditions, "Time", name)
+    entries: dict[str, Line2D | Patch] = {}
+    for axes, condition in zip(grid, conditions, strict=True):
+        own = [pl.col(key) == condition for key in keys] or [pl.lit(True)]
+        if paths is not None and len(followed := paths.filter(own).sort("cell", "time")):
+            times = followed["time"].unique().sort().to_numpy()
+            values = followed[name].to_numpy().reshape(-1, len(times))
+            lines = axes.plot(times, values[:_SINGLE_CELLS].T, c=colours.GREY, lw=0.35, zorder=1.5)
+            entries["Single cells"] = lines[0]
+            whole = values[np.isfinite(values).all(axis=1)]
+            if bands is None and len(whole) > 1:
+                quantiles = np.quantile(whole, _QUANTILES, axis=0)
+                entries |= _bands(
+                    axes, times, whole.mean(axis=0), _QUANTILES, quantiles, "followed"
+                )
+        if bands is not None:
+            table = bands.filter(own).drop(*keys, "of").to_numpy().T
+            entries |= _bands(axes, table[0], table[1], levels, table[2:], "all")
+        axes.margins(x=0)
+    limits = np.array([axes.get_ylim() for axes in grid])
+    for axes in grid:
+        axes.set_ylim(limits.min(), limits.max())
+    figures.legend(figure, entries)
+    return figure
+
+
+def _bands(
+    axes: Axes, times: Floats, mean: Floats, levels: Sequence[float], quantiles: Floats, of: str
+) -> dict[str, Line2D | Patch]:
+    """Quantiles are paired from the outside in; one that is left over is a line."""
+    entries: dict[str, Line2D | Patch] = {}
+    pairs, marker = len(levels) // 2, "o" if len(times) == 1 else ""
+    for outer in range(pairs):
+        alpha = 0.5 / pairs
+        axes.fill_between(
+            times, quantiles[outer], quantiles[-1 - outer], color=colours.BLUE, alpha=alpha, lw=0
+        )
+        if outer in (0, pairs - 1):
+            label = f"{100 * levels[outer]:g}% to {100 * levels[-1 - outer]:g}%"
+            entries[label] = Patch(color=colours.BLUE, alpha=1 - (1 - alpha) ** (outer + 1), lw=0)
+    if len(levels) % 2:
+        label = "Median" if levels[pairs] == 0.5 else f"{100 * levels[pairs]:g}% quantile"
+        (entries[label],) = axes.plot(times, quantiles[pairs], color=colours.BLUE, marker=marker)
+    (line,) = axes.plot(times, mean, color=colours.RED, linestyle="--", marker=marker)
+    return entries | {f"Mean of {of} cells": line}

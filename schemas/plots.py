@@ -1,0 +1,80 @@
+"""A job's plots, and a dataset in parallel coordinates."""
+
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, Field, RootModel
+
+from heterocell.schemas.base import example
+
+MAX_AXES = 40
+
+
+class PlotNames(RootModel[list[str]]):
+    model_config = ConfigDict(json_schema_extra={"examples": [["parallel", "histogram-t_death"]]})
+
+
+class Tick(BaseModel):
+    at: float = Field(description="From 0 at the foot of the image to 1 at its top.")
+    label: str
+
+
+class Span(BaseModel):
+    """The least and the greatest value, and their heights in the image."""
+
+    min: float
+    max: float
+    min_at: float
+    max_at: float
+
+
+class ParallelAxis(BaseModel):
+    name: str
+    scale: Literal["linear", "log", "labels"]
+    can_log: bool
+    span: Span | None = Field(description="Null for labels.")
+    ticks: list[Tick] = Field(description="For labels, one for each.")
+    slots: list[Tick] = Field(description="Where cells pass that have no value on the scale.")
+
+
+class ColourClass(BaseModel):
+    label: str
+    colour: str
+    cells: int
+    brushed: int
+
+
+class Density(BaseModel):
+    model_config = example(
+        {
+            "cells": 100000,
+            "brushed": 8125,
+            "failed": 0,
+            "axes": [
+                {
+                    "name": "km8",
+                    "scale": "log",
+                    "can_log": True,
+                    "span": {"min": 84.1, "max": 2377, "min_at": 0.01, "max_at": 0.99},
+                    "ticks": [{"at": 0.06, "label": "100"}, {"at": 0.74, "label": "1,000"}],
+                    "slots": [],
+                }
+            ],
+            "colour": "died",
+            "classes": [
+                {"label": "false", "colour": "#0072b2", "cells": 36500, "brushed": 6904},
+                {"label": "true", "colour": "#d55e00", "cells": 63500, "brushed": 1221},
+            ],
+            "image": "data:image/jpeg;base64,/9j/4AAQ",
+        }
+    )
+
+    cells: int = Field(description="Without those whose simulation failed.")
+    brushed: int = Field(description="Those that `where` keeps.")
+    failed: int
+    axes: list[ParallelAxis]
+    colour: str | None = Field(description="The column that sets the classes.")
+    classes: list[ColourClass]
+    image: str = Field(
+        description="The brushed cells' lines on white, from the first axis to the last, "
+        "as a data URL."
+    )

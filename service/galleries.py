@@ -1,0 +1,79 @@
+"""Which plots each kind of job has, and the stored inputs that they are drawn from."""
+
+import numpy as np
+import polars as pl
+
+from heterocell.engine.plots import inference
+from heterocell.engine.plots.gallery import Drawing, Plots, by_name
+from heterocell.engine.plots.markers import marker_plots
+from heterocell.engine.plots.measurements import Measurements
+from heterocell.engine.plots.mixtures import mixture_plots
+from heterocell.engine.plots.simulation import simulation_plots
+from heterocell.engine.tables.selection import RowFilter
+from heterocell.schemas.fit_hypotheses import (
+    ComparisonResult,
+    GoodnessResult,
+    SelectionRequest,
+    SelectionResult,
+)
+from heterocell.schemas.fit_uses import PosteriorResult, PredictionResult, ProfileResult
+from heterocell.schemas.jobs import AnyResult
+from heterocell.schemas.markers import MarkersRequest, MarkersResult
+from heterocell.schemas.mixture import MixtureRequest
+from heterocell.schemas.mixture_results import MixtureResult
+from heterocell.schemas.simulation import SimulationRequest, SimulationResult
+from heterocell.service import jobs
+from heterocell.service.populations import population
+from heterocell.workers.fits import Source
+from heterocell.workers.inputs import StoredInputs
+
+
+def gallery(job: str, result: AnyResult, inputs: StoredInputs) -> dict[str, Drawing]:
+    return by_name(_plots(job, result, inputs))
+
+
+def _plots(job: str, result: AnyResult, inputs: StoredInputs) -> Plots:
+    match inputs.request(job), result:
+        case SimulationRequest() as request, SimulationResult():
+            cells = population(inputs, result.dataset)
+            yield from simulation_plots(request, result, cells, inputs.frame)
+        case MarkersRequest() as request, MarkersResult():
+            yield from marker_plots(result, lambda names: _scored(request, inputs, names))
+        case MixtureRequest() as request, MixtureResult():
+            fit = _measurements(job, request, result, inputs)
+            yield from mixture_plots(fit, population(inputs, result.dataset))
+        case SelectionRequest() as request, SelectionResult():
+            yield from inference.selection_plots(result, request.criterion)
+        case _, ComparisonResult():
+            yield from inference.comparison_plots(result)
+        case _, GoodnessResult():
+            yield from inference.goodness_plots(result)
+        case _, ProfileResult():
+            yield from inference.profile_plots(result)
+        case _, PosteriorResult():
+            samples = [c.name for c in inputs.columns(result.dataset) if c.role != "id"]
+            yield from inference.posterior_plots(
+                result, lambda: inputs.frame(result.dataset, samples)
+            )
+        case _, PredictionResult():
+            yield from inference.prediction_plots(result)
+
+
+def _scored(request: MarkersRequest, inputs: StoredInputs, names: list[str]) -> pl.DataFrame:
+    with jobs._checking:
+        rows = RowFilter(request.where, inputs.columns(request.dataset))
+    return rows.select(lambda needed: inputs.frame(request.dataset, needed), names).frame
+
+
+def _measurements(
+    job: str, request: MixtureRequest, result: MixtureResult, inputs: StoredInputs
+) -> Measurements:
+    with jobs._checking:
+        source = Source(request, inputs, cancelled=np.zeros(1, dtype=np.int64))
+    return Measurements(
+        source.spec,
+        result,
+        lambda: source.selection,
+        lambda: source.restored(inputs.kept(job)),
+        jobs._checking,
+    )
