@@ -11,11 +11,14 @@ from heterocell.schemas.markers import MarkerRequests, MarkerResults
 from heterocell.schemas.problems import Problem
 from heterocell.schemas.resources import Page
 from heterocell.schemas.simulation import SimulationRequest, SimulationResult
+from heterocell.schemas.table_jobs import TableRequests, TableResults
 
 AnyRequest = Annotated[
-    SimulationRequest | MarkerRequests | FitRequests, Field(discriminator="kind")
+    SimulationRequest | MarkerRequests | FitRequests | TableRequests, Field(discriminator="kind")
 ]
-AnyResult = Annotated[SimulationResult | MarkerResults | FitResults, Field(discriminator="kind")]
+AnyResult = Annotated[
+    SimulationResult | MarkerResults | FitResults | TableResults, Field(discriminator="kind")
+]
 REQUESTS: TypeAdapter[AnyRequest] = TypeAdapter(AnyRequest)
 RESULTS: TypeAdapter[AnyResult] = TypeAdapter(AnyResult)
 

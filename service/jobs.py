@@ -24,7 +24,7 @@ router = routing.router("jobs")
 _log = logging.getLogger(__name__)
 _LONGEST_WAIT_SECONDS = 3600
 # libSBML and the table of expressions are not safe across threads.
-_checking = threading.Lock()
+checking = threading.Lock()
 
 
 def _job(row: catalogue.Row) -> Job:
@@ -46,7 +46,7 @@ def _prepare(call: Context, job: str, request: AnyRequest) -> Store:
         # Small enough for JavaScript, R and spreadsheets to hold exactly.
         request = request.model_copy(update={"seed": secrets.randbelow(2**31)})
     stored = StoredInputs(call.database, call.project)
-    with _checking:
+    with checking:
         kind = kind_named(request.kind)(job, request, stored)
         inputs = [stored.resolve(reference) for reference in kind.references()]
         made = new_datasets(job, kind.declare())

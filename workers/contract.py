@@ -147,6 +147,16 @@ class Kind(ABC, Generic[Request]):
         """Load compiled code, so that a worker's first job need not."""
 
 
+class OneStep(Kind[Request]):
+    """A job that `plan` does whole."""
+
+    def run(self, task: Any, current: Round) -> Output:
+        raise AssertionError("There are no chunks.")
+
+    def merge(self, current: Round, outputs: Iterable[Output]) -> Finished:
+        raise AssertionError("There are no chunks.")
+
+
 def kind_named(name: str) -> type[Kind[Any]]:
     kind: type[Kind[Any]] = import_module(f"heterocell.workers.kinds.{name}").KIND
     return kind

@@ -15,5 +15,7 @@ if __name__ == "__main__":
     when_parent_ends(lambda: os.killpg(os.getpgrp(), signal.SIGKILL))
     # Celery's warning is about pickled messages, which are never accepted here.
     warnings.simplefilter("ignore", SecurityWarning)
+    # So that the API still answers at once while every core is at work.
+    os.nice(5)
     quiet = ["--without-gossip", "--without-mingle", "--without-heartbeat"]
     app.worker_main(["--quiet", "worker", "--concurrency", sys.argv[1], *quiet])

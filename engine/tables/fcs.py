@@ -93,4 +93,5 @@ def _compensate(matrix: str | None, values: dict[str, Floats], columns: list[Col
     values.update(zip(names, np.where(unknown, np.nan, unmixed).T, strict=True))
     for column in columns:
         column.detector = None if column.name in names else column.detector
-    return f"{unknown.any(axis=1).sum():,} events lack a compensated value, since a channel was saturated."
+    lost = unknown.any(axis=1).sum()
+    return f"{lost:,} events lack a compensated value, since a channel was saturated."

@@ -6,7 +6,8 @@ from pathlib import Path
 
 import polars as pl
 
-from heterocell.engine.tables.columns import find_column, labels, match_name
+from heterocell.engine.tables.columns import find_column, match_name
+from heterocell.engine.tables.combining import as_type, common_type
 from heterocell.engine.tables.delimited import read_delimited
 from heterocell.engine.tables.fcs import read_fcs
 from heterocell.engine.tables.header import column_names
@@ -14,7 +15,7 @@ from heterocell.engine.tables.parquet import read_parquet
 from heterocell.engine.tables.sheets import read_records, read_workbook
 from heterocell.engine.tables.upload import Limits, Upload
 from heterocell.schemas.problems import InvalidInputError
-from heterocell.schemas.resources import TYPES, Column, ColumnType, ReadOptions
+from heterocell.schemas.resources import Column, ReadOptions
 
 _RECORDS = re.compile(rb'(\xef\xbb\xbf)?\s*(\[\s*[{\]]|\{\s*")')
 
@@ -59,19 +60,12 @@ def _lengthened(wide: Upload, keep: list[str], names_to: str, values_to: str) ->
     spread = [column for column in wide.columns if column not in kept]
     if not spread:
         raise InvalidInputError("keep: it names every column, so no values are left.")
-    types = {column.type for column in spread}
-    kind: ColumnType = (
-        "number" if types == {"number", "integer"} else "text" if len(types) > 1 else types.pop()
-    )
+    kind = common_type({column.type for column in spread})
     column_names([*(column.name for column in kept), names_to, values_to])
 
     def blocks() -> Iterator[list[pl.Series]]:
         for frame in wide.frames():
-            values = [
-                labels(frame[c.name]) if kind == "text" else frame[c.name].cast(TYPES[kind])
-                for c in spread
-            ]
-            stacked = pl.concat(values)
+            stacked = pl.concat(as_type(frame[column.name], kind) for column in spread)
             present = stacked.is_not_null().arg_true()
             names = pl.Series([column.name for column in spread])[present // len(frame)]
             yield [

@@ -54,7 +54,7 @@ def read_workbook(path: Path, options: ReadOptions, limits: Limits) -> Upload:
         with path.open("rb") as file:
             sheet = _sheet(CalamineWorkbook.from_filelike(file), options.sheet)
     except (CalamineError, zipfile.BadZipFile) as error:
-        raise InvalidInputError(f"The file cannot be read as a workbook: {error}") from None
+        raise InvalidInputError(f"The file cannot be read as an Excel workbook: {error}") from None
     limits.check(sheet.width, 8 * sheet.width * sheet.height)
     rows: list[list[Any]] = sheet.to_python(preserve_errors=True)
     top, left = sheet.start or (0, 0)
@@ -80,11 +80,12 @@ def _sheet(book: CalamineWorkbook, wanted: str | None) -> CalamineSheet:
             raise InvalidInputError(
                 f"sheet: there is no sheet {wanted!r}. {suggestion(wanted, book.sheet_names)}"
             )
-        return book.get_sheet_by_name(name)
+        return book.get_sheet_by_name(name, load_merged_cells=True)
     visible = [
         each.name for each in book.sheets_metadata if each.visible == SheetVisibleEnum.Visible
     ]
-    filled = [sheet for sheet in map(book.get_sheet_by_name, visible) if sheet.height]
+    sheets = (book.get_sheet_by_name(name, load_merged_cells=True) for name in visible)
+    filled = [sheet for sheet in sheets if sheet.height]
     if len(filled) > 1:
         raise InvalidInputError(
             f"The workbook has the sheets {quoted(s.name for s in filled)}. Name one as sheet."

@@ -12,7 +12,9 @@ def test_values_limits_and_bins_match_flowcal(read, shared, name):
     theirs = FlowCal.transform.to_rfi(FlowCal.io.FCSData(str(path)))
     assert (frame.columns, upload.reading.compensated) == (list(theirs.channels), False)
     for column in upload.columns:
-        np.testing.assert_allclose(frame[column.name], theirs[:, column.name], rtol=1e-12)
+        np.testing.assert_allclose(
+            frame[column.name], np.asarray(theirs[:, column.name]), rtol=1e-12
+        )
         if detector := column.detector:
             np.testing.assert_allclose([detector.lower, detector.upper], theirs.range(column.name))
             edges = theirs.hist_bins(column.name, scale=detector.bins.scale)

@@ -48,6 +48,9 @@ def select(where):
         ("t > 35", [1, 3]),
         ("t >= 100", [1]),
         ("t < 500", [0, 2, 3]),
+        ("not 800 < t < 900", [0, 2, 3]),
+        ("1 / t < 0.02", [1]),
+        ("strain == 'ko' or `FL1-H` > 3", [2, 3]),
     ],
 )
 def test_where_keeps_the_right_rows(where, rows):

@@ -1,0 +1,82 @@
+"""What censored values come to without a model, and how far two sets of them lie apart."""
+
+from functools import cached_property
+
+import numpy as np
+
+from heterocell.engine.arrays import Floats
+from heterocell.engine.mixtures.kernels import Seen
+from heterocell.engine.mixtures.observations import Observations
+from heterocell.engine.mixtures.turnbull import turnbull
+from heterocell.schemas.mixture_results import Censoring
+from heterocell.schemas.table_jobs import Curve, Distance, Distribution
+
+_LEVELS = (0.05, 0.25, 0.5, 0.75, 0.95)
+_CURVE_POINTS = 500
+_ROUNDING = 1e-9
+
+
+class Estimate:
+    def __init__(self, rows: Observations) -> None:
+        self.rows, self.steps = rows, turnbull(rows)
+
+    @cached_property
+    def known(self) -> tuple[float, float]:
+        """Where the curve is known: not inside an open range at either end."""
+        lower, upper = self.steps.lower, self.steps.upper
+        return upper[0] if np.isinf(lower[0]) else -np.inf, lower[-1] if np.isinf(
+            upper[-1]
+        ) else np.inf
+
+    def described(self, rounded_to: float | None) -> Distribution:
+        kinds = {
+            "exact": Seen.EXACT,
+            "left": Seen.BELOW,
+            "right": Seen.ABOVE,
+            "interval": Seen.BETWEEN,
+        }
+        counts = {
+            name: int(self.rows.cells[self.rows.seen == kind].sum()) for name, kind in kinds.items()
+        }
+        ends = self.steps.upper[np.isfinite(self.steps.upper)]
+        shown = np.unique(
+            ends[np.linspace(0, len(ends) - 1, min(len(ends), _CURVE_POINTS)).round().astype(int)]
+        )
+        return Distribution(
+            cells=sum(counts.values()),
+            observations=Censoring(**counts, rounded_to=rounded_to),
+            quantiles={str(level): self._quantile(level) for level in _LEVELS},
+            estimator="turnbull" if counts["left"] or counts["interval"] else "kaplan_meier",
+            curve=Curve(
+                values=shown.tolist(), survival=(1 - self.steps.cdf(shown)).clip(0).tolist()
+            ),
+        )
+
+    def _quantile(self, level: float) -> float | None:
+        reached = self.steps.shares.cumsum()
+        step = int(np.searchsorted(reached, level - _ROUNDING))
+        lower, upper, share = (float(each[step]) for each in self.steps)
+        value = (
+            upper - (upper - lower) * max(reached[step] - level, 0) / share
+            if np.isfinite(upper - lower)
+            else None
+        )
+        return value if value is None else float(value)
+
+
+def distance(first: Estimate, second: Estimate) -> Distance | None:
+    knots = np.concatenate([*first.steps[:2], *second.steps[:2]])
+    low, high = max(first.known[0], second.known[0]), min(first.known[1], second.known[1])
+    knots = np.unique(knots[np.isfinite(knots) & (knots >= low) & (knots <= high)])
+    if not len(knots):
+        return None
+
+    def gap(x: Floats) -> Floats:
+        return first.steps.cdf(x) - second.steps.cdf(x)
+
+    # Between two knots the gap is a straight line, which may cross 0.
+    start, end = gap(knots[:-1]), gap(np.nextafter(knots[1:], -np.inf))
+    size = np.abs(start) + np.abs(end)
+    height = np.where(start * end < 0, (start**2 + end**2) / np.maximum(size, 1e-300), size) / 2
+    largest = np.abs(np.append(gap(knots), end)).max()
+    return Distance(lower=knots[0], upper=knots[-1], largest=largest, area=height @ np.diff(knots))

@@ -1,0 +1,130 @@
+"""Tables set under one another, or side by side."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import polars as pl
+
+from heterocell.engine.tables.columns import find_column, labels
+from heterocell.schemas.base import Label
+from heterocell.schemas.problems import InvalidInputError, quoted
+from heterocell.schemas.resources import TYPES, Column, ColumnType, Detector
+from heterocell.schemas.table_jobs import Join
+
+_TYPE_NAMES = {kind: name for name, kind in TYPES.items()}
+
+
+class Table(NamedTuple):
+    """An empty frame is enough to check a step, and to learn the columns that it gives."""
+
+    columns: list[Column]
+    frame: pl.DataFrame
+
+    @classmethod
+    def empty(cls, columns: list[Column]) -> "Table":
+        return cls(columns, pl.DataFrame(schema={c.name: TYPES[c.type] for c in columns}))
+
+    def extended(self, column: Column, values: pl.Series, field: str) -> "Table":
+        if column.name in self.frame.columns:
+            raise InvalidInputError(
+                f"{field}: there is a column {column.name!r} already. Take another name."
+            )
+        return Table([*self.columns, column], self.frame.with_columns(values.alias(column.name)))
+
+
+def common_type(types: set[ColumnType]) -> ColumnType:
+    return "number" if types == {"number", "integer"} else "text" if len(types) > 1 else min(types)
+
+
+def as_type(values: pl.Series, kind: ColumnType) -> pl.Series:
+    return labels(values) if kind == "text" else values.cast(TYPES[kind])
+
+
+def _repeated(value: Label | None, kind: ColumnType, table: Table) -> pl.Series:
+    return pl.Series([value], dtype=TYPES[kind]).new_from_index(0, len(table.frame))
+
+
+def stack(parts: Sequence[tuple[Table, Mapping[str, Label]]]) -> Table:
+    """Columns are matched by name, in any letter case. One that a part lacks is empty there."""
+    by_name: dict[str, dict[int, tuple[Column, pl.Series]]] = {}
+    spelled: dict[str, str] = {}
+    for number, (table, constants) in enumerate(parts):
+        for name, value in constants.items():
+            column = Column(name=name, type=_TYPE_NAMES[type(value)], role="group")
+            table = table.extended(
+                column,
+                _repeated(value, column.type, table),
+                "stack",
+            )
+        for column in table.columns:
+            first = spelled.setdefault(column.name.casefold(), column.name)
+            name = column.name if first in table.frame.columns else first
+            by_name.setdefault(name, {})[number] = column, table.frame[column.name]
+    columns, series = [], {}
+    for name, found in by_name.items():
+        alike = [column for column, _ in found.values()]
+        if len({column.censored for column in alike}) > 1:
+            raise InvalidInputError(
+                f"stack: {name!r} is a censored time in some parts only. Rename it in those."
+            )
+        kind = common_type({column.type for column in alike})
+        role = alike[0].role if len({column.role for column in alike}) == 1 else None
+        update = {"name": name, "type": kind, "role": role, "detector": _common_detector(alike)}
+        columns.append(alike[0].model_copy(update=update))
+        series[name] = pl.concat(
+            as_type(found[i][1], kind) if i in found else _repeated(None, kind, table)
+            for i, (table, _) in enumerate(parts)
+        )
+    return Table(columns, pl.DataFrame(series))
+
+
+def _common_detector(columns: Sequence[Column]) -> Detector | None:
+    """The narrowest limits: to censor a value that one file did measure loses only a little."""
+    detectors = [column.detector for column in columns if column.detector]
+    if not detectors:
+        return None
+    same_bins = all(c.detector and c.detector.bins == detectors[0].bins for c in columns)
+    return Detector(
+        lower=max((d.lower for d in detectors if d.lower is not None), default=None),
+        upper=min((d.upper for d in detectors if d.upper is not None), default=None),
+        bins=detectors[0].bins if same_bins else None,
+    )
+
+
+def join(table: Table, other: Table, spec: Join) -> tuple[Table, pl.Series]:
+    """The table with the other's columns, and whether each of its rows has a match."""
+    own, theirs = (
+        [find_column(name, side.columns, "join.on").name for name in spec.on]
+        for side in (table, other)
+    )
+    keys, choices = _keys(table.frame, own), _keys(other.frame, theirs)
+    if not _loosely(choices).drop_nulls().is_duplicated().any():
+        keys, choices = _loosely(keys), _loosely(choices)
+    if (repeated := choices.is_duplicated() & choices.is_not_null()).any():
+        twice = other.frame[theirs].row(repeated.arg_true()[0])
+        raise InvalidInputError(
+            f"join: its dataset has several rows for {quoted(twice)}. Keep one."
+        )
+    places = choices.is_not_null().arg_true()
+    rows = keys.replace_strict(choices[places], places, default=None, return_dtype=pl.UInt32)
+    if spec.unmatched == "refuse" and rows.has_nulls():
+        lacking = table.frame[own].filter(rows.is_null()).unique(maintain_order=True).head(20)
+        named = quoted(" ".join(map(str, row)) for row in lacking.rows())
+        raise InvalidInputError(
+            f"join: its dataset has no row for {named}. "
+            "Add them, or give join.unmatched as drop or keep."
+        )
+    for column in other.columns:
+        if column.name not in theirs:
+            table = table.extended(column, other.frame[column.name].gather(rows), "join")
+    return table, rows.is_not_null()
+
+
+def _keys(frame: pl.DataFrame, names: Sequence[str]) -> pl.Series:
+    parts = pl.DataFrame({str(i): labels(frame[name]) for i, name in enumerate(names)})
+    return parts.select(pl.concat_str(pl.all(), separator="\x1f")).to_series()
+
+
+def _loosely(keys: pl.Series) -> pl.Series:
+    """Well a1 is well A01."""
+    return keys.str.to_lowercase().str.replace_all(r"(^|\x1f)([a-z]{0,2})0+([0-9])", "$1$2$3")

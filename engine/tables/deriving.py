@@ -1,0 +1,159 @@
+"""A new column from a formula. A censored value stays censored, or is given up; never exact."""
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+import polars as pl
+
+from heterocell.engine.arrays import Bools, Floats
+from heterocell.engine.formulas import expression as ex
+from heterocell.engine.formulas.expression import Expr
+from heterocell.engine.tables.columns import labels
+from heterocell.engine.tables.combining import Table
+from heterocell.engine.tables.ranges import Span, settled
+from heterocell.engine.tables.row_formulas import RowFormula
+from heterocell.schemas.base import Notice
+from heterocell.schemas.problems import InvalidInputError
+from heterocell.schemas.resources import Bins, Column, Detector
+
+# Monotony is tested at this many observed values, and at these multiples of their size beyond.
+_PROBES = 33
+_BEYOND = np.geomspace(1e-3, 1e12, 46)
+
+
+def derive(table: Table, name: str, text: str, give_up: bool) -> tuple[Table, list[Notice]]:
+    field, size = f"derive.{name}", len(table.frame)
+    formula = RowFormula(text, table.columns, field)
+    spans = formula.spans(table.frame, strict=formula.is_truth)
+    values = settled(formula.expression, spans, size)
+    values[np.isinf(values)] = np.nan
+    missing = np.any([np.zeros(size), *(np.isnan(span.low) for span in spans.values())], axis=0)
+    censored = np.sum([np.zeros(size), *(span.low < span.high for span in spans.values())], axis=0)
+    column = Column(name=name, type="boolean" if formula.is_truth else "number")
+    # By row: -1 or 1 if the true value lies below or above the one given.
+    sides = np.zeros(size)
+    for symbol, span in spans.items() if not formula.is_truth else ():
+        rows = np.isnan(values) & ~missing & (censored == 1) & (span.low < span.high)
+        if rows.any():
+            values[rows], sides[rows] = _carried(formula.expression, spans, symbol, rows)
+    warnings = formula.warnings
+    lost, undefined = (
+        int((np.isnan(values) & ~missing & rows).sum()) for rows in (censored > 0, censored == 0)
+    )
+    if lost and not give_up:
+        raise InvalidInputError(
+            f"{field}: in {lost:,} rows the formula is not monotone in a single censored value. "
+            'Change it, leave those rows out first, or give "censored": "missing".'
+        )
+    for code, count, cause in (
+        ("censored_values_lost", lost, "a censored value leaves it open"),
+        ("formula_undefined", undefined, "it is infinite or undefined"),
+    ):
+        if count:
+            warnings.append(
+                Notice(code=code, message=f"{name!r} is empty in {count:,} rows, where {cause}.")
+            )
+    if len(spans) == len(formula.numeric) == 1 and not formula.is_truth:
+        column.detector = _mapped_detector(formula, spans)
+    for each, series in _stored(column, values, sides):
+        table = table.extended(each, series, field)
+    return table, warnings
+
+
+def _probes(span: Span) -> Floats:
+    """Rising, and across all that the column may hold. Values that are all positive stay so."""
+    ends = np.concatenate(span)
+    known = np.quantile(ends[np.isfinite(ends)], np.linspace(0, 1, _PROBES))
+    size = max(abs(known[0]), abs(known[-1])) or 1
+    below = known[0] / (1 + _BEYOND) if known[0] > 0 else known[0] - size * _BEYOND
+    above = known[-1] + size * _BEYOND
+    beyond = [part for part, end in ((below, -np.inf), (above, np.inf)) if (ends == end).any()]
+    return np.unique(np.concatenate([known, *beyond]))
+
+
+def _direction(
+    formula: Expr, others: Mapping[Expr, Floats], symbol: Expr, probes: Floats
+) -> Floats:
+    """1 where the formula only rises with the symbol, -1 where it only falls, else 0."""
+    moving = ex.depending_on([formula], [symbol])
+    # min and max compare too, but make no jump.
+    conditions = {node.args[0] for node in moving if node.op == "select"}
+    if any(node.op in ex.TRUTH_VALUED for node in moving - conditions):
+        return np.zeros(1)
+    rises = falls = np.zeros(1, dtype=bool)
+    last = np.full(1, np.nan)
+    with np.errstate(invalid="ignore"):
+        for probe in probes:
+            value = ex.evaluate([formula], {**others, symbol: probe})[0]
+            change, rounding = value - last, 1e-12 * np.abs(last)
+            rises, falls = rises | (change > rounding), falls | (change < -rounding)
+            last = np.where(np.isnan(value), last, value)
+    return np.asarray(rises.astype(float) - falls)
+
+
+def _carried(
+    formula: Expr, spans: Mapping[Expr, Span], symbol: Expr, rows: Bools
+) -> tuple[Floats, Floats]:
+    """The formula at each row's bound, and on which side of that its value lies."""
+    others = {name: span.low[rows] for name, span in spans.items() if name is not symbol}
+    low, high = (end[rows] for end in spans[symbol])
+    sides = np.where(np.isinf(high), 1, -1) * _direction(
+        formula, others, symbol, _probes(spans[symbol])
+    )
+    bounds = ex.evaluate([formula], {**others, symbol: np.where(np.isinf(high), low, high)})[0]
+    sides[~np.isfinite(bounds)] = 0
+    return np.where(sides == 0, np.nan, bounds), sides
+
+
+def _mapped_detector(formula: RowFormula, spans: Mapping[Expr, Span]) -> Detector | None:
+    [(symbol, column)] = formula.numeric.items()
+    if not (detector := column.detector) or np.isnan(spans[symbol].low).all():
+        return None
+
+    def image(x: Floats) -> Floats:
+        return np.asarray(ex.evaluate([formula.expression], {symbol: x})[0])
+
+    limits = np.array([detector.lower, detector.upper], dtype=float)
+    probes = _probes(spans[symbol])
+    direction = _direction(formula.expression, {}, symbol, np.unique(np.append(probes, limits)))[0]
+    if not direction:
+        return None
+    lower, upper = (
+        each if np.isfinite(each) else None for each in image(limits)[:: int(direction)]
+    )
+    bins = None
+    if detector.bins:
+        inside = probes[(probes > limits[0]) & (probes < limits[1])]
+        step = detector.bins.step
+        here, beside = (
+            image(inside),
+            image(inside * 10**step if detector.bins.scale == "log" else inside + step),
+        )
+        bins = _even_bins(here, beside)
+    return Detector(lower=lower, upper=upper, bins=bins)
+
+
+def _even_bins(values: Floats, neighbours: Floats) -> Bins | None:
+    with np.errstate(all="ignore"):
+        for scale, steps in (
+            ("linear", neighbours - values),
+            ("log", np.log10(neighbours / values)),
+        ):
+            if len(steps) > 1 and np.allclose(steps, steps[0], rtol=1e-6, atol=0) and steps[0]:
+                return Bins.model_validate({"scale": scale, "step": abs(steps[0])})
+    return None
+
+
+def _stored(column: Column, values: Floats, sides: Floats) -> Iterator[tuple[Column, pl.Series]]:
+    """Censoring is kept as limits, as a time with its companions, or else as `<5` and `>9`."""
+    series = pl.Series(values, nan_to_null=True)
+    if column.detector or not sides.any():
+        yield column, series.cast(pl.Boolean) if column.type == "boolean" else series
+    elif sides.min() < 0:
+        signs = pl.Series(["<", "", ">"])[sides.astype(int) + 1]
+        yield column.model_copy(update={"type": "text"}), signs + labels(series)
+    else:
+        reached = pl.Series(sides == 0).set(series.is_null(), None)
+        yield column.model_copy(update={"censored": True}), series.set(pl.Series(sides > 0), None)
+        yield Column(name=f"{column.name}_reached", type="boolean", role="readout"), reached
+        yield Column(name=f"{column.name}_until", type="number", role="readout"), series
