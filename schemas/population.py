@@ -94,7 +94,7 @@ class Correlation(Request):
 
 
 class Cells(Request):
-    set: dict[Name, float] = {}
+    set: dict[Name, float] = Field({}, description="The same in every cell.")
     vary: dict[Name, Distribution] = Field({}, max_length=2000)
     correlations: list[Correlation] = Field([], max_length=100_000)
 

@@ -114,7 +114,7 @@ class SimulationRequest(JobRequest, Cells):
         Annotated[bool, Tag("number")] | Annotated[SteadyState, Tag("object")],
         by_json_type("true, or the values at rest as set"),
     ] = Field(False, description="Start each cell from its own steady state.")
-    interventions: Interventions = []
+    interventions: Interventions = Field([], description="Changes to each cell during the run.")
     readouts: dict[Name, Readout] = Field({}, max_length=1000)
     trajectories: Trajectories | None = None
     method: Method = "ode"

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import reduce
+from threading import RLock
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -10,7 +11,8 @@ import numpy as np
 
 # Truth is a number: comparisons give 1 or 0, and anything but 0 is true.
 TRUTH_VALUED = frozenset({"lt", "le", "eq", "and", "or", "not"})
-LIBM = ("sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "tanh", "asinh", "acosh", "atanh")  # fmt: skip
+_CIRCULAR = ("sin", "cos", "tan", "asin", "acos", "atan")
+LIBM = (*_CIRCULAR, *(f"{name}h" for name in _CIRCULAR))
 _FOLD: dict[str, Callable[..., Any]] = {
     "add": np.add,
     "sub": np.subtract,
@@ -86,11 +88,14 @@ class Expr:
 Operand = Expr | float
 Rule = Callable[[Expr, list[Expr]], Expr | None]
 _interned: WeakValueDictionary[tuple[object, ...], Expr] = WeakValueDictionary()
+_interning = RLock()
 
 
 def _node(op: str, args: tuple[Expr, ...] = (), value: object = None) -> Expr:
     # The key holds ids, so that it does not keep the arguments alive.
-    return _interned.setdefault((op, repr(value), *map(id, args)), Expr(op, args, value))
+    key = (op, repr(value), *map(id, args))
+    with _interning:
+        return _interned.setdefault(key, Expr(op, args, value))
 
 
 def constant(value: float) -> Expr:
@@ -231,7 +236,7 @@ def evaluate(roots: Sequence[Expr], values: Mapping[Expr, Any]) -> list[Any]:
                 known[node] = node.value
             elif node not in known:
                 function = np.where if node.op == "select" else _FOLD[node.op]
-                known[node] = np.asarray(function(*map(known.get, node.args)), dtype=float)
+                known[node] = np.asarray(function(*(known[a] for a in node.args)), dtype=float)
     return [known[root] for root in roots]
 
 

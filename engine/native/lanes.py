@@ -189,7 +189,8 @@ _define_binary((operator.mul, operator.imul), _LANES, _arithmetic("fmul"))
 _define_binary((operator.truediv,), _LANES, _arithmetic("fdiv"))
 _define_binary((larger,), _LANES, _extreme(">"))
 _define_binary((smaller,), _LANES, _extreme("<"))
-for _sign, _function in {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}.items():  # fmt: skip
+_COMPARISONS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
+for _sign, _function in _COMPARISONS.items():
     _define_binary((_function,), _MASK, _comparison(_sign))
 for _yes in (_LanesType, types.Number):
     for _no in (_LanesType, types.Number):

@@ -27,9 +27,12 @@ _OPTIONS = {"error_model": "numpy", "fastmath": {"contract"}, "no_cfunc_wrapper"
 @cache
 def _cache_folder(package: Path) -> str:
     """numba checks only a function's own file for changes, not those of what it calls."""
-    native = sorted(Path(__file__).parent.glob("*.py"))
-    sources = [path.read_bytes() for path in (*native, *sorted(package.glob("*.py")))]
-    digest = hashlib.sha256(b"".join(s for s in sources if b"heterocell.engine.native." in s))
+    native, own = (
+        [path.read_bytes() for path in sorted(folder.glob("*.py"))]
+        for folder in (Path(__file__).parent, package)
+    )
+    users = [source for source in own if b"heterocell.engine.native." in source]
+    digest = hashlib.sha256(b"".join([*native, *users]))
     return str(platformdirs.user_cache_path("heterocell") / digest.hexdigest()[:16])
 
 

@@ -72,7 +72,9 @@ class Experiment:
             (given, self.design.from_cells),
             (table, self.design.from_conditions),
         ):
-            for name, column in names.items() if source is not None else ():
+            if source is None:
+                continue
+            for name, column in names.items():
                 values[name] = source[column].cast(pl.Float64).to_numpy(writable=True)
                 statuses[~np.isfinite(values[name])] = Status.INPUT_MISSING
         inputs = self._inputs(values, conditions, at_rest=False)

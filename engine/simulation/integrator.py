@@ -5,7 +5,7 @@ import math
 from heterocell.engine.native.lanes import Lanes, Mask, lane_bits, larger, smaller, spread, where
 from heterocell.engine.native.machine import compiled, inner
 from heterocell.engine.native.references import by_reference
-from heterocell.engine.simulation import tracking
+from heterocell.engine.simulation import saturation, tracking
 from heterocell.engine.simulation.cells import FAINT, attend
 from heterocell.engine.simulation.events import INSTANT, Events
 from heterocell.engine.simulation.recording import record_samples
@@ -30,6 +30,7 @@ from heterocell.engine.simulation.workspace import (
 )
 
 _MAX_GROWTH = 6.0
+_SHORTEST_JUMP = 1e-14
 
 
 @compiled
@@ -56,6 +57,10 @@ def _advance(code: Code, space: Space, settings: Settings, batch: Batch, active:
     h = where(arrives, limit - time, wanted)
     tracked = code.n_crossings + code.n_peaks + code.n_guards + code.n_landmarks > 0
     error = attempt(code, space, settings, h, code.interpolated)
+    if code.n_denominators:
+        # The shortest steps may pass, since the ratio may be one that no rate uses just now.
+        jumped = saturation.is_jumped(code, space) & (h > _SHORTEST_JUMP * settings.t_end)
+        error = where(jumped, larger(error, 100.0), error)
     if tracked:
         error = larger(error, tracking.fit_curves(code, space, settings, batch, h))
     good = active & (error <= 1)

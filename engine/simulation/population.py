@@ -1,6 +1,7 @@
 """Draws cells. A cell's values depend on the seed and its number alone."""
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -11,7 +12,7 @@ from heterocell.engine.arrays import Floats, Ints
 from heterocell.engine.formulas.expression import constant, symbol
 from heterocell.engine.simulation.network import Network
 from heterocell.engine.simulation.system import Resolver
-from heterocell.schemas.mixture import MixtureResult
+from heterocell.schemas.mixture_results import MixtureResult
 from heterocell.schemas.population import (
     Cells,
     Correlation,
@@ -68,27 +69,30 @@ class Population:
             members = np.searchsorted(self._boundaries, self._scores("", cells))
         varied = {name for group in self._groups for name in group.transforms}
         scores = {name: self._scores(name, cells) for name in varied}
-        values: dict[str, Floats] = {}
+        values: dict[str, Floats] = defaultdict(lambda: np.full(len(cells), math.nan))
         for number, group in enumerate(self._groups):
             rows = members == number if len(self._groups) > 1 else slice(None)
             own = {name: scores[name][rows] for name in group.transforms}
             for name, weights in zip(group.correlated, group.mixing, strict=True):
-                terms = zip(weights, group.correlated, strict=True)
-                own[name] = sum(weight * scores[other][rows] for weight, other in terms)
-            drawn = {name: transform(own[name]) for name, transform in group.transforms.items()}
-            for name, value in {**group.fixed, **drawn}.items():
-                values.setdefault(name, np.full(len(cells), math.nan))[rows] = value
-        return values, members
+                # Term by term: a matrix product would round differently in each chunk.
+                own[name] = np.zeros_like(own[name])
+                for weight, other in zip(weights, group.correlated, strict=True):
+                    own[name] += weight * scores[other][rows]
+            for name, value in group.fixed.items():
+                values[name][rows] = value
+            for name, transform in group.transforms.items():
+                values[name][rows] = transform(own[name])
+        return dict(values), members
 
     def random_states(self, cells: Ints) -> Ints:
         """Far-apart starting points for each cell's own stream of random numbers."""
         first, stride = np.random.SeedSequence(self._seed).generate_state(2, np.uint64)
-        return (first + cells.astype(np.uint64) * (stride | np.uint64(1))).view(np.int64)
+        return np.asarray(first + cells.astype(np.uint64) * (stride | np.uint64(1))).view(np.int64)
 
     def _scores(self, name: str, cells: Ints) -> Floats:
         blocks = np.flatnonzero(np.bincount(cells // _BLOCK))
         key = int.from_bytes(name.encode())
-        generators = (np.random.default_rng([self._seed, block, key]) for block in blocks)
+        generators = (np.random.default_rng([self._seed, int(block), key]) for block in blocks)
         table = np.stack([generator.standard_normal(_BLOCK) for generator in generators])
         return table[np.searchsorted(blocks, cells // _BLOCK), cells % _BLOCK]
 

@@ -14,7 +14,7 @@ from heterocell.engine.formulas.derivatives import gradients
 from heterocell.engine.formulas.expression import ONE, ZERO, Expr, apply, select, symbol
 from heterocell.engine.native.kernel import Kernel
 from heterocell.engine.native.machine import WIDTH
-from heterocell.engine.simulation import linear, noise
+from heterocell.engine.simulation import linear, noise, saturation
 from heterocell.engine.simulation.events import MAX_WAITING, Events
 from heterocell.engine.simulation.network import TIME
 from heterocell.engine.simulation.switches import Guard, Switches, landmarks
@@ -26,6 +26,8 @@ from heterocell.schemas.simulation import Method
 _SHIFT, _TIME_WEIGHT = symbol(("shift",)), symbol(("time weight",))
 # With fixed pivots, one that is this much below the shift would magnify rounding.
 _SMALLEST_PIVOT = 1e-6
+# In these kernels, dividing by a constant is multiplying by its inverse.
+_HOT = ("factor", "stage", "denominators")
 
 
 @dataclass
@@ -77,6 +79,7 @@ class Program:
         self.timed = TIME in ex.symbols_in(rates)
         self.tracked_states = self._used(tracked + sizes)
         self.sampled_states = self._used(watched.sampled)
+        denominators = saturation.denominators(rates, self.states) if method == "ode" else []
         if method == "ode":
             step = _rosenbrock(self.states, rates)
         else:
@@ -89,6 +92,7 @@ class Program:
             "stage": step.stage,
             "track": tracked + (sizes if curved else []),
             "sample": watched.sampled,
+            "denominators": denominators,
             "inspect": [*switches.latches.values(), *self._event_values(switches)],
         }
         self._derived, self._stage_rows = _hoist(self._outputs, self._base), step.rows
@@ -101,6 +105,7 @@ class Program:
             derived_row=len(self._base),
             linear_row=len(self._base) + len(self._derived),
             n_noises=0 if method == "ode" else len(step.rows) - 2,
+            n_denominators=len(denominators),
             n_crossings=len(watched.crossings),
             n_peaks=len(watched.peaks),
             n_guards=len(guards),
@@ -252,9 +257,7 @@ def _hoist(groups: dict[str, list[Expr]], base: Sequence[Expr]) -> dict[Expr, Ex
 
     for name, group in groups.items():
 
-        def rule(
-            node: Expr, args: list[Expr], hot: bool = name in ("factor", "stage")
-        ) -> Expr | None:
+        def rule(node: Expr, args: list[Expr], hot: bool = name in _HOT) -> Expr | None:
             if node not in moving or not node.args:
                 return None
             if hot and node.op == "div" and node.args[1] not in moving:

@@ -34,6 +34,7 @@ class Code(NamedTuple):
     derived_row: int
     linear_row: int
     n_noises: int
+    n_denominators: int
     # `track` gives these four groups in this order, then the size of each value.
     n_crossings: int
     n_peaks: int
@@ -50,6 +51,7 @@ class Code(NamedTuple):
     track: int
     sample: int
     inspect: int
+    denominators: int
 
 
 class Space(NamedTuple):
@@ -85,11 +87,13 @@ def new_space(code: Code, n_constants: int, n_scratch: int, n_events: int) -> Sp
     tracked = code.n_crossings + code.n_peaks + code.n_guards + code.n_landmarks
     state = 2 * code.n + 2 + code.n_noises
     return Space(
-        *(Buffer(state) for _ in range(3)),
+        state=Buffer(state),
+        ahead=Buffer(state),
+        trial=Buffer(state),
         stages=Buffer(9 * code.n),
         dense=Buffer(3 * code.n),
         constants=Buffer(n_constants),
-        scratch=Buffer(max(n_scratch, 12 * tracked)),
+        scratch=Buffer(max(n_scratch, 12 * tracked, 3 * code.n_denominators)),
         peaks=Buffer(code.n),
         floors=Buffer(code.n),
         levels=Buffer(code.n),

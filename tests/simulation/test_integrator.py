@@ -162,6 +162,25 @@ def test_a_switch_that_holds_the_state_on_it(read):
     assert read("x' = piecewise(1, x < 2, -1); x = 0", "final", "x", 10) == approx(2, rel=1e-3)
 
 
+@pytest.mark.parametrize("half", [1e-3, 1e-6, 1e-10])
+@pytest.mark.parametrize(
+    ("model", "left"),
+    [
+        ("A => ; A / (K + A); => A; 0.2; A = 1; left := A", 0.25),
+        ("A => ; A^2 / (K^2 + A^2); => A; 0.2; A = 1; left := A", 0.5),
+        ("x' = (1 - x) / (K + 1 - x) - 0.2; x = 0; left := 1 - x", 0.25),
+    ],
+)
+def test_a_saturated_enzyme_stops_when_its_substrate_runs_out(read, model, left, half):
+    found = read(model, "final", "left", 10, {"set": {"K": half}})
+    assert found == approx(left * half, rel=1e-3, abs=0)
+
+
+def test_a_pole_in_a_branch_that_is_not_taken(read):
+    model = "x' = piecewise(1, x < 5, 1 / (x - 2)); x = 0"
+    assert read(model, "final", "x", 13) == approx(7, rel=1e-5)
+
+
 def test_a_rate_that_stops_at_zero(read):
     model = "A => ; piecewise(1, A > 0, 0); A = 2"
     assert read(model, "final", "A", 10) == approx(0, abs=1e-9)

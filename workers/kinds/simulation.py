@@ -12,7 +12,7 @@ from heterocell.engine.simulation.experiment import Experiment
 from heterocell.engine.simulation.model_files import built_in_sbml
 from heterocell.engine.simulation.population import Population, fitted_distributions
 from heterocell.engine.simulation.summary import summarise
-from heterocell.schemas.mixture import MixtureResult
+from heterocell.schemas.mixture_results import MixtureResult
 from heterocell.schemas.problems import InvalidInputError
 from heterocell.schemas.resources import Column
 from heterocell.schemas.simulation import Crossing, SimulationRequest, SimulationResult
