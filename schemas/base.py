@@ -105,9 +105,19 @@ def _check_metadata(metadata: dict[str, JsonValue]) -> dict[str, JsonValue]:
 Metadata = Annotated[dict[str, JsonValue], AfterValidator(_check_metadata)]
 
 
+class Destination(Request):
+    """An eLabFTW `experiment`, or a LabKey `list`."""
+
+    connection: Name
+    experiment: int | None = Field(None, ge=1, lt=2**32)
+    list: Name | None = None
+    table: Name | None = Field(None, description="For a list; by default the result's main table.")
+
+
 class JobRequest(Request):
     seed: int | None = Field(None, ge=0, lt=2**63, description="Drawn and reported if left out.")
     metadata: Metadata = Field({}, description="Free; returned with the job.")
+    deliver: list[Destination] = Field([], max_length=10, description="Where the result goes.")
 
 
 class Notice(BaseModel):

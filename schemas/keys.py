@@ -1,7 +1,7 @@
 """API keys."""
 
 from datetime import datetime
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field
 
@@ -9,6 +9,7 @@ from heterocell.schemas.base import Request, example
 from heterocell.schemas.resources import Page
 
 DEFAULT_PROJECT = "default"
+Project = Annotated[str, Field(pattern=r"^[a-z0-9][a-z0-9._-]{0,63}$")]
 Access = Literal["read", "write"]
 _KEY = {
     "id": "key_3d2c1b0a99887766554f",
@@ -22,9 +23,7 @@ _KEY = {
 class KeyRequest(Request):
     model_config = example({"project": "apoptosis", "name": "plate reader", "access": "write"})
 
-    project: str = Field(
-        pattern=r"^[a-z0-9][a-z0-9._-]{0,63}$", description="Made by its first key."
-    )
+    project: Project = Field(description="Made by its first key.")
     name: str | None = Field(None, max_length=200, pattern=r"^[^\x00]*$")
     access: Access = "write"
 

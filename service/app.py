@@ -9,6 +9,7 @@ from heterocell.schemas.problems import Problem
 from heterocell.service import datasets, explorer, jobs, keys, models, operations, plots, problems
 from heterocell.service.access import Gate
 from heterocell.service.context import Services
+from heterocell.service.lims import routes as lims
 
 
 class _Api(FastAPI):
@@ -34,6 +35,7 @@ def create_app(services: Services) -> FastAPI:
         jobs.router,
         *plots.routers,
         *explorer.routers,
+        *lims.routers,
         keys.router,
         operations.metrics,
         operations.probes,

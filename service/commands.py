@@ -68,9 +68,12 @@ def serve(settings: Settings, host: str, port: int, workers: int) -> None:
         from heterocell.service.access import admin_key, admin_key_file
         from heterocell.service.app import create_app
         from heterocell.service.context import Services
+        from heterocell.service.lims.courier import Courier
         from heterocell.service.waiting import Watcher
 
-        app = create_app(Services(settings, database, wake, Watcher(database), sandbox))
+        services = Services(settings, database, wake, Watcher(database), sandbox)
+        app = create_app(services)
+        Courier(services).start()
         config = uvicorn.Config(
             app,
             log_config=None,

@@ -30,9 +30,10 @@ class Context:
     """One call, by a caller who has been let in."""
 
     services: Services
-    request: Request
     project: str
-    is_admin: bool
+    is_admin: bool = False
+    # The path and the query.
+    address: str = ""
 
     @property
     def database(self) -> Database:
@@ -45,7 +46,8 @@ class Context:
 
 async def _context(request: Request) -> Context:
     caller = request.state.caller
-    return Context(request.app.state.services, request, caller.project, caller.is_admin)
+    address = f"{request.url.path}?{sorted(request.query_params.multi_items())}"
+    return Context(request.app.state.services, caller.project, caller.is_admin, address)
 
 
 _METADATA: TypeAdapter[dict[str, JsonValue]] = TypeAdapter(Metadata)

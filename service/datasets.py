@@ -114,9 +114,7 @@ def list_datasets(
     filters = [own.project == call.project, own.n_rows.is_not(None)]
     filters += [own[field] == value for field, value in (("name", name), ("job", job)) if value]
     filters += tags.filters(tables.datasets, metadata)
-    with call.database.read() as connection:
-        rows, next_cursor = catalogue.page(connection, tables.datasets, filters, cursor, limit)
-    return DatasetPage(items=[Dataset(**row._mapping) for row in rows], next_cursor=next_cursor)
+    return catalogue.page(call.database, DatasetPage, tables.datasets, filters, cursor, limit)
 
 
 @router.get("/{id}")

@@ -30,8 +30,7 @@ def once(
 
     `prepare` does the slow work, and returns what stores its outcome under the id `resource`.
     """
-    asked = f"{call.request.url.path}?{sorted(call.request.query_params.multi_items())} {content}"
-    fingerprint = hashlib.sha256(asked.encode()).hexdigest()
+    fingerprint = hashlib.sha256(f"{call.address} {content}".encode()).hexdigest()
     if earlier := _earlier(call, key, fingerprint):
         return earlier
     store = prepare()

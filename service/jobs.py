@@ -14,7 +14,7 @@ from heterocell.schemas.problems import ConflictError, TooManyError
 from heterocell.service import routing
 from heterocell.service.context import Call, Context, Cursor, Limit, MetadataQuery, short_text
 from heterocell.service.idempotency import IdempotencyKey, Store, once
-from heterocell.store import catalogue, jobs, tables, tags
+from heterocell.store import catalogue, deliveries, jobs, tables, tags
 from heterocell.store.database import new_id
 from heterocell.workers.contract import kind_named
 from heterocell.workers.inputs import StoredInputs
@@ -40,6 +40,7 @@ def read_job(call: Context, job: str) -> Job:
 def _prepare(call: Context, job: str, request: AnyRequest) -> Store:
     with call.database.read() as connection:
         backlog = jobs.count_unfinished(connection, call.project)
+        targets = [deliveries.target_of(connection, call.project, each) for each in request.deliver]
     if backlog >= call.settings.max_unfinished_jobs:
         raise TooManyError(f"The project has {backlog:,} unfinished jobs. Wait, or cancel some.")
     if request.seed is None:
@@ -53,6 +54,8 @@ def _prepare(call: Context, job: str, request: AnyRequest) -> Store:
 
     def store(connection: sa.Connection) -> None:
         jobs.add(connection, job, call.project, stored_request(request), made, backlog)
+        for target, destination in zip(targets, request.deliver, strict=True):
+            deliveries.add(connection, call.project, job, target, destination)
         jobs.enqueue(connection, job, backlog, inputs)
 
     return store
@@ -87,9 +90,7 @@ def list_jobs(
     wanted = {"project": call.project, "status": status, "kind": kind}
     filters = [tables.jobs.c[field] == value for field, value in wanted.items() if value]
     filters += tags.filters(tables.jobs, metadata)
-    with call.database.read() as connection:
-        rows, next_cursor = catalogue.page(connection, tables.jobs, filters, cursor, limit)
-    return JobPage(items=list(map(_job, rows)), next_cursor=next_cursor)
+    return catalogue.page(call.database, JobPage, tables.jobs, filters, cursor, limit, _job)
 
 
 @router.get("/{id}")

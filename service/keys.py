@@ -5,7 +5,7 @@ from typing import Annotated
 import sqlalchemy as sa
 from fastapi import Depends
 
-from heterocell.schemas.keys import Key, KeyPage, KeyRequest, NewKey
+from heterocell.schemas.keys import KeyPage, KeyRequest, NewKey
 from heterocell.schemas.problems import ForbiddenError
 from heterocell.service import routing
 from heterocell.service.context import Call, Context, Cursor, Limit, short_text
@@ -46,9 +46,7 @@ def list_keys(
     limit: Limit = 100,
 ) -> KeyPage:
     filters = [tables.keys.c.project == project] if project else []
-    with call.database.read() as connection:
-        rows, next_cursor = catalogue.page(connection, tables.keys, filters, cursor, limit)
-    return KeyPage(items=[Key(**row._mapping) for row in rows], next_cursor=next_cursor)
+    return catalogue.page(call.database, KeyPage, tables.keys, filters, cursor, limit)
 
 
 @router.delete("/{id}", status_code=204)

@@ -55,9 +55,7 @@ def list_models(
 ) -> ModelPage:
     """Uploaded models, newest first."""
     filters = [models.c.project == call.project, models.c.name == name if name else sa.true()]
-    with call.database.read() as connection:
-        rows, next_cursor = catalogue.page(connection, models, filters, cursor, limit, *_SHOWN)
-    return ModelPage(items=list(map(_model, rows)), next_cursor=next_cursor)
+    return catalogue.page(call.database, ModelPage, models, filters, cursor, limit, _model, *_SHOWN)
 
 
 @router.get("/{id}")

@@ -2,7 +2,7 @@
 
 import hashlib
 import tempfile
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 
@@ -10,7 +10,7 @@ from fastapi import Depends, Request
 from starlette.datastructures import UploadFile
 
 from heterocell.schemas.problems import InvalidInputError
-from heterocell.service.context import Call, base_name, short_text
+from heterocell.service.context import base_name, short_text
 
 _BLOCK_BYTES = 2**20
 
@@ -47,17 +47,26 @@ async def _blocks(request: Request, names: list[str | None]) -> AsyncIterator[by
             yield block
 
 
-async def _receive(
-    call: Call, filename: Annotated[str | None, short_text("The name to list it under.")] = None
-) -> AsyncIterator[Received]:
-    digest, names = hashlib.sha256(), [filename]
+def _scratch_folder() -> Iterator[Path]:
+    """It lasts until the reply has been sent."""
     with tempfile.TemporaryDirectory(prefix="heterocell-") as folder:
-        path = Path(folder, "upload")
-        with path.open("wb") as file:
-            async for block in _blocks(call.request, names):
-                digest.update(block)
-                file.write(block)
-        yield Received(path, base_name(filename or names[-1]), digest.hexdigest())
+        yield Path(folder)
+
+
+Scratch = Annotated[Path, Depends(_scratch_folder)]
+
+
+async def _receive(
+    request: Request,
+    folder: Scratch,
+    filename: Annotated[str | None, short_text("The name to list it under.")] = None,
+) -> Received:
+    path, digest, names = folder / "upload", hashlib.sha256(), [filename]
+    with path.open("wb") as file:
+        async for block in _blocks(request, names):
+            digest.update(block)
+            file.write(block)
+    return Received(path, base_name(filename or names[-1]), digest.hexdigest())
 
 
 ReceivedFile = Annotated[Received, Depends(_receive)]

@@ -1,18 +1,21 @@
 """What models, datasets, jobs and keys have in common: each belongs to one project."""
 
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
 
 import sqlalchemy as sa
 
 from heterocell.schemas.problems import ConflictError, NotFoundError, quoted
+from heterocell.schemas.resources import Page
 from heterocell.store import tables
+from heterocell.store.database import Database
 
 Row = sa.Row[Any]
+AnyPage = TypeVar("AnyPage", bound=Page[Any])
 
 
 def _noun(table: sa.Table) -> str:
-    return table.name.removesuffix("s")
+    return table.name.replace("ies", "y").removesuffix("s")
 
 
 def find(
@@ -29,19 +32,23 @@ def find(
 
 
 def page(
-    connection: sa.Connection,
+    database: Database,
+    kind: type[AnyPage],
     table: sa.Table,
     filters: Iterable[sa.ColumnElement[bool]],
     cursor: int | None,
     limit: int,
+    item: Callable[[Row], Any] = lambda row: row._asdict(),
     *columns: Any,
-) -> tuple[Sequence[Row], str | None]:
-    """Newest first, with the cursor of the next page."""
+) -> AnyPage:
+    """Newest first."""
     query = sa.select(*columns or [table]).where(*filters)
     if cursor is not None:
         query = query.where(table.c.serial < cursor)
-    rows = connection.execute(query.order_by(table.c.serial.desc()).limit(limit + 1)).all()
-    return rows[:limit], str(rows[limit - 1].serial) if len(rows) > limit else None
+    with database.read() as connection:
+        rows = connection.execute(query.order_by(table.c.serial.desc()).limit(limit + 1)).all()
+    next_cursor = str(rows[limit - 1].serial) if len(rows) > limit else None
+    return kind(items=list(map(item, rows[:limit])), next_cursor=next_cursor)
 
 
 def delete(connection: sa.Connection, table: sa.Table, project: str, resource: str) -> None:

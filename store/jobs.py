@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from heterocell.schemas.jobs import UNFINISHED, Status
 from heterocell.schemas.problems import Problem
 from heterocell.schemas.resources import Column
-from heterocell.store import tags
+from heterocell.store import deliveries, tags
 from heterocell.store.tables import chunks, datasets, job_inputs, jobs, now, pieces, rounds
 
 
@@ -104,6 +104,7 @@ def _close(connection: sa.Connection, job: str, status: Status, error: Problem |
         return False
     connection.execute(chunks.delete().where(chunks.c.job == job))
     connection.execute(rounds.delete().where(rounds.c.job == job))
+    deliveries.job_ended(connection, job, status == "succeeded")
     if status != "succeeded":
         made = sa.select(datasets.c.id).where(datasets.c.job == job)
         connection.execute(pieces.delete().where(pieces.c.dataset.in_(made)))

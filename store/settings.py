@@ -21,6 +21,9 @@ class Settings(BaseSettings):
     # Started by a program: it ends when its standard input closes, and is not announced.
     attached: bool = False
 
+    # Separated by commas, as HOST or HOST:PORT.
+    webhook_hosts: str = ""
+    retry_seconds: PositiveFloat = 5
     lease_seconds: PositiveFloat = 20
     max_chunk_seconds: PositiveFloat = 3600
     max_job_seconds: PositiveFloat = 7 * 24 * 3600

@@ -200,6 +200,26 @@ tags = sa.Table(
     _required("digest", sa.Text, index=True),
 )
 
+# Webhooks too.
+connections = _resource(
+    "connections",
+    *(_required(name, sa.Text) for name in ("name", "type", "url", "secret")),
+    sa.Column("container", sa.Text),
+    sa.UniqueConstraint("project", "name"),
+)
+
+deliveries = _resource(
+    "deliveries",
+    _owner("job", "jobs.id", nullable=False, index=True),
+    _owner("connection", "connections.id", nullable=False, index=True),
+    sa.Column("destination", _JSON),
+    _required("status", sa.Text),
+    _required("attempt", sa.Integer, default=0),
+    sa.Column("due_at", UtcTime),
+    _required("log", _JSON, default=[]),
+    sa.Index(None, "status", "due_at"),
+)
+
 idempotency_keys = sa.Table(
     "idempotency_keys",
     metadata,

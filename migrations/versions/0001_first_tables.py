@@ -11,6 +11,23 @@ _SERIAL = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
 
 def upgrade() -> None:
     op.create_table(
+        "connections",
+        sa.Column("serial", _SERIAL, nullable=False),
+        sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("project", sa.Text(), nullable=False),
+        sa.Column("created_at", sa.DateTime(), nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("type", sa.Text(), nullable=False),
+        sa.Column("url", sa.Text(), nullable=False),
+        sa.Column("secret", sa.Text(), nullable=False),
+        sa.Column("container", sa.Text()),
+        sa.PrimaryKeyConstraint("serial"),
+        sa.UniqueConstraint("id"),
+        sa.UniqueConstraint("project", "name"),
+        sqlite_autoincrement=True,
+    )
+    op.create_index("ix_connections_project_serial", "connections", ["project", "serial"])
+    op.create_table(
         "idempotency_keys",
         sa.Column("project", sa.Text(), nullable=False),
         sa.Column("key", sa.Text(), nullable=False),
@@ -120,6 +137,29 @@ def upgrade() -> None:
     )
     op.create_index("ix_datasets_job", "datasets", ["job"])
     op.create_index("ix_datasets_project_serial", "datasets", ["project", "serial"])
+    op.create_table(
+        "deliveries",
+        sa.Column("serial", _SERIAL, nullable=False),
+        sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("project", sa.Text(), nullable=False),
+        sa.Column("created_at", sa.DateTime(), nullable=False),
+        sa.Column("job", sa.Text(), nullable=False),
+        sa.Column("connection", sa.Text(), nullable=False),
+        sa.Column("destination", sa.JSON()),
+        sa.Column("status", sa.Text(), nullable=False),
+        sa.Column("attempt", sa.Integer(), nullable=False),
+        sa.Column("due_at", sa.DateTime()),
+        sa.Column("log", sa.JSON(), nullable=False),
+        sa.ForeignKeyConstraint(["connection"], ["connections.id"], ondelete="CASCADE"),
+        sa.ForeignKeyConstraint(["job"], ["jobs.id"], ondelete="CASCADE"),
+        sa.PrimaryKeyConstraint("serial"),
+        sa.UniqueConstraint("id"),
+        sqlite_autoincrement=True,
+    )
+    op.create_index("ix_deliveries_connection", "deliveries", ["connection"])
+    op.create_index("ix_deliveries_job", "deliveries", ["job"])
+    op.create_index("ix_deliveries_project_serial", "deliveries", ["project", "serial"])
+    op.create_index("ix_deliveries_status_due_at", "deliveries", ["status", "due_at"])
     op.create_table(
         "fitted_parameters",
         sa.Column("job", sa.Text(), nullable=False),

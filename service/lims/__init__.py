@@ -1,0 +1,1 @@
+"""Webhooks, archives, and the connectors to eLabFTW and LabKey."""

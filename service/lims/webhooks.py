@@ -1,0 +1,60 @@
+"""Standard Webhooks: a signed POST when a job ends."""
+
+import base64
+import secrets
+
+import httpx
+from pydantic_core import to_json
+from standardwebhooks.webhooks import Webhook
+
+from heterocell.schemas.jobs import Job
+from heterocell.schemas.problems import InvalidInputError
+from heterocell.service.lims.errors import RemoteError
+from heterocell.store.settings import Settings
+from heterocell.store.tables import now
+
+_TIMEOUT_SECONDS = 15
+
+
+def new_secret() -> str:
+    return f"whsec_{base64.b64encode(secrets.token_bytes(32)).decode()}"
+
+
+def check_allowed(url: str, settings: Settings) -> None:
+    """An entry without a port allows the scheme's usual port only."""
+    try:
+        host = httpx.URL(url).netloc.decode()
+    except (httpx.InvalidURL, UnicodeError) as error:
+        raise InvalidInputError(f"url: {error}") from None
+    if host not in settings.webhook_hosts.lower().replace(",", " ").split():
+        raise InvalidInputError(
+            f"url: {host!r} is not allowed. Ask the admin to add it to HETEROCELL_WEBHOOK_HOSTS."
+        )
+
+
+def send(url: str, secret: str, message: str, job: Job, settings: Settings) -> None:
+    check_allowed(url, settings)
+    data = job.model_dump(include={"id", "kind", "status", "error", "metadata"})
+    body = to_json(
+        {"type": f"job.{job.status}", "timestamp": job.finished_at, "data": data}
+    ).decode()
+    time = now()
+    headers = {
+        "content-type": "application/json",
+        "webhook-id": message,
+        "webhook-timestamp": str(int(time.timestamp())),
+        "webhook-signature": Webhook(secret).sign(message, time, body),
+    }
+    try:
+        # As a stream, so that the reply's body is never read.
+        with httpx.stream(
+            "POST", url, content=body, headers=headers, timeout=_TIMEOUT_SECONDS
+        ) as reply:
+            if not reply.is_success:
+                error = RemoteError.answered(
+                    "The receiver", reply.status_code, reply.headers.get("retry-after")
+                )
+                error.passing = reply.status_code != httpx.codes.GONE
+                raise error
+    except httpx.HTTPError as error:
+        raise RemoteError.silent("The receiver", error) from None

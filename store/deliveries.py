@@ -1,0 +1,83 @@
+"""What is still to be sent, and what became of each attempt."""
+
+from datetime import timedelta
+from typing import Any
+
+import sqlalchemy as sa
+
+from heterocell.schemas.base import Destination
+from heterocell.schemas.problems import InvalidInputError, suggestion
+from heterocell.store.catalogue import Row
+from heterocell.store.database import new_id
+from heterocell.store.tables import connections, deliveries, jobs, now
+
+_LOGGED_ATTEMPTS = 100
+
+
+def connection_named(connection: sa.Connection, project: str, name: str, field: str) -> Row:
+    own = connections.c.project == project, connections.c.type != "webhook"
+    rows = connection.execute(connections.select().where(*own)).all()
+    for row in rows:
+        if name in (row.name, row.id):
+            return row
+    hint = suggestion(name, (row.name for row in rows))
+    raise InvalidInputError(f"{field}: there is no connection {name!r}. {hint}")
+
+
+def target_of(connection: sa.Connection, project: str, destination: Destination) -> str:
+    row = connection_named(connection, project, destination.connection, "deliver.connection")
+    given = set(destination.model_dump(exclude={"connection"}, exclude_none=True))
+    if row.type == "elabftw" and given != {"experiment"}:
+        raise InvalidInputError("deliver: for eLabFTW, give experiment, and no list or table.")
+    if row.type == "labkey" and given - {"table"} != {"list"}:
+        raise InvalidInputError("deliver: for LabKey, give list, and no experiment.")
+    return str(row.id)
+
+
+def add(
+    connection: sa.Connection, project: str, job: str, to: str, destination: Any = None
+) -> None:
+    row = {"id": new_id("delivery"), "project": project, "job": job, "connection": to}
+    connection.execute(deliveries.insert(), row | {"status": "waiting", "destination": destination})
+
+
+def job_ended(connection: sa.Connection, job: str, succeeded: bool) -> None:
+    """In the transaction that ends the job, so that no crash loses one."""
+    waiting = deliveries.update().where(deliveries.c.job == job, deliveries.c.status == "waiting")
+    if not succeeded:
+        log = [{"at": now(), "outcome": "The job has no result to send."}]
+        connection.execute(waiting.values(status="failed", log=log))
+    webhooks = (
+        sa.select(connections.c.project, connections.c.id)
+        .join(jobs, jobs.c.project == connections.c.project)
+        .where(jobs.c.id == job, jobs.c.parent.is_(None), connections.c.type == "webhook")
+    )
+    for project, webhook in connection.execute(webhooks).all():
+        add(connection, project, job, webhook)
+    connection.execute(waiting.values(status="pending", due_at=now()))
+
+
+def due(connection: sa.Connection, busy: list[str]) -> list[Row]:
+    """The oldest of each connection that is not busy."""
+    own = deliveries.c
+    ready = own.status == "pending", own.due_at <= now(), own.connection.not_in(busy)
+    first = sa.select(sa.func.min(own.serial)).where(*ready).group_by(own.connection)
+    return list(connection.execute(deliveries.select().where(own.serial.in_(first))))
+
+
+def hold(connection: sa.Connection, delivery: str, was: int, attempt: int, seconds: float) -> bool:
+    """Takes or renews a lease: the delivery is due again if its holder falls silent."""
+    own = deliveries.c.id == delivery, deliveries.c.attempt == was, deliveries.c.status == "pending"
+    lease = {"attempt": attempt, "due_at": now() + timedelta(seconds=seconds)}
+    return bool(connection.execute(deliveries.update().where(*own).values(lease)).rowcount)
+
+
+def record(
+    connection: sa.Connection, held: Row, status: str, outcome: str, pause: float | None
+) -> None:
+    own = deliveries.c.id == held.id, deliveries.c.attempt == held.attempt + 1
+    log = [*held.log, {"at": now(), "outcome": outcome}][-_LOGGED_ATTEMPTS:]
+    due_at = None if pause is None else now() + timedelta(seconds=pause)
+    # A new attempt number, so that a late renewal of the lease does not move the time.
+    state = {"status": status, "log": log, "due_at": due_at, "attempt": held.attempt + 2}
+    connection.execute(deliveries.update().where(*own).values(state))
