@@ -1,7 +1,10 @@
 """The caspase study of Hasenauer et al. 2012, run through a temporary service."""
 
+import json
 import time
 from collections.abc import Iterable
+from importlib.resources import files
+from pathlib import Path
 from typing import Any
 
 from rich.console import Console
@@ -9,62 +12,54 @@ from rich.table import Table
 
 from heterocell.client import Client
 from heterocell.embedded import local
+from heterocell.schemas.jobs import Job
 from heterocell.schemas.marker_results import MarkersResult
 from heterocell.schemas.mixture_results import MixtureResult
 from heterocell.schemas.simulation import SimulationResult
 
-_DEATH = {"of": "C3a", "threshold": 5000}
-_SYNTHESIS_RATES = {"km8": 464, "km9": 507, "km10": 81.9, "km12": 40}
-SIMULATION = {
-    "kind": "simulation",
-    "model": "caspase",
-    "cells": 100_000,
-    "t_end": 720,
-    "vary": {
-        "C8a": {"distribution": "lognormal", "median": 4000, "cv": 0.4},
-        **{
-            name: {"distribution": "lognormal", "mean": mean, "cv": 0.4}
-            for name, mean in _SYNTHESIS_RATES.items()
-        },
-    },
-    "readouts": {"died": {"type": "reaches", **_DEATH}, "t_death": {"type": "time_to", **_DEATH}},
-}
-_MARKERS = {"kind": "markers", "target": "died", "positive": False, "max_size": 5}
-_MIXTURE = {
-    "kind": "mixture",
-    "observe": {"value": "t_death"},
-    "family": "lognormal",
-    "components": 2,
-}
+# The explorer runs the same requests.
+_STUDY = json.loads((files("heterocell.service") / "static" / "caspase.json").read_text())
+SIMULATION: dict[str, Any] = _STUDY["simulation"]
 _MEANINGS = (
     "C8a is the initial active caspase 8; km8, km9, km10 and km12 are the synthesis rates "
     "of IAP, caspase 8, caspase 3 and CARP."
 )
 
 
-def run_demo() -> None:
+def run_demo(out: Path = Path("heterocell-plots")) -> None:
+    """Prints the results, and writes the plots into the folder `out`."""
+    out.mkdir(parents=True, exist_ok=True)
     console = Console(highlight=False)
     console.print(
         "Starting a temporary service. The first run after installing compiles code, once."
     )
     with local() as client:
-        cells = _step(console, client, "Simulating 100,000 cells", SIMULATION)
+        simulation, cells = _step(console, client, "Simulating 100,000 cells", SIMULATION)
         _show_cells(console, cells)
-        source = {"dataset": cells.dataset}
-        _show_markers(
-            console, _step(console, client, "Scoring markers of survival", _MARKERS | source)
-        )
-        _show_fit(console, _step(console, client, "Fitting the times of death", _MIXTURE | source))
+        request = {**_STUDY["markers"], "dataset": simulation}
+        markers, scores = _step(console, client, "Scoring markers of survival", request)
+        _show_markers(console, scores)
+        request = {**_STUDY["mixture"], "dataset": simulation}
+        mixture, fit = _step(console, client, "Fitting the times of death", request)
+        _show_fit(console, fit)
+        console.print("\n[bold]Drawing the plots")
+        written = [
+            client.plot(job, name).save(out / f"{job.kind}-{name}.png")
+            for job in (simulation, markers, mixture)
+            for name in client.plots(job)
+        ]
+        console.print(f"{len(written)} plots are in {out}", markup=False, soft_wrap=True)
 
 
-def _step(console: Console, client: Client, title: str, request: dict[str, Any]) -> Any:
+def _step(console: Console, client: Client, title: str, request: dict[str, Any]) -> tuple[Job, Any]:
     console.print(f"\n[bold]{title}")
     began = time.perf_counter()
-    result = client.run({**request, "seed": 1})
+    job = client.submit({**request, "seed": 1})
+    result = client.result(job)
     console.print(f"Done in {time.perf_counter() - began:.1f} s.")
     for warning in result.warnings:
         console.print(f"Note: {warning.message}", markup=False)
-    return result
+    return job, result
 
 
 def _table(header: list[str], rows: Iterable[list[str]]) -> Table:

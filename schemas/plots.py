@@ -1,5 +1,6 @@
 """A job's plots, and a dataset in parallel coordinates."""
 
+import base64
 from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field, RootModel
@@ -78,3 +79,6 @@ class Density(BaseModel):
         description="The brushed cells' lines on white, from the first axis to the last, "
         "as a data URL."
     )
+
+    def _repr_jpeg_(self) -> bytes:
+        return base64.b64decode(self.image.partition(",")[2])

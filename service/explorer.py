@@ -15,8 +15,9 @@ from heterocell.engine.tables.selection import RowFilter
 from heterocell.schemas.base import Where
 from heterocell.schemas.plots import MAX_AXES, ColourClass, Density
 from heterocell.schemas.problems import InvalidInputError, NotFoundError
-from heterocell.service import jobs, routing
+from heterocell.service import routing
 from heterocell.service.context import Call
+from heterocell.service.jobs import checking
 from heterocell.service.populations import population, releasing
 from heterocell.workers.inputs import StoredInputs
 
@@ -95,7 +96,7 @@ def get_density(
     dimensions = cells.dimensions(found(axis, "axis") or cells.default_axes(colour), logs)
     classes, rows = cells.classes(colour), None
     if where:
-        with jobs._checking:
+        with checking:
             brush = RowFilter(_brush(where), cells.columns)
         rows = cells.rows(brush)
     brushed = classes.sizes

@@ -9,6 +9,7 @@ from heterocell.engine.plots.markers import marker_plots
 from heterocell.engine.plots.measurements import Measurements
 from heterocell.engine.plots.mixtures import mixture_plots
 from heterocell.engine.plots.simulation import simulation_plots
+from heterocell.engine.plots.tables import dataset_plots, description_plots
 from heterocell.engine.tables.selection import RowFilter
 from heterocell.schemas.fit_hypotheses import (
     ComparisonResult,
@@ -16,13 +17,20 @@ from heterocell.schemas.fit_hypotheses import (
     SelectionRequest,
     SelectionResult,
 )
-from heterocell.schemas.fit_uses import PosteriorResult, PredictionResult, ProfileResult
+from heterocell.schemas.fit_uses import (
+    PosteriorResult,
+    PredictionResult,
+    ProfileResult,
+    SynthesisResult,
+)
 from heterocell.schemas.jobs import AnyResult
+from heterocell.schemas.marker_results import ApplyResult
 from heterocell.schemas.markers import MarkersRequest, MarkersResult
 from heterocell.schemas.mixture import MixtureRequest
 from heterocell.schemas.mixture_results import MixtureResult
 from heterocell.schemas.simulation import SimulationRequest, SimulationResult
-from heterocell.service import jobs
+from heterocell.schemas.table_jobs import DescribeRequest, DescribeResult, TransformResult
+from heterocell.service.jobs import checking
 from heterocell.service.populations import population
 from heterocell.workers.fits import Source
 from heterocell.workers.inputs import StoredInputs
@@ -44,6 +52,12 @@ def _plots(job: str, result: AnyResult, inputs: StoredInputs) -> Plots:
             yield from mixture_plots(fit, population(inputs, result.dataset))
         case SelectionRequest() as request, SelectionResult():
             yield from inference.selection_plots(result, request.criterion)
+        case DescribeRequest() as request, DescribeResult():
+            yield from description_plots(request, result)
+        case _, ApplyResult():
+            yield from dataset_plots(population(inputs, result.dataset), result.column)
+        case _, TransformResult() | SynthesisResult():
+            yield from dataset_plots(population(inputs, result.dataset))
         case _, ComparisonResult():
             yield from inference.comparison_plots(result)
         case _, GoodnessResult():
@@ -60,7 +74,7 @@ def _plots(job: str, result: AnyResult, inputs: StoredInputs) -> Plots:
 
 
 def _scored(request: MarkersRequest, inputs: StoredInputs, names: list[str]) -> pl.DataFrame:
-    with jobs._checking:
+    with checking:
         rows = RowFilter(request.where, inputs.columns(request.dataset))
     return rows.select(lambda needed: inputs.frame(request.dataset, needed), names).frame
 
@@ -68,12 +82,12 @@ def _scored(request: MarkersRequest, inputs: StoredInputs, names: list[str]) -> 
 def _measurements(
     job: str, request: MixtureRequest, result: MixtureResult, inputs: StoredInputs
 ) -> Measurements:
-    with jobs._checking:
+    with checking:
         source = Source(request, inputs, cancelled=np.zeros(1, dtype=np.int64))
     return Measurements(
         source.spec,
         result,
         lambda: source.selection,
         lambda: source.restored(inputs.kept(job)),
-        jobs._checking,
+        checking,
     )

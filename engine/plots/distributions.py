@@ -13,11 +13,12 @@ from heterocell.engine.mixtures.kernels import Seen
 from heterocell.engine.mixtures.turnbull import Steps
 from heterocell.engine.plots import colours, figures
 from heterocell.engine.plots.measurements import Measurements, Panel
-from heterocell.engine.plots.scales import bin_count, spelled, suits_log
+from heterocell.engine.plots.scales import bin_count, short, spelled
 
 _POINTS, _MOST_MARKS = 400, 300
 # Of many cells, this share at each end is left outside the axis.
 _TAIL = 0.0005
+_FULLEST_BIN, _MOST_BINS = 0.35, 80
 _DATA = "#b8b8b8"
 
 
@@ -38,18 +39,20 @@ def _grid(
     bounds = bounds[bounds > 0] if fit.spec.positive and (bounds > 0).any() else bounds
     low = np.quantile(bounds, _TAIL, method="lower")
     inner = bounds[(bounds >= low) & (bounds <= np.quantile(bounds, 1 - _TAIL, method="higher"))]
-    log = suits_log(np.unique(inner))
+    log = bool(fit.spec.positive and 0 < 8 * inner.min() < inner.max())
     low, high = (np.log if log else np.asarray)([inner.min(), inner.max()])
     margin = 0.04 * (high - low or abs(high) or 1)
     ends = (np.exp if log else np.asarray)([low - margin, high + margin])
     names = fit.spec.reader.names
     x = names.get("value") or f"Value, from {names['lower']} to {names['upper']}"
-    titles = conditions if fit.spec.condition or fit.spec.by else [""]
+    titles = [f"n = {each.rows.cells.sum():,.0f}" for each in panels]
+    if fit.spec.condition or fit.spec.by:
+        most = 16 if len(panels) > 9 else 20
+        titles = [f"{short(k, most)}, {n}" for k, n in zip(conditions, titles, strict=True)]
     figure, grid = figures.panels(titles, x + " (log scale)" * log, y)
-    for axes, panel in zip(grid, panels, strict=True):
+    for axes in grid:
         figures.scale(axes.xaxis, log)
         axes.set_xlim(*ends)
-        axes.set_title(f"n = {panel.rows.cells.sum():,.0f}", loc="right", size=6.5, c="#555555")
     shown = [(axes, each) for axes, each in zip(grid, panels, strict=True) if each.rows.cells.any()]
     return figure, shown, _Window(ends[0], ends[1], log)
 
@@ -61,7 +64,10 @@ def histogram_figure(fit: Measurements, conditions: Sequence[str]) -> Figure:
     x, entries = window.spaced(_POINTS + 1), dict[str, Any]()
     middles = (x[1:] + x[:-1]) / 2
     for axes, panel in shown:
-        bins = bin_count(panel.rows.cells.sum())
+        slopes = {name: np.diff(cdf) * _POINTS for name, cdf in panel.cdfs(x).items()}
+        # A narrow component gets bins that can show it.
+        needed = min(np.sum(list(slopes.values()), axis=0).max() / _FULLEST_BIN, _MOST_BINS)
+        bins = max(bin_count(panel.rows.cells.sum()), int(needed))
         edges, steps = window.spaced(bins + 1), panel.steps
         closed = np.isin(panel.rows.seen, (Seen.EXACT, Seen.BETWEEN))
         bounded = np.isfinite(steps.lower) & np.isfinite(steps.upper)
@@ -72,7 +78,7 @@ def histogram_figure(fit: Measurements, conditions: Sequence[str]) -> Figure:
             entries["Censored cells, shared out"] = axes.stairs(
                 everyone, edges, fill=True, color="#e4e4e4", zorder=0.5
             )
-        curves = {k: np.diff(cdf) * _POINTS / bins for k, cdf in panel.cdfs(x).items()}
+        curves = {name: slope / bins for name, slope in slopes.items()}
         total = np.sum(list(curves.values()), axis=0)
         (entries["Model"],) = axes.plot(middles, total, color=colours.INK, linewidth=0.8, zorder=4)
         for name, curve in curves.items() if len(shades) > 1 else ():

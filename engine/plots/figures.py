@@ -87,7 +87,7 @@ def panels(titles: Sequence[str], x: str = "", y: str = "") -> tuple[Figure, lis
     figure = Figure((width, 0.7 + rows * row), layout="constrained")
     grid = [figure.add_subplot(rows, columns, place + 1) for place in range(count)]
     for axes, title in zip(grid, titles, strict=True):
-        axes.set_title(short(title, 100 // columns))
+        axes.set_title(short(title, 112 // columns), size=7 if columns > 3 else 8)
         for axis in (axes.xaxis, axes.yaxis):
             scale(axis, most=4 if columns > 2 else 7)
     if count == 1:
@@ -122,14 +122,14 @@ def scale(axis: Axis, log: bool = False, percent: bool = False, most: int | None
 
 def shares(axis: Axis) -> None:
     """From 0 to 100%."""
-    scale(axis, percent=True, most=5)
+    scale(axis, percent=True)
     axis.axes.set(**{"xlim" if axis is axis.axes.xaxis else "ylim": (-0.03, 1.03)})
 
 
 def dose_axis(axes: Axes, name: str, doses: Floats) -> None:
     """Logarithmic for a dilution series, with a place for a dose of 0."""
     levels = np.unique(doses[doses > 0])
-    log = doses.min() >= 0 and suits_log(levels)
+    log = doses.min() >= 0 and suits_log(levels) and levels[-1] > 25 * levels[0]
     axes.set_xlabel(short(name, 40) + " (log scale)" * bool(log))
     scale(axes.xaxis, log and doses.min() > 0)
     if log and doses.min() == 0:
@@ -170,5 +170,10 @@ def legend(
         place = "outside upper center"
         columns = len(labels) if sum(inches) < figure.get_figwidth() else max(int(fitting), 1)
     figure.legend(
-        handles, labels, loc=place, ncols=columns, title=title and short(title), alignment="left"
+        handles,
+        labels,
+        loc=place,
+        ncols=columns,
+        title=title and short(title, 40),
+        alignment="left",
     )  # type: ignore[call-overload]

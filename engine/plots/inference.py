@@ -12,6 +12,7 @@ from scipy.ndimage import gaussian_filter
 
 from heterocell.engine.arrays import Floats
 from heterocell.engine.plots import colours, figures
+from heterocell.engine.plots.dimensions import natural_order
 from heterocell.engine.plots.gallery import ROWS, Plots, pages
 from heterocell.engine.plots.scales import short, spelled, suits_log
 from heterocell.engine.statistics import Z_95
@@ -30,14 +31,18 @@ _BLUES = LinearSegmentedColormap.from_list("blues", ["white", colours.BLUE, "#00
 
 def selection_plots(result: SelectionResult, criterion: str) -> Plots:
     score = "aic" if criterion == "aic" else "bic"
-    for page, part in pages("selection", list(result.ranking[0].structure), ROWS):
+    for page, part in pages(
+        "selection", sorted(result.ranking[0].structure, key=natural_order), ROWS
+    ):
         yield page, partial(_selection, result.ranking, part, score)
 
 
 def _selection(ranking: Sequence[Tried], conditions: Sequence[str], score: str) -> Figure:
     """A column for each of the best models: what each condition holds, and the score above."""
     shown = ranking[:_MODELS]
-    names = list(dict.fromkeys(k for m in ranking for own in m.structure.values() for k in own))
+    # The fullest list has the components in the order that gives them their colours elsewhere.
+    lists = sorted((own for m in ranking for own in m.structure.values()), key=len, reverse=True)
+    names = list(dict.fromkeys(name for own in lists for name in own))
     rows = 0.2 * max(len(conditions), 3)
     figure = Figure((max(2.2 + 0.21 * len(shown), 4.4), 2 + rows), layout="constrained")
     above, matrix = figure.subplots(2, sharex=True, height_ratios=[1, rows])
@@ -79,7 +84,7 @@ def _comparison(result: ComparisonResult) -> Figure:
 
 
 def goodness_plots(result: GoodnessResult) -> Plots:
-    for page, part in pages("p-values", list(result.conditions), ROWS):
+    for page, part in pages("p-values", sorted(result.conditions, key=natural_order), ROWS):
         yield page, partial(_p_values, result, part)
 
 

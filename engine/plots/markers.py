@@ -1,6 +1,6 @@
 """The plots of scored markers."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any
 
@@ -26,7 +26,8 @@ from heterocell.schemas.marker_results import (
 )
 
 _METRICS = {"auc": "AUC", "median_relative_error": "Median relative error", "r2": "R²"}
-_CURVES, _ROWS, _TABLE, _NUMBERED_TABLE = 8, 32, 40, 14
+_CURVES, _ROWS, _TABLE, _NUMBERED_TABLE = 10, 32, 40, 14
+_RATES, _ROC_SIDE, _SHORT_NAME = ("False positive rate", "True positive rate"), 4.1, 22
 _MARKS = "os^Dv"
 
 
@@ -62,6 +63,20 @@ def _chosen(scores: Sequence[Any], most: int) -> list[Any]:
     return [scores[k] for k in sorted(k for k in list(wanted)[:most] if k < len(scores))]
 
 
+def _roc_figure(names: Iterable[str]) -> tuple[Figure, Axes]:
+    """Wider where the legend is too wide for the corner under the diagonal."""
+    fits = max(map(len, names)) <= _SHORT_NAME
+    return figures.single(*_RATES, _ROC_SIDE if fits else figures.WIDTH, _ROC_SIDE)
+
+
+def _roc_legend(figure: Figure, entries: dict[str, Line2D], title: str) -> None:
+    if figure.get_figwidth() > _ROC_SIDE:
+        figures.legend(figure, entries, title, beside=True)
+    else:
+        place: dict[str, Any] = {"loc": "lower right", "alignment": "left", "borderaxespad": 0}
+        figure.axes[0].legend(entries.values(), entries, title=title, labelspacing=0.3, **place)
+
+
 def _roc_axes(axes: Axes) -> None:
     axes.plot([0, 1], [0, 1], color=colours.PALE, linewidth=0.8, zorder=0)
     axes.set_aspect("equal")
@@ -77,12 +92,12 @@ def _aim(result: MarkersResult) -> str:
 def _roc(result: MarkersResult, roc: RocCurves, scores: Sequence[ClassificationScore]) -> Figure:
     """With more than two classes, a panel for each against the rest."""
     shown = _chosen([each for each in scores if each.name in roc.tpr], _CURVES)
-    rates, entries = ("False positive rate", "True positive rate"), {}
+    entries = {}
     if several := len(result.classes) > 2:
         titles = [f"{label_of(each.label)} against the rest" for each in result.classes]
-        figure, grid = figures.panels(titles, *rates)
+        figure, grid = figures.panels(titles, *_RATES)
     else:
-        figure, only = figures.single(*rates, width=6, height=3.4)
+        figure, only = _roc_figure(each.name for each in shown)
         only.set_title(f"Predicting {_aim(result)}")
         grid = [only]
     for place, axes in enumerate(grid):
@@ -94,12 +109,15 @@ def _roc(result: MarkersResult, roc: RocCurves, scores: Sequence[ClassificationS
                 color=colours.DISTINCT[k],
                 linestyle="--" if len(each.markers) == 1 else "-",
             )
-    figures.legend(figure, entries, "Mean AUC" if several else "AUC", beside=not several)
+    if several:
+        figures.legend(figure, entries, "Mean AUC")
+    else:
+        _roc_legend(figure, entries, "AUC")
     return figure
 
 
 def _roc_space(result: MarkersResult, scores: Sequence[ClassificationScore]) -> Figure:
-    figure, axes = figures.single("False positive rate", "True positive rate", 6, 3.4)
+    figure, axes = _roc_figure(each.name for each in scores)
     axes.set_title(f"{len(scores):,} sets predicting {_aim(result)}")
     _roc_axes(axes)
     sizes, entries = sorted({len(each.markers) for each in scores}), {}
@@ -111,7 +129,7 @@ def _roc_space(result: MarkersResult, scores: Sequence[ClassificationScore]) -> 
         (entries[f"{size}: {short(own[0].name, 36)}"],) = axes.plot(
             x[0], y[0], markersize=5, zorder=3, **style
         )
-    figures.legend(figure, entries, "Size, and its best set (filled)", beside=True)
+    _roc_legend(figure, entries, "Size, and its best set (filled)")
     return figure
 
 

@@ -11,9 +11,11 @@ from matplotlib.patches import Patch
 
 from heterocell.engine.arrays import Floats
 from heterocell.engine.plots import colours, figures
+from heterocell.engine.plots.dimensions import natural_order
 from heterocell.engine.plots.distributions import histogram_figure, survival_figure
 from heterocell.engine.plots.gallery import ROWS, Plots, pages
 from heterocell.engine.plots.measurements import Measurements
+from heterocell.engine.plots.parallel import parallel_figure
 from heterocell.engine.plots.population import Population, shown_columns
 from heterocell.engine.plots.scales import short, spelled, suits_log
 from heterocell.engine.tables.columns import labels
@@ -24,7 +26,7 @@ _MOST_COLUMNS, _CURVE = 12, 121
 
 def mixture_plots(fit: Measurements, cells: Population) -> Plots:
     """`cells` is the fit's own dataset."""
-    result, conditions = fit.result, list(fit.result.conditions)
+    result, conditions = fit.result, sorted(fit.result.conditions, key=natural_order)
     for name, figure in (("fit", histogram_figure), ("survival", survival_figure)):
         for page, part in pages(name, conditions):
             yield page, partial(figure, fit, part)
@@ -34,10 +36,16 @@ def mixture_plots(fit: Measurements, cells: Population) -> Plots:
         for page, part in pages("weights", conditions, ROWS) if len(conditions) > 1 else ():
             yield page, partial(_weights, fit, part)
         doses = _condition_columns(fit, cells)
-        for column in dict.fromkeys([*fit.weight_columns(), *doses]):
+        mixes = {tuple(round(c.weight, 9) for c in k.values()) for k in result.conditions.values()}
+        for column in dict.fromkeys([*fit.weight_columns(), *(doses if len(mixes) > 1 else ())]):
             yield f"weight-{column}", partial(_weight_against, fit, cells, column, doses)
+        yield "membership", partial(_membership, cells)
     if len(result.candidates) > 1:
         yield "components", partial(_candidates, result.candidates)
+
+
+def _membership(cells: Population) -> Figure:
+    return parallel_figure(cells, cells.default_axes("component"), "component")
 
 
 def _weight(fit: Measurements, condition: str, name: str) -> Estimate | None:
@@ -96,8 +104,11 @@ def _weight_against(
     """Each condition's weight; and the formula's, with the other columns at their medians."""
     names, entries = fit.components, dict[str, Any]()
     figure, axes = figures.single(column, "Weight, 95% interval", 4.8)
-    conditions = [each for each in fit.result.conditions if each in doses.get(column, ())]
-    x = np.array([doses[column][each] for each in conditions], dtype=float)
+    own, used = doses.get(column, {}), fit.weight_columns()
+    conditions = sorted(
+        (each for each in fit.result.conditions if each in own), key=own.__getitem__
+    )
+    x = np.array([own[each] for each in conditions], dtype=float)
     # Of two weights, one says it all.
     shades = dict(
         zip(names[: 1 if len(names) == 2 else None], colours.palette(len(names)), strict=False)
@@ -105,10 +116,14 @@ def _weight_against(
     for name, colour in shades.items() if conditions else ():
         low, middle, high = _ends([_weight(fit, each, name) for each in conditions], 0)
         axes.vlines(x, low, high, color=colour, linewidth=0.8)
+        if column not in used and np.diff(x).all():
+            band = np.fmin(low, middle), np.fmax(high, middle)
+            axes.fill_between(x, *band, color=colour, alpha=0.15, linewidth=0)
+            axes.plot(x, middle, color=colour, linewidth=0.8)
         (entries[f"{short(name, 20)}, in a condition"],) = axes.plot(
             x, middle, "o", color=colour, markerfacecolor="white", zorder=3
         )
-    if column in (used := fit.weight_columns()):
+    if column in used:
         values = cells.numbers(column)
         x = np.unique(values[np.isfinite(values)])
         held = {

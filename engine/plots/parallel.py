@@ -21,7 +21,7 @@ from heterocell.engine.plots.scales import short, spelled
 
 _BANDS = ((0, 10), (45, 55), (90, 100))
 # In pixels.
-_WIDTH, _LEFT, _RIGHT, _LINE = round(WIDTH * DPI), 120, 70, 34
+_WIDTH, _LEFT, _RIGHT, _LINE = round(WIDTH * DPI), 130, 130, 34
 _BACKING = {"facecolor": "white", "alpha": 0.8, "linewidth": 0, "pad": 0.8}
 
 
@@ -110,13 +110,21 @@ def _panel(figure: Figure, dimensions: Sequence[Dimension], pixels: Pixels, foot
     strokes, reach = [], 5 / width * axes.get_xlim()[1]
     for x, each in enumerate(dimensions):
         strokes.append([(x, 0.0), (x, 1.0)])
+        is_outer = x in (0, len(dimensions) - 1)
+        side, align = (1, "left") if x and is_outer else (-1, "right")
         stride = math.ceil(len(each.axis.ticks) * 28 / height) or 1
         for tick in (*each.axis.ticks[::stride], *each.axis.slots):
-            strokes.append([(x - reach, tick.at), (x, tick.at)])
+            strokes.append([(x + side * reach, tick.at), (x, tick.at)])
             size = 6.5 if len(dimensions) <= 10 else 5
-            label = short(tick.label, 12 if x == 0 else max(100 // len(dimensions), 8))
+            label = short(tick.label, 11 if is_outer else max(100 // len(dimensions), 8))
             axes.text(
-                x - 1.8 * reach, tick.at, label, ha="right", va="center", size=size, bbox=_BACKING
+                x + 1.8 * side * reach,
+                tick.at,
+                label,
+                ha=align,
+                va="center",
+                size=size,
+                bbox=_BACKING,
             )
     axes.add_collection(
         LineCollection(strokes, colors=colours.INK, linewidths=0.6, clip_on=False), autolim=False
@@ -132,5 +140,5 @@ def _name_axes(axes: Axes, dimensions: Sequence[Dimension]) -> None:
             name = short(each.axis.name, 20) + " (log)" * is_log
             axes.text(x, below, name, ha="right", va="top", rotation=35, size=7)
         else:
-            name = short(each.axis.name, 10 if x in (0, len(dimensions) - 1) else 28)
+            name = short(each.axis.name, 18 if x in (0, len(dimensions) - 1) else 28)
             axes.text(x, below, name + "\n(log)" * is_log, ha="center", va="top")

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from heterocell.engine.arrays import Floats
 from heterocell.engine.plots.classes import MAX_CLASSES, Classes, classes_of, one_class
 from heterocell.engine.plots.dimensions import MAX_LABELS, Dimension, as_numbers, dimension
-from heterocell.engine.tables.selection import RowFilter
+from heterocell.engine.tables.selection import NoRowsError, RowFilter
 from heterocell.schemas.problems import InvalidInputError
 from heterocell.schemas.resources import Column
 
@@ -88,9 +88,7 @@ class Population:
     def rows(self, brush: RowFilter) -> NDArray[np.uint32]:
         try:
             kept = brush.select(self.frame, [self.columns[0].name]).rows
-        except InvalidInputError as error:
-            if not str(error).startswith("No row is left"):
-                raise
+        except NoRowsError:
             return np.zeros(0, dtype=np.uint32)
         return kept.to_numpy().astype(np.uint32)
 

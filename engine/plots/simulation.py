@@ -20,7 +20,7 @@ from heterocell.engine.plots.scales import bin_edges, suits_log
 from heterocell.schemas.simulation import SimulationRequest, SimulationResult
 
 Read = Callable[[str, list[str] | None], pl.DataFrame]
-_MOST_AXES, _SINGLE_CELLS = 20, 20
+_MOST_AXES, _MOST_READOUTS, _SINGLE_CELLS = 20, 4, 20
 _QUANTILES = (0.05, 0.25, 0.5, 0.75, 0.95)
 
 
@@ -39,7 +39,8 @@ def simulation_plots(
         if not request.readouts and not groups:
             yield "parallel", partial(parallel_figure, cells, axes, None)
         for name in (*request.readouts, *groups):
-            own = [name] if name in quantities and name not in axes else []
+            own = quantities[:_MOST_READOUTS] if name in groups else [name] * (name in quantities)
+            own = [each for each in own if each not in axes]
             yield f"parallel-{name}", partial(parallel_figure, cells, axes + own, name)
         for name in quantities if given else ():
             yield f"percentiles-{name}", partial(percentile_figure, cells, axes, name)
