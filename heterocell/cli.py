@@ -1,12 +1,13 @@
 """The `heterocell` command. Each command loads what it needs, so that help comes at once."""
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated
 
 import typer
+
+from heterocell import remote
+from heterocell.console import plain_errors
 
 if TYPE_CHECKING:
     from heterocell.store.settings import Settings
@@ -17,10 +18,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-keys = typer.Typer(
-    help="Make, list and revoke API keys. Needs the admin key.", no_args_is_help=True
-)
-app.add_typer(keys, name="keys")
+app.add_typer(remote.app)
 
 DataDir = Annotated[
     Path | None, typer.Option(help="Where the SQLite files and the admin key are kept.")
@@ -28,28 +26,17 @@ DataDir = Annotated[
 _CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-@contextmanager
-def _plain_errors() -> Iterator[None]:
+def _settings(data_dir: Path | None) -> "Settings":
     from pydantic import ValidationError
 
-    from heterocell.errors import HeterocellError
     from heterocell.schemas.problems import RefusalError
-
-    try:
-        yield
-    except ValidationError as error:
-        fault = error.errors()[0]
-        typer.echo(f"HETEROCELL_{str(fault['loc'][0]).upper()}: {fault['msg']}.", err=True)
-        raise typer.Exit(2) from None
-    except (HeterocellError, RefusalError, OSError) as error:
-        typer.echo(str(error), err=True)
-        raise typer.Exit(1) from None
-
-
-def _settings(data_dir: Path | None) -> "Settings":
     from heterocell.store.settings import Settings
 
-    return Settings(data_dir=data_dir) if data_dir else Settings()
+    try:
+        return Settings(data_dir=data_dir) if data_dir else Settings()
+    except ValidationError as error:
+        fault = error.errors()[0]
+        raise RefusalError(f"HETEROCELL_{str(fault['loc'][0]).upper()}: {fault['msg']}.") from None
 
 
 @app.command()
@@ -62,7 +49,7 @@ def serve(
     """Migrate, serve the API, and supervise local workers."""
     from heterocell.service import commands
 
-    with _plain_errors():
+    with plain_errors():
         commands.serve(_settings(data_dir), host, port, workers)
 
 
@@ -74,7 +61,7 @@ def worker(
     """Join a cluster, or a local service's data folder."""
     from heterocell.service import commands
 
-    with _plain_errors():
+    with plain_errors():
         commands.work(_settings(data_dir), concurrency)
 
 
@@ -83,7 +70,7 @@ def worker_health(data_dir: DataDir = None) -> None:
     """Exit with 0 if a worker on this host is alive."""
     from heterocell.service import commands
 
-    with _plain_errors():
+    with plain_errors():
         commands.check_workers(_settings(data_dir))
 
 
@@ -92,7 +79,7 @@ def migrate(data_dir: DataDir = None) -> None:
     """Bring the database up to date, and do nothing else."""
     from heterocell.service import commands
 
-    with _plain_errors():
+    with plain_errors():
         commands.open_database(_settings(data_dir))
 
 
@@ -101,7 +88,7 @@ def backup(file: Path, data_dir: DataDir = None) -> None:
     """Copy the SQLite database to a new file, also while the service runs."""
     from heterocell.service import commands
 
-    with _plain_errors():
+    with plain_errors():
         commands.back_up(_settings(data_dir), file)
 
 
@@ -112,37 +99,5 @@ def demo(
     """Run the caspase study on a temporary service, print the results, and write the plots."""
     from heterocell.demo import run_demo
 
-    with _plain_errors():
+    with plain_errors():
         run_demo(out)
-
-
-@keys.command("create")
-def create_key(
-    project: str, name: str | None = None, access: Literal["read", "write"] = "write"
-) -> None:
-    """Print a new key of a project. It is shown this once."""
-    from heterocell import Client
-
-    with _plain_errors(), Client() as client:
-        typer.echo(client.create_key(project, name, access).secret)
-
-
-@keys.command("list")
-def list_keys(project: str | None = None) -> None:
-    """Print each key's id, project, access and name."""
-    from heterocell import Client
-
-    with _plain_errors(), Client() as client:
-        for key in client.keys(project):
-            typer.echo("\t".join([key.id, key.project, key.access, ascii(key.name or "")]))
-
-
-@keys.command("revoke")
-def revoke_key(id: str) -> None:
-    """Revoke a key by its id."""
-    from heterocell import Client
-
-    with _plain_errors(), Client() as client:
-        if not id.startswith("key_"):
-            raise typer.BadParameter("Give the id that `heterocell keys list` shows.")
-        client.delete(id)

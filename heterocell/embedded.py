@@ -9,7 +9,8 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from heterocell.client import Client, FilePath
+from heterocell.calls import FilePath
+from heterocell.client import Client
 from heterocell.errors import UnreachableError
 
 _SHARED_WITH_OTHERS = ("HETEROCELL_DATABASE_URL", "HETEROCELL_BROKER_URL")

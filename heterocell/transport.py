@@ -4,7 +4,9 @@ import os
 import secrets
 import time
 from collections.abc import Iterator
+from contextlib import closing
 from ipaddress import ip_address
+from pathlib import Path
 from typing import IO, Any
 
 import httpx
@@ -70,13 +72,28 @@ class Transport:
                 if reply.is_success:
                     return reply
                 reply.read()
-                if reply.status_code not in _PASSING or pause is None:
+                if reply.status_code not in _PASSING or pause is None or _is_relayed(reply):
                     raise RequestError(_problem_in(reply))
             except httpx.TransportError as error:
                 if pause is None or isinstance(error, httpx.UnsupportedProtocol):
                     raise UnreachableError(f"No service answers at {self.url}: {error}") from None
             time.sleep(pause)
         raise AssertionError
+
+    def save(self, path: str, file: Path, **query: Any) -> None:
+        """A download that breaks off must not pass for the whole."""
+        partial = file.with_name(f"{file.name}.partial")
+        try:
+            with (
+                partial.open("wb") as sink,
+                closing(self.call("GET", path, stream=True, **query)) as reply,
+            ):
+                sink.writelines(reply.iter_bytes())
+            partial.replace(file)
+        except httpx.TransportError as error:
+            raise UnreachableError(f"The download broke off: {error}") from None
+        finally:
+            partial.unlink(missing_ok=True)
 
     def _pauses(self) -> Iterator[float | None]:
         yield from (min(_FIRST_PAUSE * 2**tries, _LONGEST_PAUSE) for tries in range(self._retries))
@@ -88,6 +105,11 @@ def _is_loopback(host: str) -> bool:
         return ip_address(host).is_loopback
     except ValueError:
         return host == "localhost"
+
+
+def _is_relayed(reply: httpx.Response) -> bool:
+    """The service's own word that a LIMS has refused, not a proxy's that the service is away."""
+    return reply.status_code == 502 and "problem" in reply.headers.get("content-type", "")
 
 
 def _problem_in(reply: httpx.Response) -> Problem:

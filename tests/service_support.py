@@ -43,6 +43,12 @@ def free_port():
         return listener.getsockname()[1]
 
 
+# Bound, so that nothing else takes the port, but not listening.
+_closed = socket.socket()
+_closed.bind(("127.0.0.1", 0))
+CLOSED = f"127.0.0.1:{_closed.getsockname()[1]}"
+
+
 def answers(port):
     with socket.socket() as probe:
         return probe.connect_ex(("127.0.0.1", port)) == 0
@@ -164,7 +170,8 @@ class Command(_Server):
         with self.log.open("a") as log:
             self.process = subprocess.Popen(
                 [*HETEROCELL, *self._arguments, "--data-dir", self.folder],
-                env={**os.environ, **self.environment},
+                env={**os.environ, "HETEROCELL_ATTACHED": "1", **self.environment},
+                stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=log,
                 text=True,

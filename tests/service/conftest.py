@@ -1,6 +1,6 @@
 import pytest
 
-from service_support import Postgres, Redis, Service
+from service_support import CLOSED, Postgres, Redis, Service
 
 
 @pytest.fixture(scope="session")
@@ -32,7 +32,9 @@ def backend(request):
 
 @pytest.fixture(scope="session")
 def service(backend, tmp_path_factory):
-    with Service(tmp_path_factory.mktemp("service"), workers=2, **backend()) as running:
+    with Service(
+        tmp_path_factory.mktemp("service"), workers=2, HETEROCELL_WEBHOOK_HOSTS=CLOSED, **backend()
+    ) as running:
         yield running
 
 

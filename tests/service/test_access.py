@@ -7,7 +7,7 @@ import pytest
 
 from heterocell import Client, RequestError, UnreachableError
 
-from service_support import Command, Service, caspase, free_port
+from service_support import CLOSED, Command, Service, caspase, free_port
 from support import key_of
 
 
@@ -52,9 +52,17 @@ def test_a_project_sees_nothing_of_another(service, sdk, http):
         )
         made = owner.result(fit).dataset
         ids = {"models": [model.id], "datasets": [dataset.id, made, fit.id], "jobs": [fit.id]}
+        service.admin.set_connection(
+            next(service.admin.keys()).project, "eln", "elabftw", f"http://{CLOSED}", "s"
+        )
+        ids["webhooks"] = [owner.create_webhook(f"http://{CLOSED}/").id]
+        owner.run(caspase(1))
+        ids["deliveries"] = [next(owner.deliveries()).id]
         for method, path in routes(service):
             collection = path.split("/")[2]
-            if collection in ("keys", "metrics"):
+            if collection in ("keys", "metrics") or (
+                collection == "connections" and method != "GET"
+            ):
                 assert (
                     http.request(
                         method, path.replace("{id}", "x"), json={"project": "a"}
@@ -75,10 +83,16 @@ def test_a_project_sees_nothing_of_another(service, sdk, http):
             caspase(1, conditions=dataset.id),
             caspase(1, vary={"km8": borrowed}),
             {"kind": "markers", "dataset": fit.id, "target": "k"},
+            caspase(1, deliver=[{"connection": "eln", "experiment": 1}]),
+            {"kind": "apply", "predictor": fit.id, "dataset": dataset.id},
+            {"kind": "transform", "stack": [{"dataset": dataset.id}]},
+            {"kind": "describe", "datasets": [dataset.id], "observe": {"value": "k"}},
             {"kind": "profile", "fit": fit.id},
             {"kind": "comparison", "fits": [fit.id, fit.id]},
         ):
-            with pytest.raises(RequestError, match="There is no"):
+            with pytest.raises(
+                RequestError, match=r"[Tt]here is no (model|dataset|job|connection)"
+            ):
                 sdk.submit(request)
         assert owner.job(fit).status == "succeeded"
 
@@ -99,7 +113,9 @@ def test_a_key_is_stored_hashed_kept_out_of_logs_and_can_be_revoked(service):
 
 def test_the_first_start_makes_a_private_key_that_the_sdk_finds(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
-    with Command(tmp_path / "data", "serve", "--port", free_port(), "--workers", 0) as service:
+    with Command(
+        tmp_path / "data", "serve", "--port", free_port(), "--workers", 0, HETEROCELL_ATTACHED=0
+    ) as service:
         key_file = tmp_path / "data" / "api_key"
         assert (
             str(key_file) in service.process.stdout.readline() + service.process.stdout.readline()

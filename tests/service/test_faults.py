@@ -149,7 +149,7 @@ def test_an_embedded_service_ends_whole_and_resumes_its_job(tmp_path, undisturbe
         family = service.family()
         if how:
             os.killpg(service.process.pid, how)
-            service.process.communicate()
+            service.process.wait()
         else:
             kill_all(service)
         until(lambda: not any(map(is_running, family)), seconds=20)
