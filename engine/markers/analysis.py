@@ -58,9 +58,8 @@ class Analysis:
         """`guiding` adds each fold's score on its training cells and on its test cells."""
         x = study.coordinates(members)
         learner = self.learner(study, x[:, study.pool], len(members))
-        trained = [learner.train(lesson) for lesson in study.lessons]
-        final = trained[0] if study.first_tested else learner.train(study.final)
-        machines = [each.machine for each in trained]
+        final, *others = learner.train(study.curriculum)
+        machines = [each.machine for each in others or [final]]
         assessment, values = held_out(study, x, machines)
         record = {
             **summed(assessment.estimates, study),
@@ -99,7 +98,7 @@ def _share_of_chance(outputs: Sequence[Singles]) -> float:
     centred /= np.sqrt((centred**2).sum(axis=(1, 2), keepdims=True)) + 1e-300
     n_folds = len(outputs)
     correlation = ((centred.sum(axis=0) ** 2).sum() - n_folds) / (n_folds * (n_folds - 1))
-    return float(np.clip(4 * (n_folds - 1) * (1 - correlation), 0, 1))
+    return float(np.clip(2.5 * (n_folds - 1) * (1 - correlation), 0, 1))
 
 
 def summed(estimates: Sequence[Estimate], study: Study) -> Record:

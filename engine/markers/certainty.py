@@ -10,12 +10,12 @@ import numpy as np
 from numpy.random import Generator
 from scipy import special
 
-from heterocell.engine.arrays import Floats
+from heterocell.engine.arrays import Bools, Floats
 from heterocell.engine.statistics import Z_95
 
 _DRAWS = 400
 # The noise that a redrawn choice of the winner sees, in standard errors.
-_JITTER = 0.7
+_JITTER = 0.6
 
 
 @dataclass(frozen=True)
@@ -82,14 +82,24 @@ def contest(scores: Floats, blocks: Floats, sampling: Sampling, rng: Generator) 
     noise = np.hstack([noise, -noise])
     contrasts = (noise - noise[0]) * (sampling.widening / (errors[rivals, None] + 1e-30))
     critical = max(float(np.quantile(contrasts.max(axis=0), 0.95)), Z_95)
-    # Data fission: score + t·noise and score − noise/t are independent, so the first can pick
-    # the winner and the second score it. A set with wild errors would add only noise to that.
-    spreads = np.linalg.norm(blocks[rivals], axis=1)
-    steady = spreads <= 3 * max(spreads[0], np.median(spreads))
-    noise, own = noise[steady].astype(float), scores[rivals][steady]
-    picked = (own[:, None] + _JITTER * noise).argmax(axis=0)
-    bias = (own[0] - own[picked] + noise[picked, np.arange(len(picked))] / _JITTER).mean()
-    return Contest(float(scores[0] - max(bias, 0)), gaps, critical * errors)
+    margins = critical * errors
+    fair_score = _fair_score(scores[rivals], noise.astype(float), (gaps <= margins)[rivals])
+    return Contest(fair_score, gaps, margins)
+
+
+def _fair_score(scores: Floats, noise: Floats, tied: Bools) -> float:
+    """By data fission: score + t·noise and score − noise/t are independent, so the first can
+    pick a winner and the second score it."""
+    spreads = noise.std(axis=1)
+    if not spreads.any():
+        return float(scores[0])
+    # Scores vary less near the top, so a rival that got there would vary as the winner does.
+    at_top = max(spreads[0], spreads[spreads > 0].min())
+    noise = noise * (at_top / np.maximum(spreads, at_top))[:, None]
+    picked = (scores[:, None] + _JITTER * noise).argmax(axis=0)
+    fair = (scores[picked] - noise[picked, np.arange(len(picked))] / _JITTER).mean()
+    # The winner is no worse than a set drawn blindly from its equals.
+    return float(min(max(fair, np.median(scores[tied]) - at_top / 2), scores[0]))
 
 
 def concordance(ranks: Floats) -> float | None:

@@ -1,6 +1,6 @@
 """A machine for one set of markers, with gamma and C chosen from its training cells alone."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +15,8 @@ from heterocell.schemas.markers import Grid, MarkersRequest
 _GAMMA, _REFERENCE_CELLS = 0.04, 10_000
 _GAMMA_FACTORS, _COSTS = (0.25, 1, 4, 16, 64), (0.25, 1, 4, 16, 64)
 _NEIGHBOURS = 16
+# Where all cells show no lead, a fold's share of them would not show a clear one.
+_NO_LEAD, _CLEAR_LEAD = 0.5, 2.5
 # A gain in AUC or R² that is not worth a more flexible machine.
 _SLIGHT = 0.003
 
@@ -26,9 +28,12 @@ class Trained(NamedTuple):
 
 def default_setting(n_cells: int, n_markers: int, classes: bool) -> Setting:
     """On few cells the penalty would flatten a smooth kernel into a plane, so it is loosened."""
-    boost = max(1.0, min((_REFERENCE_CELLS / n_cells) ** 0.4, 12 / n_markers))
-    gamma = min(_GAMMA * boost, 1 / n_markers)
-    return Setting(float(f"{gamma:.2g}"), float(f"{boost:.2g}") if classes else 1.0)
+    scarcity = max(1.0, _REFERENCE_CELLS / n_cells)
+    # A quantity's noise, and many markers, call for more caution.
+    sharpening = max(1.0, min(scarcity**0.4, (12 if classes else 6) / n_markers))
+    gamma = min(_GAMMA * sharpening, 1 / n_markers)
+    c = min(scarcity**0.5, 2 + 24 / n_markers) if classes else 1.0
+    return Setting(float(f"{gamma:.2g}"), float(f"{c:.2g}"))
 
 
 class Learner:
@@ -43,14 +48,18 @@ class Learner:
         self._trainer: tuple[Setting, Trainer] | None = None
         self.approximate = False
 
-    def train(self, lesson: Lesson) -> Trained:
+    def train(self, lessons: Sequence[Lesson]) -> list[Trained]:
+        """The first lesson has the cells of all the others."""
         tune, svm = self._request.tune, self._request.svm
         if tune not in (False, "auto"):
-            return self.train_with(lesson, self._tuned(lesson))
-        trained = self.train_with(lesson, self._default)
-        if tune and not (svm.gamma or svm.C) and self._underfits(trained.machine, lesson):
-            setting = self._tuned(lesson)
-            return trained if setting == self._default else self.train_with(lesson, setting)
+            return [self.train_with(lesson, self._tuned(lesson)) for lesson in lessons]
+        trained = [self.train_with(lesson, self._default) for lesson in lessons]
+        for k, lesson in enumerate(lessons if tune and not (svm.gamma or svm.C) else ()):
+            lead = self._lead_of_neighbours(trained[k].machine, lesson)
+            if k == 0 and lead < _NO_LEAD:
+                break
+            if lead > _CLEAR_LEAD and (setting := self._tuned(lesson)) != self._default:
+                trained[k] = self.train_with(lesson, setting)
         return trained
 
     def train_with(self, lesson: Lesson, setting: Setting) -> Trained:
@@ -63,13 +72,13 @@ class Learner:
         self.approximate |= self._trainer[1].approximate
         return Trained(machine, setting)
 
-    def _underfits(self, machine: Machine, lesson: Lesson) -> bool:
-        """Whether a training cell's neighbours predict it clearly better than the machine does."""
+    def _lead_of_neighbours(self, machine: Machine, lesson: Lesson) -> float:
+        """By how many standard errors its neighbours predict a training cell better."""
         cells, outcome = lesson.probe
         x = columns_at(self._x, cells)
         own = outcome.estimate(machine(x))
         if own.score > 0.98:
-            return False
+            return -np.inf
         # For normal data, a kernel of this sharpness spreads its weight over so many neighbours.
         crowding = max(len(cells) / _NEIGHBOURS, 5)
         sharpness = (crowding ** (2 / len(x)) - 1) / (4 * x.var(axis=1).mean() + 1e-300)
@@ -78,7 +87,7 @@ class Learner:
         sums = Machine(x, weights, np.zeros(len(weights)), sharpness)(x) - weights
         smoothed = sums[:-1] / (sums[-1] + 0.1) + outcome.answers.mean(axis=1, keepdims=True)
         lead, error = outcome.estimate(smoothed.astype(np.float32)).lead_over(own)
-        return lead > 0.01 + 2.5 * error
+        return (lead - 0.01) / (error + 1e-12)
 
     def _grid(self) -> tuple[list[float], list[float]]:
         svm, tune = self._request.svm, self._request.tune

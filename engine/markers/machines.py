@@ -8,10 +8,10 @@ import numpy as np
 
 from heterocell.engine.arrays import Floats
 from heterocell.engine.markers.kernel import Factor, Machine, columns_at, kernel
-from heterocell.engine.markers.newton import WIDTHS, Goal, solve
+from heterocell.engine.markers.newton import Goal, solve
 
-# The trace of the kernel matrix that a factor leaves out, times C, bounds the solution's error.
-_TRACE_WANTED, _TRACE_ACCEPTED = 0.3, 10.0
+# The solution's error follows C times the diagonal that a factor leaves out: its sum, and its mean.
+_WANTED, _ACCEPTED = (0.3, 5e-4), (10.0, 2e-3)
 _FINEST_TOLERANCE = 1e-9
 _MAX_RANK = 600
 _MAX_BASIS_VALUES = 120_000_000
@@ -46,11 +46,13 @@ class Trainer:
     def __init__(self, x: Floats, setting: Setting) -> None:
         self._x, self._gamma = x, setting.gamma
         n = x.shape[1]
-        total_cost = n * max(setting.C, 1)
-        tolerance = max(_TRACE_WANTED / total_cost, _FINEST_TOLERANCE)
+        tolerance, accepted = (
+            max(min(trace / n, mean) / max(setting.C, 1), _FINEST_TOLERANCE)
+            for trace, mean in (_WANTED, _ACCEPTED)
+        )
         self._factor = Factor(x, setting.gamma, tolerance, _max_rank(n))
         error = self._factor.error
-        close = error <= max(_TRACE_ACCEPTED / total_cost, _FINEST_TOLERANCE)
+        close = error <= accepted
         self._basis = self._factor.basis() if close or n > _MAX_LIBSVM_CELLS else None
         stored = self._basis is None and n <= _MAX_STORED_KERNEL_CELLS
         self._matrix = kernel(x, x, setting.gamma) if stored else None
@@ -61,8 +63,7 @@ class Trainer:
         """One function for each goal. A `rough` one is good enough to compare settings."""
         goals = [goal._replace(costs=goal.costs * np.float32(c)) for goal in goals]
         if self._basis is not None:
-            widths = WIDTHS[:3] if rough else WIDTHS
-            return self._factor.machine(np.array([solve(self._basis, g, widths) for g in goals]))
+            return self._factor.machine(np.array([solve(self._basis, g, rough) for g in goals]))
         weights, bias = map(np.array, zip(*map(self._libsvm, goals), strict=True))
         support = np.flatnonzero(weights.any(axis=0))
         return Machine(columns_at(self._x, support), weights[:, support], bias, self._gamma)
@@ -81,7 +82,7 @@ class Trainer:
             "cache_size": 500,
             "max_iter": 100_000 + 100 * len(cells),
         }
-        if np.isinf(upper - lower).any():
+        if goal.is_hinge:
             model, y = SVC(**options), np.isinf(upper)
         else:
             model, y = SVR(epsilon=np.mean(upper - lower) / 2, **options), (lower + upper) / 2

@@ -14,7 +14,8 @@ from heterocell.engine.markers.kernel import Singles
 from heterocell.engine.native.machine import compiled
 
 # The widths over which a corner is rounded, for targets with a spread of about 1.
-WIDTHS = (2.0, 0.5, 0.125, 0.03, 0.008)
+_HINGE_WIDTHS = (4.0, 1.0, 0.25, 0.06, 0.015)
+_TUBE_WIDTHS = (1.0, 0.25, 0.06, 0.015, 0.004)
 _MAX_STEPS = 60
 
 
@@ -24,6 +25,10 @@ class Goal(NamedTuple):
     lower: Singles
     upper: Singles
     costs: Singles
+
+    @property
+    def is_hinge(self) -> bool:
+        return bool(np.isinf(self.upper[0] - self.lower[0]))
 
 
 @compiled
@@ -101,6 +106,19 @@ class _Descent:
             if max(step, 1) ** 2 * (change @ change) < (precision * width) ** 2 * len(change):
                 return
 
+    def centre_bias(self, width: float) -> None:
+        """With next to no cell on the margin, a whole range of biases may be equally good."""
+        if _find_corners(self.values, *self.goal, width, self.corners) > 2:
+            return
+        lower, upper, costs = self.goal
+        shifts, jumps = np.r_[lower - self.values, upper - self.values], np.tile(costs, 2)
+        order = shifts.argsort()
+        slopes = jumps[order].cumsum(dtype=float) - costs.sum(dtype=float)
+        noise = 1e-3 * costs[costs > 0].min()
+        first, last = shifts[order[slopes.searchsorted([-noise, noise])]]
+        if last - first > width:
+            self.solution[-1] += (first + last) / 2
+
     def _hessian(self, width: float) -> Floats:
         count = _find_corners(self.values, *self.goal, width, self.corners)
         if not count:
@@ -139,9 +157,12 @@ class _Descent:
         return step
 
 
-def solve(basis: Singles, goal: Goal, widths: tuple[float, ...]) -> Floats:
+def solve(basis: Singles, goal: Goal, rough: bool = False) -> Floats:
     """The coefficients of the basis, whose last row is the bias's ones."""
+    widths = (_HINGE_WIDTHS if goal.is_hinge else _TUBE_WIDTHS)[: 3 if rough else None]
     descent = _Descent(basis, goal)
+    # A first step on the wider corners' cells moves most of them into the narrower ones.
     for last_width, width in zip((widths[0], *widths), widths, strict=False):
-        descent.settle(width, last_width, 0.05 if width == widths[-1] else 0.15)
+        descent.settle(width, last_width, 0.2 if width == widths[-1] else 0.7)
+    descent.centre_bias(widths[-1])
     return descent.solution

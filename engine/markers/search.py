@@ -126,14 +126,13 @@ class SetSearch:
 
     def _seconds(self, n_dimensions: int, group: int) -> float:
         study, classes = self._analysis.studies[group], self._analysis.table.target.classes
-        fits = len(study.runs) + (not study.first_tested)
         functions = len(classes) if len(classes) > 2 else 1
         seconds = estimated_seconds(study.pool.stop, n_dimensions)
         if self._analysis.request.tune not in (False, "auto"):
             seconds += _TUNING_FITS * estimated_seconds(
                 min(study.pool.stop, TUNING_CELLS), 2 * n_dimensions
             )
-        return fits * functions * seconds
+        return len(study.curriculum) * functions * seconds
 
     def _seconds_of_size(self, size: int) -> float:
         return sum(self._seconds(size, group) for group in range(self._n_groups))

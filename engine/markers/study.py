@@ -112,9 +112,11 @@ class Study:
         self.lessons = [
             Lesson(pool, folds[self.pool] != k, pooled, (seed, k)) for k in range(len(self.runs))
         ]
-        everything = Lesson(pool, np.ones(self.pool.stop, dtype=bool), pooled, (seed, 0))
-        # What the stored predictor learns from.
-        self.final = self.lessons[0] if self.first_tested else everything
+        # The stored predictor learns from the first of these.
+        self.curriculum = list(self.lessons)
+        if not self.first_tested:
+            everything = Lesson(pool, np.ones(len(cells), dtype=bool), pooled, (seed, 0))
+            self.curriculum.insert(0, everything)
         sides = [(pool, lesson.training) for lesson in self.lessons]
         if not self.tested.has_all(slice(None)) or not all(o.has_all(c) for o, c in sides):
             field = "groups" if self.clustered else "train_size"

@@ -67,9 +67,10 @@ def read_table(request: MarkersRequest, roles: Roles, selection: Selection) -> T
     if variable.levels is None:
         target = _define_quantity(request, variable, y, selection)
     if not_reached:
+        known = "reached its threshold" if variable.censored else "are within its detector's limits"
         message = (
-            f"{variable.name!r} is regressed among the {len(y):,} cells that reached its "
-            f"threshold. The {not_reached:,} that did not are left out."
+            f"{variable.name!r} is regressed among the {len(y):,} cells that {known}. "
+            f"The other {not_reached:,} are left out."
         )
         notices.append(Notice(code="target_censored", message=message))
     features, values = _without_constants(roles, features, values, notices)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from heterocell.engine.arrays import Floats
+from heterocell.engine.arrays import Bools, Floats
 from heterocell.engine.markers.variables import Variable, levels_of, places
 from heterocell.engine.tables.columns import lookalike_warnings, match_label, numbers
 from heterocell.schemas.base import Label, Notice
@@ -67,12 +67,20 @@ def read_target(
         classified = holds_labels(series) or _are_codes(request, series, rows, notices)
     if not classified:
         variable = Variable(column.name, censored=column.censored)
-        return variable, variable.read(series, column, "target", rows), notices
+        y = variable.read(series, column, "target", rows)
+        return variable, np.where(_saturated(column, y), np.inf, y), notices
     if series.n_unique() > 10 * MAX_CLASSES:
         raise _too_many_classes(column.name, series.n_unique())
     levels = levels_of(series)
     notices += lookalike_warnings(column.name, levels)
     return Variable(column.name, levels), places(series, levels), notices
+
+
+def _saturated(column: Column, values: Floats) -> Bools:
+    low, high = (column.detector.lower, column.detector.upper) if column.detector else (None, None)
+    return (values <= (-np.inf if low is None else low)) | (
+        values >= (np.inf if high is None else high)
+    )
 
 
 def _are_codes(
