@@ -1,5 +1,6 @@
 """The request to fit a mixture."""
 
+import re
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import ConfigDict, Field, Tag, model_validator
@@ -23,6 +24,7 @@ from heterocell.schemas.problems import suggestion
 __all__ = ["FittedComponent", "MixtureRequest", "MixtureResult"]
 
 MAX_COMPONENTS = 12
+_BOUND = r"[<>]=? *[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?"
 FieldName = Literal["mu", "sigma", "shape", "rate", "scale", "df", "gamma", "delta", "xi", "lambda"]
 NumberOrColumn = Annotated[
     Annotated[float, Tag("number")] | Annotated[Name, Tag("text")],
@@ -74,6 +76,9 @@ class Observe(Request):
     count: Name | None = Field(None, description="How many cells each row stands for.")
     limits: Limits | None = Field(None, description="Values at or beyond these are censored.")
     truncation: Truncation | None = None
+    censored: dict[Name, Name] = Field(
+        {}, max_length=100, description="Words in `value`, each with the bound that it stands for."
+    )
 
     @model_validator(mode="after")
     def _check_form(self) -> Self:
@@ -82,6 +87,9 @@ class Observe(Request):
             raise ValueError("give either value, or both lower and upper.")
         if self.value is None and self.interval:
             raise ValueError("interval goes with value; lower and upper state their own.")
+        for word, bound in self.censored.items():
+            if self.value is None or not re.fullmatch(_BOUND, bound):
+                raise ValueError(f"censored: give {word!r} of column value a bound such as '>40'.")
         return self
 
 

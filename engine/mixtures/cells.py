@@ -13,7 +13,7 @@ from heterocell.engine.mixtures.observations import STOPPED, Observations
 
 # The sizes of the copy that is searched: bins in all and for each run, and cells of a subsample.
 _BINS, _FEWEST_BINS, _MOST_BINS = 1024, 48, 384
-_SUBSAMPLE, _FEWEST_SAMPLED, _MOST_GROUPS = 3000, 200, 2000
+_SUBSAMPLE, _FEWEST_SAMPLED, _MOST_GROUPS = 1500, 200, 2000
 _AXIS_ROWS = 20_000
 
 

@@ -138,7 +138,7 @@ def in_order(model: Model, x: Floats) -> tuple[Floats, list[str]]:
     if not spec.interchangeable:
         names = list(spec.names)
         for k, name in zip(
-            sorted(unnamed, key=overall.__getitem__), (names[k] for k in unnamed), strict=True
+            sorted(unnamed, key=overall.__getitem__), (spec.names[k] for k in unnamed), strict=True
         ):
             names[k] = name
         return x, names

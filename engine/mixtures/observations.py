@@ -1,6 +1,7 @@
 """What is known of each cell's value, read from the columns that `observe` names."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -114,6 +115,10 @@ class Reader:
         self.names = {field: column.name for field, column in found.items()}
         if "value" in found and found["value"].censored:
             self.names["until"] = f"{found['value'].name}_until"
+        detector = found["value"].detector if "value" in found else None
+        self._bins, self.limits = detector.bins if detector else None, observe.limits
+        if detector and observe.limits is None:
+            self.limits = Limits(lower=detector.lower, upper=detector.upper)
         for field, column in found.items():
             if column.type == "boolean" and field in ("value", "lower", "upper"):
                 raise InvalidInputError(
@@ -140,8 +145,9 @@ class Reader:
             self._refuse(
                 selection,
                 (rows.upper <= 0) & (rows.seen != Seen.ABOVE),
-                "above 0, as the family needs. Give observe.limits.lower to take such values as "
-                "below a detection limit, or choose a family such as normal",
+                "above 0, as the family needs",
+                hint="Or give observe.limits.lower to take such values as below a detection "
+                "limit, or choose a family such as normal.",
             )
         if "count" in self.names:
             count = self._numbers(selection, "count")
@@ -153,11 +159,14 @@ class Reader:
     def _numbers(self, selection: Selection, field: str) -> Floats:
         return numbers(selection.frame[self.names[field]], f"observe.{field}", selection.rows)
 
-    def _refuse(self, selection: Selection, faulty: Bools, wanted: str, field: str = "") -> None:
+    def _refuse(
+        self, selection: Selection, faulty: Bools, wanted: str, field: str = "", hint: str = ""
+    ) -> None:
         if faulty.any():
             field = field or ("value" if "value" in self.names else "upper")
             series = selection.frame[self.names[field]]
-            refuse_first(pl.Series(faulty), series, f"observe.{field}", wanted, selection.rows)
+            with _adding(hint):
+                refuse_first(pl.Series(faulty), series, f"observe.{field}", wanted, selection.rows)
 
     def _events(self, selection: Selection) -> tuple[Bools, Bools, tuple[list[str], Ints] | None]:
         """Whether each row had the event, whether its recording stopped, and the fates."""
@@ -167,12 +176,8 @@ class Reader:
             return observed, ~observed, None
         series = selection.frame[self.names["event"]]
         if isinstance(event, str):
-            try:
+            with _adding("For another coding, give event as column, observed and censored."):
                 observed = truths(series, "observe.event", selection.rows).to_numpy()
-            except InvalidInputError as error:
-                raise InvalidInputError(
-                    f"{error} For another coding, give event as column, observed and censored."
-                ) from None
             return observed, ~observed, None
         present, codes = coded(series)
         roles = np.full(len(present), -1)
@@ -192,27 +197,38 @@ class Reader:
         kind = np.zeros(len(series), dtype=np.int8)
         kind[~observed], kind[stopped] = Seen.ABOVE, Seen.ABOVE + STOPPED
         if series.dtype == pl.String:
-            text = series.str.strip_chars()
-            for signs, seen in (("<≤", Seen.BELOW), (">≥", Seen.ABOVE)):
-                kind[text.str.contains(f"^[{signs}]").to_numpy()] = seen + STOPPED
-            bare = text.str.replace(r"^[<>≤≥]=?\s*", "").cast(pl.Float64, strict=False)
-            values = bare.to_numpy()
+            values = self._typed(selection, kind)
         else:
             values = self._numbers(selection, "value")
         if "until" in self.names:
             kind[np.isnan(values)] = Seen.ABOVE + STOPPED
             values = np.where(np.isnan(values), self._numbers(selection, "until"), values)
         self._refuse(selection, ~np.isfinite(values), "a finite number")
-        rows = limited(Observations(values, values, kind), self._observe.limits)
+        rows = limited(Observations(values, values, kind), self.limits)
         closed, interval = rows.kind == Seen.EXACT, self._observe.interval
-        step = grid_step(rows.lower[closed]) if interval is None else None
+        bins, step = self._bins if interval is None else None, None
+        if bins and bins.scale == "log":
+            lower, upper = (rows.lower * 10 ** (end * bins.step * closed) for end in (-0.5, 0.5))
+            return Reading(_widened(rows, lower, upper), values)
+        if interval is None:
+            step = bins.step if bins else grid_step(rows.lower[closed])
         reach = (-step / 2, step / 2) if step else (-(interval or 0.0), 0.0)
         if reach[0]:
-            lower, upper = (rows.lower + end * closed for end in reach)
-            rows = Observations(
-                lower, upper, np.where(lower < upper, Seen.BETWEEN, rows.kind).astype(np.int8)
-            )
+            rows = _widened(rows, rows.lower + reach[0] * closed, rows.lower + reach[1] * closed)
         return Reading(rows, values, reach, step)
+
+    def _typed(self, selection: Selection, kind: Kinds) -> Floats:
+        """Numbers among which some are bounds, as in <5. Notes those in `kind`."""
+        text = selection.frame[self.names["value"]].str.strip_chars().str.to_lowercase()
+        text = text.replace({k.strip().lower(): v for k, v in self._observe.censored.items()})
+        for signs, seen in (("<≤", Seen.BELOW), (">≥", Seen.ABOVE)):
+            kind[text.str.contains(f"^[{signs}]").to_numpy()] = seen + STOPPED
+        values = text.str.replace(r"^[<>≤≥]=?\s*", "").cast(pl.Float64, strict=False)
+        if values.has_nulls():
+            word = selection.frame[self.names["value"]][values.is_null().arg_true()[0]][:80]
+            hint = f'If it stands for a bound, give observe.censored such as {{"{word}": ">40"}}.'
+            self._refuse(selection, values.is_null().to_numpy(), "a number", hint=hint)
+        return values.to_numpy()
 
     def _bounds(self, selection: Selection, observed: Bools, stopped: Bools) -> Observations:
         lower, upper = (self._numbers(selection, field) for field in ("lower", "upper"))
@@ -223,7 +239,7 @@ class Reader:
         self._refuse(selection, unbounded, "a finite bound, and the row has no other", "lower")
         rows = Observations.between(lower, upper)
         rows.kind[(np.isinf(lower) | np.isinf(upper)) & (observed | stopped)] += STOPPED
-        return limited(rows, self._observe.limits)
+        return limited(rows, self.limits)
 
     def _truncated(self, selection: Selection, rows: Observations) -> Observations:
         window, ends = self._observe.truncation, []
@@ -243,6 +259,19 @@ class Reader:
         outside = emptied | (inside.lower > inside.upper) | (ends[0] >= ends[1])
         self._refuse(selection, outside, "inside the row's window of observe.truncation")
         return inside
+
+
+@contextmanager
+def _adding(hint: str) -> Iterator[None]:
+    try:
+        yield
+    except InvalidInputError as error:
+        raise InvalidInputError(f"{error} {hint}".strip()) from None
+
+
+def _widened(rows: Observations, lower: Floats, upper: Floats) -> Observations:
+    kind = np.where(lower < upper, np.int8(Seen.BETWEEN), rows.kind)
+    return Observations(lower, upper, kind)
 
 
 def limited(rows: Observations, limits: Limits | None) -> Observations:

@@ -7,7 +7,7 @@ solves the model and fills in the coefficients.
 import ctypes
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
 from itertools import combinations_with_replacement
 
 import numpy as np
@@ -26,12 +26,25 @@ from heterocell.engine.simulation.program import Program, Watched
 from heterocell.engine.simulation.runner import Runner, settings_for
 from heterocell.engine.simulation.sbml import read_network
 from heterocell.engine.simulation.system import build_system
-from heterocell.engine.simulation.workspace import Status
+from heterocell.engine.simulation.workspace import Space, Status
 from heterocell.schemas.problems import InvalidInputError, suggestion
 from heterocell.schemas.simulation import OverRun, SimulationRequest
 
-_RTOL, _MAX_STEPS, _REMEMBERED = 1e-8, 5000, 4096
+_RTOL, _MAX_STEPS, _REMEMBERED = 1e-8, 5000, 512
 _Callback = ctypes.CFUNCTYPE(None, *[ctypes.POINTER(ctypes.c_double)] * 3)
+
+
+class _ReusingProgram(Program):
+    """A fit solves thousands of small batches, and making room would take longer than they do."""
+
+    @cached_property
+    def _space(self) -> Space:
+        return super().new_space()
+
+    def new_space(self) -> Space:
+        for buffer in self._space:
+            buffer.array.fill(0)
+        return self._space
 
 
 class Sensitivities:
@@ -48,6 +61,9 @@ class Sensitivities:
                 "ode.model: sensitivities cannot be followed through events. "
                 "Write a stimulus as a piecewise function of time."
             )
+        initial = {name: network.variables[name].initial for name in names}
+        # The model's own values, where they are numbers.
+        self.defaults = {k: v.value for k, v in initial.items() if v and v.op == "constant"}
         inputs = {name: given_input(name) for name in names}
         system = build_system(replace(network, events=[]), inputs, [])
         value = system.resolve(parse(of, "ode.outputs", partial(meaning, network)))
@@ -81,12 +97,15 @@ class Sensitivities:
         watched = Watched(
             sampled=[value, *along([value]), *along(along([value]))], sampled_midway=True
         )
-        self._program = Program(system, [*inputs.values(), *direction, symbol(("spare",))], watched)
+        self._program = _ReusingProgram(
+            system, [*inputs.values(), *direction, symbol(("spare",))], watched
+        )
 
     def __call__(self, inputs: Floats, directions: Floats, times: Floats) -> Floats:
         """By row of inputs, direction, time and order. NaN where the solver fails."""
-        rows = np.concatenate(np.broadcast_arrays(inputs[:, None], directions), axis=2)
-        rows = np.pad(rows.reshape(len(inputs) * directions.shape[1], -1), ((0, 0), (0, 1)))
+        rows = np.zeros((*directions.shape[:2], 2 * inputs.shape[1] + 1))
+        rows[..., : inputs.shape[1]], rows[..., inputs.shape[1] : -1] = inputs[:, None], directions
+        rows = rows.reshape(-1, rows.shape[2])
         run = _RUN.model_copy(update={"t_end": times.max() or 1.0})
         settings = settings_for(run, self._program)._replace(max_steps=float(_MAX_STEPS))
         samples = [(time, order) for time in times for order in range(3)]
@@ -127,26 +146,21 @@ class _Output:
         ]
         powers = shifts + [shifts[i] * shifts[j] for i, j in self._pairs]
         self.polynomial = value + ex.total(a * b for a, b in zip(others, powers, strict=True))
-        self._known: dict[tuple[int, bytes], Floats] = {}
-
-    def at(self, points: Floats, order: int) -> Floats:
-        """The coefficients for each row of a time and inputs."""
-        keys = [(order, point.tobytes()) for point in points]
-        if len(self._known) > _REMEMBERED:
-            self._known.clear()
-        if any(key not in self._known for key in keys):
-            self._known.update(zip(keys, self._solved(points, order), strict=True))
-        return np.array([self._known[key] for key in keys])
-
-    def _solved(self, points: Floats, order: int) -> Floats:
-        count = len(self._fitted)
-        times, when = np.unique(points[:, 0], return_inverse=True)
-        inputs, which = np.unique(points[:, 1:], axis=0, return_inverse=True)
-        sizes = np.where(inputs == 0, 1, np.abs(inputs))
-        axes = np.eye(inputs.shape[1])[self._fitted]
+        axes = np.eye(len(inputs))[self._fitted]
         mixed = [axes[i] + axes[j] for i, j in self._pairs if i != j]
-        directions = np.array([*axes, *mixed][: (0, count, None)[order]] or [0 * inputs[0]])
-        found = self.solve(inputs, directions * sizes[:, None], times)[which, :, when]
+        # By how many derivatives are needed. Mixed ones follow from sums of two directions.
+        self._directions = [
+            np.array(each or [np.zeros(len(inputs))]) for each in ([], [*axes], [*axes, *mixed])
+        ]
+        self.at = lru_cache(maxsize=_REMEMBERED)(self._solved)
+
+    def _solved(self, packed: bytes, order: int) -> Floats:
+        """The coefficients in each lane, from the rows of its time and its inputs."""
+        points, count = np.frombuffer(packed).reshape(-1, WIDTH).T, len(self._fitted)
+        times, when = _distinct(points[:, :1])
+        inputs, which = _distinct(points[:, 1:])
+        sizes, directions = np.where(inputs == 0, 1, np.abs(inputs)), self._directions[order]
+        found = self.solve(inputs, directions * sizes[:, None], times[:, 0])[which, :, when]
         sizes, result = (
             sizes[which][:, self._fitted],
             np.zeros((len(points), len(self.coefficients))),
@@ -158,7 +172,14 @@ class _Output:
         for place, (i, j) in enumerate(self._pairs if order == 2 else (), 2 * count + 1):
             bend = bends[:, i] if i == j else bends[:, next(others)] - bends[:, i] - bends[:, j]
             result[:, place] = bend / (sizes[:, i] * sizes[:, j])
-        return result
+        return result.T
+
+
+def _distinct(rows: Floats) -> tuple[Floats, list[int]]:
+    """Many times faster than NumPy's `unique` on so few rows."""
+    places: dict[bytes, int] = {}
+    which = [places.setdefault(row.tobytes(), len(places)) for row in rows]
+    return rows[[which.index(place) for place in range(len(places))]], which
 
 
 class _SolvingProgram(FieldProgram):
@@ -199,8 +220,8 @@ class _SolvingProgram(FieldProgram):
         try:
             points, rows = self._points(slots, constants), [constants]
             for output in self._outputs:
-                own, points = np.split(points, [1 + len(output.inputs)])
-                rows.append(output.at(own.T, self._order).T)
+                own, points = points[: 1 + len(output.inputs)], points[1 + len(output.inputs) :]
+                rows.append(output.at(own.tobytes(), self._order))
             result[:] = self.kernel(slots, np.ascontiguousarray(np.vstack(rows)))
         except BaseException as error:  # It cannot pass through the compiled caller.
             self._error = error

@@ -149,7 +149,7 @@ class Resampler:
                 stop = self._ranges(stop, random)[1] - reach[1]
             rows.lower[first], rows.upper[first] = stop[first], stop[first]
             rows.kind[first] = self._law_side + STOPPED
-        rows = limited(rows, fit.spec.request.observe.limits)
+        rows = limited(rows, fit.spec.reader.limits)
         return rows.truncated((window[0][like], window[1][like])) if window else rows
 
     def _ranges(self, values: Floats, random: np.random.Generator) -> tuple[Floats, Floats]:

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+import polars as pl
 
 from heterocell.engine.arrays import Bools, Floats, Ints
 from heterocell.engine.formulas.expression import Expr
@@ -168,6 +169,9 @@ class Sample:
                 f"replicate: column {spec.replicate!r} has {count:,} different values. "
                 f"The spread between replicates takes from 2 to {MAX_REPLICATES}."
             )
+        time = spec.ode_time.value
+        if np.min(self.groups.covariates.get(time, 0) if isinstance(time, str) else time) < 0:
+            raise InvalidInputError("ode.time: a time is below 0, where the model starts.")
         if law and not self.by_kind[STOPPED + (Seen.ABOVE if law.side == "right" else Seen.BELOW)]:
             raise InvalidInputError(
                 f"censoring: no cell has a censoring time on the {law.side}. "
@@ -193,11 +197,15 @@ def _conditions(spec: Specification, selection: Selection) -> Levels:
 
 
 def _missing(spec: Specification, selection: Selection) -> Bools:
-    """A covariate is missed only in conditions whose formulas use it."""
+    """A covariate is missed only where formulas use it. A condition needs a count above 0."""
     frame = selection.frame
     missing = spec.reader.missing(frame)
     for name in filter(None, (spec.condition, spec.replicate)):
         missing = missing | is_empty(frame[name])
+    if spec.condition and "count" in spec.reader.names:
+        counted = frame[spec.reader.names["count"]].cast(pl.Float64, strict=False).to_numpy() != 0
+        codes = _conditions(spec, selection).codes
+        missing = missing | ((np.bincount(codes, counted & ~missing) == 0)[codes] & counted.any())
     empty = {name: is_empty(frame[name]) for name in (*spec.level_columns, *spec.covariates)}
     if any(rows.any() for rows in empty.values()):
         labels, codes = _conditions(spec, selection)

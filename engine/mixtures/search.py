@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from heterocell.engine.arrays import Floats, Ints
+from heterocell.engine.mixtures.guesses import guesses
 from heterocell.engine.mixtures.layout import GAUSS_NODES
 from heterocell.engine.mixtures.model import Model
 from heterocell.engine.mixtures.objective import FINE, Objective, Points
@@ -25,6 +26,10 @@ _SETTLED, _REFIT_STARTS = 0.01, 12
 _CONTENDER = 3.0
 # Blocks of starts: their most starts, and the evaluations of a row that are worth one.
 _BLOCK_STARTS, _BLOCK_WORK = 64, 400_000
+# Where a pass takes fewer evaluations than this, twice the starts cost next to nothing.
+_CHEAP = 3000
+# Where it takes more than this in each condition, fewer restarts are tried.
+_COSTLY = 30_000
 
 
 @dataclass
@@ -80,7 +85,8 @@ def blocks_of_starts(model: Model) -> list[int]:
         {key.name for key, s in zip(model.keys, model.settings, strict=True) if s.neutral is None}
     )
     alternatives = int(model.present.sum(axis=1).max()) - 1
-    starts = spec.request.starts or min(4 + 12 * alternatives + 4 * blind, 64)
+    each = 24 if len(model.present) == 1 and row_work(model) < _CHEAP else 12
+    starts = spec.request.starts or min(4 + each * alternatives + 4 * blind, _BLOCK_STARTS)
     worthwhile = min(starts * row_work(model) // _BLOCK_WORK, starts // 8, 4) // 2 * 2
     count = max(1, worthwhile, -(-starts // _BLOCK_STARTS))
     return [len(part) for part in np.array_split(np.arange(starts), count)]
@@ -89,14 +95,15 @@ def blocks_of_starts(model: Model) -> list[int]:
 class Search:
     def __init__(self, objective: Objective, random: np.random.Generator) -> None:
         self.objective, self.model = objective, objective.model
-        self._seeder = Seeder(objective, random)
+        self._seeder, self._random = Seeder(objective, random), random
         self._alternatives = int(self.model.present.sum(axis=1).max()) - 1
+        self._costly = row_work(self.model) > _COSTLY * len(self.model.present)
 
-    def run(self, starts: int, first_block: bool = True) -> list[Optimum]:
-        """Where each start ended, best first."""
+    def run(self, starts: int, block: int = 0, blocks: int = 1) -> list[Optimum]:
+        """Where each start ended, best first. Blocks share the work of refining."""
         objective, seeder = self.objective, self._seeder
-        blind = seeder.blind(starts)
-        x = objective.aim(blind, weighed(objective, seeder.fresh(starts, first_block)))
+        blind = guesses(self.model, starts, self._random)
+        x = objective.aim(blind, weighed(objective, seeder.fresh(starts, plain_first=block == 0)))
         stated = [
             p for p, s in enumerate(self.model.settings) if s.stated and s.stated.start is not None
         ]
@@ -111,9 +118,9 @@ class Search:
             lone = seeder.lone()
             x = objective.aim(np.tile(x[0], (len(lone), 1)), weighed(objective, lone))
             found = ranked([*found, *optima(objective.climb(x))])[:starts]
-        return self._refined(found)
+        return self._refined(found, max(1, (2 if self._costly else _MOST_REFINED) // blocks))
 
-    def _refined(self, found: list[Optimum]) -> list[Optimum]:
+    def _refined(self, found: list[Optimum], most: int) -> list[Optimum]:
         """Improve the most promising of the different optima, until two have led to the same."""
         if not self._alternatives or found[0].value == -np.inf:
             return found
@@ -124,11 +131,7 @@ class Search:
             done.append((each, self.improve(each, [after for _, after in done])))
             ends = ranked(next((b for a, b in done if a.matches(end)), end) for end in found)
             confirmed = sum(ends[0].matches(after) for _, after in done) > 1
-            if (
-                confirmed
-                or len(done) == _MOST_REFINED
-                or 2 * sum(map(ends[0].matches, ends)) > len(ends)
-            ):
+            if confirmed or len(done) == most or 2 * sum(map(ends[0].matches, ends)) > len(ends):
                 break
         return ends
 
@@ -158,7 +161,7 @@ class Search:
         """A condition is restarted until its best optimum has turned up several times."""
         objective, seeder, x = self.objective, self._seeder, x.copy()
         found = np.zeros(len(spans))
-        for attempt in range(_MOST_ATTEMPTS):
+        for attempt in range(1 if self._costly else _MOST_ATTEMPTS):
             if not len(spans):
                 break
             varied = seeder.varied(
@@ -189,7 +192,8 @@ class Search:
 def search_block(model: Model, seed: int, block: int, cancelled: Ints) -> list[Optimum]:
     objective = Objective(model, model.sample.thinned, cancelled)
     search = Search(objective, np.random.default_rng([seed, block]))
-    return search.run(blocks_of_starts(model)[block], first_block=block == 0)
+    blocks = blocks_of_starts(model)
+    return search.run(blocks[block], block, len(blocks))
 
 
 def polish(exact: Objective, rough: Optimum) -> Optimum:

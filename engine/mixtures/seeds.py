@@ -1,6 +1,6 @@
 """Where searches start: each component is given a slice of the data to resemble."""
 
-import math
+from functools import cached_property
 
 import numpy as np
 
@@ -8,12 +8,12 @@ from heterocell.engine.arrays import Floats, Ints
 from heterocell.engine.mixtures.families import NEVER
 from heterocell.engine.mixtures.layout import Scale
 from heterocell.engine.mixtures.objective import Objective
-from heterocell.engine.mixtures.parameters import Setting
+from heterocell.engine.mixtures.specification import Part
 
 # The shares at which a sample is cut into bins, finer in the tails.
 _EDGES = (1 - np.cos(np.linspace(0, np.pi, 65))) / 2
 _MIDDLES = (_EDGES[1:] + _EDGES[:-1]) / 2
-_VANISHED = 1e-11
+_VANISHED, _LEAST_SHARE = 1e-11, 0.02
 # A component that is alone in a condition says most about what it shares with others.
 _LONE_STRENGTH = 1000.0
 _FEWEST_CELLS = 20
@@ -24,9 +24,17 @@ class _Bins:
 
     def __init__(self, middles: Floats, finest: float) -> None:
         self.middles, self._finest = middles, finest
-        self._centres, self._spreads = np.median(middles, axis=1), middles.std(axis=1)
+        self._centres, self.spreads = np.median(middles, axis=1), middles.std(axis=1)
         powers = np.diff(_EDGES) * (middles - self._centres[:, None]) ** np.arange(3)[:, None, None]
         self._sums = np.pad(powers.cumsum(axis=2), ((0, 0), (0, 0), (1, 0)))
+
+    @cached_property
+    def below_pooled(self) -> Floats:
+        """By stratum: its share below each edge between the bins of the last, which pools all."""
+        edges = np.concatenate(
+            [[-np.inf], (self.middles[-1, 1:] + self.middles[-1, :-1]) / 2, [np.inf]]
+        )
+        return _EDGES[[np.searchsorted(row, edges) for row in self.middles]]
 
     def moments(self, strata: Ints, low: Ints, high: Ints) -> tuple[Floats, Floats]:
         """The mean and standard deviation of the bins from `low` up to `high`."""
@@ -34,12 +42,12 @@ class _Bins:
         spread = np.sqrt(np.maximum(second / share - (first / share) ** 2, 0))
         # A slice of tied or censored values has no spread of its own.
         tied = self.middles[strata, high - 1] == self.middles[strata, low]
-        spread = np.maximum(np.where(tied, 0.3 * self._spreads[strata], spread), 5 * self._finest)
+        spread = np.maximum(np.where(tied, 0.3 * self.spreads[strata], spread), 5 * self._finest)
         return self._centres[strata] + first / share, spread
 
 
 class Seeder:
-    """Targets are fields by start and group. `points` turns them into parameters."""
+    """Gives targets: fields by start and group, which `Objective.aim` turns into parameters."""
 
     def __init__(self, objective: Objective, random: np.random.Generator) -> None:
         self._objective, self._model, self._random = objective, objective.model, random
@@ -54,6 +62,27 @@ class Seeder:
         )[1]
         axes = {part.family.positive for part in model.spec.parts}
         self._bins = {logarithm: self._quantiles(logarithm) for logarithm in axes}
+        self._trends = [
+            np.zeros(0) if own else self._standardised(part) for part in model.spec.parts
+        ]
+        self._first = self._bins[model.spec.components[0].family.positive]
+
+    def _standardised(self, part: Part) -> Floats:
+        """The covariates that move its centre. Slices know no trend, so some starts get one."""
+        model, centre = self._model, part.fields.get(part.family.centre)
+        names = [each.value for each in model.spec.symbols_in([centre] if centre else [])]
+        rows = np.array(
+            [
+                v[self._objective.terms.groups]
+                for k, v in model.groups.covariates.items()
+                if k in names
+            ],
+            ndmin=2,
+        )
+        if not rows.size:
+            return rows
+        rows -= rows.mean(axis=1, keepdims=True)
+        return np.asarray(np.clip(rows / (rows.std(axis=1, keepdims=True) + 1e-300), -2, 2))
 
     def _quantiles(self, logarithm: bool) -> _Bins:
         """For each stratum and then for all cells together."""
@@ -71,7 +100,7 @@ class Seeder:
     def fresh(self, starts: int, plain_first: bool = True) -> Floats:
         """The groups of one start are cut alike, so that a component means the same in all."""
         random, count, index = self._random, self._count, np.arange(starts)
-        pooled = self._bins[self._model.spec.components[0].family.positive].middles[-1]
+        pooled = self._first.middles[-1]
         gaps = np.diff(pooled) / (np.ptp(pooled) or 1)
         liking = np.where(index[:, None] % 2, gaps**2 + 1e-4, np.diff(_MIDDLES) + 0.2 * gaps)
         chosen = np.argsort(random.exponential(size=liking.shape) / liking, axis=1)[:, : count - 1]
@@ -89,8 +118,14 @@ class Seeder:
         begins = ends - weights
         # In some starts one component lies under all the others.
         wide = (index[:, None, None] % 4 == 3) & (weights == weights.max(axis=2, keepdims=True))
-        together = (index % 3 == 2) & (self._stratum.max() > 0)
+        # In some, all groups are cut at the same values, and differ in their weights alone.
+        together = (index % 5 >= 2) & (index % 5 < 4) & (self._stratum.max() > 0)
         strata = np.where(together[:, None], -1, self._stratum)
+        if together.any():
+            cuts = np.searchsorted(_MIDDLES, [begins[together], ends[together]])
+            below = self._first.below_pooled[self._stratum[:, None], cuts]
+            held = (below[1] - below[0] + _LEAST_SHARE) * self._present
+            weights[together] = held / held.sum(axis=2, keepdims=True)
         return self._resembling(np.where(wide, 0, begins), np.where(wide, 1, ends), weights, strata)
 
     def lone(self) -> Floats:
@@ -119,7 +154,7 @@ class Seeder:
                 self._part(target, fields, one, other)
             else:
                 target[:, own] = fresh[start, :, own]
-        weights = np.clip(targets[..., offsets[: self._count]], 0.02, None) * self._present
+        weights = np.clip(targets[..., offsets[: self._count]], _LEAST_SHARE, None) * self._present
         targets[..., offsets[: self._count]] = weights / weights.sum(axis=2, keepdims=True)
         return targets
 
@@ -146,57 +181,17 @@ class Seeder:
         highs[..., : self._count] = np.searchsorted(_MIDDLES, ends)
         highs = np.maximum(highs, lows + 2)
         for k, part in enumerate(model.spec.parts):
-            moments = self._bins[part.family.positive].moments(strata, lows[..., k], highs[..., k])
-            for place, value in enumerate(part.family.resembling(*moments), model.offsets[k] + 1):
+            bins = self._bins[part.family.positive]
+            centre, spread = bins.moments(strata, lows[..., k], highs[..., k])
+            if self._trends[k].size:
+                tilts = self._random.standard_normal((len(strata), len(self._trends[k])))
+                tilts[::2] = 0
+                centre = centre + tilts @ self._trends[k] * bins.spreads[strata]
+            for place, value in enumerate(
+                part.family.resembling(centre, spread), model.offsets[k] + 1
+            ):
                 targets[..., place] = value
         return targets
-
-    def blind(self, starts: int) -> Floats:
-        """Points that know nothing of the cells. The first takes the stated start values."""
-        model, x = self._model, np.empty((starts, self._model.size))
-        columns: dict[int, list[int]] = {}
-        for p, setting in enumerate(model.settings):
-            columns.setdefault(id(setting), []).append(p)
-        for places in columns.values():
-            x[:, places] = self._guesses(model.settings[places[0]], starts)[:, None]
-        return x
-
-    def _guesses(self, setting: Setting, starts: int) -> Floats:
-        random, (mean, precision, logged) = self._random, setting.prior
-        scores = random.standard_normal(starts) * (np.arange(starts) > 0)
-        start = setting.stated and setting.stated.start
-        low, high = setting.searched(setting.lower), setting.searched(setting.upper)
-        if start is not None:
-            values = start * np.exp(0.5 * scores)
-        elif setting.neutral is not None:
-            values = np.full(starts, setting.neutral)
-        elif precision:
-            values = mean + 0.5 * scores / math.sqrt(precision)
-            values = np.exp(values) if logged else values
-        elif high - low < (100 if setting.scale == Scale.LOG else math.inf):
-            return np.asarray((low + high) / 2 + (high - low) / 2 * np.tanh(0.6 * scores))
-        else:
-            values = random.choice(self._magnitudes(), starts) * np.exp(scores)
-            values[0] = 1
-            if setting.scale == Scale.LINEAR:
-                values *= np.where((random.random(starts) < 0.2) & (scores != 0), -1, 1)
-            inside = (setting.lower < values) & (values < setting.upper)
-            from_bound = (
-                setting.lower + abs(values)
-                if setting.lower > -1e99
-                else setting.upper - abs(values)
-            )
-            values = np.where(inside, values, from_bound)
-        values = np.clip(values, setting.lower, setting.upper)
-        return np.log(values) if setting.scale == Scale.LOG else values
-
-    def _magnitudes(self) -> list[float]:
-        """The sizes that a constant in a formula is likely to have."""
-        axis, sizes = self._model.sample.axis(False), []
-        for values in self._model.groups.covariates.values():
-            if values.any():
-                sizes.append(float(np.median(np.abs(values[values != 0]))))
-        return [1.0, *sizes, *(1 / size for size in sizes), max(-axis.low, axis.high)]
 
 
 def weighed(objective: Objective, targets: Floats) -> Floats:

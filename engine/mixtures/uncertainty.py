@@ -78,7 +78,9 @@ class Uncertainty:
         unknown = pinned | (_norms(slopes @ ridges) > _STRAY * size)
         reach = Z_95 * errors
         if self._jackknife:
-            errors, reach = _widened(self._jackknife, quantities, values, slopes, errors)
+            errors, reach = _widened(
+                self._jackknife, quantities, values, slopes, errors, scales == Scale.LOG
+            )
         with np.errstate(all="ignore"):
             ends = np.array([[-1], [1]]) * reach
             logged = values * np.exp(ends / values)
@@ -103,12 +105,15 @@ def _widened(
     values: Floats,
     slopes: sparse.csr_array,
     errors: Floats,
+    logged: Bools,
 ) -> tuple[Floats, Floats]:
     """The errors and half-widths from the spread between replicates, if those are larger."""
     entries, count = slopes.tocoo(), np.full(len(values), np.inf)
     np.minimum.at(count, entries.row, jackknife.replicates[entries.col])
-    squares = sum((quantities(point)[0] - values) ** 2 for point in jackknife.points)
-    between = np.where(np.isinf(count), 0, np.sqrt(squares * (1 - 1 / count)))
+    others = np.array([quantities(point)[0] for point in jackknife.points])
+    with np.errstate(all="ignore"):
+        moves = np.where(logged, values * np.log(others / values), others - values)
+        between = np.where(np.isinf(count), 0, np.sqrt((moves**2).sum(axis=0) * (1 - 1 / count)))
     reach = special.stdtrit(np.minimum(count, 1e9) - 1, 0.975) * between
     return np.maximum(errors, between), np.maximum(Z_95 * errors, reach)
 

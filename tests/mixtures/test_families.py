@@ -1,0 +1,143 @@
+"""One contract for every family."""
+
+import numpy as np
+import pytest
+from mixtures.studies import LAWS, fit
+from scipy import integrate, stats
+
+from heterocell.engine.mixtures.families import FAMILIES, mixture_quantiles
+from heterocell.engine.mixtures.fields import probabilities
+from heterocell.engine.mixtures.kernels import IMPOSSIBLE, Seen
+from heterocell.schemas.mixture_results import FittedComponent
+
+EVERY_FAMILY = pytest.mark.parametrize("name", LAWS)
+SHARES = np.array([1e-9, 1e-4, 0.05, 0.3, 0.5, 0.62, 0.9, 0.999, 1 - 1e-9])
+OTHER_FIELDS = {
+    "gamma": [(0.05, 2.0), (1.0, 1.0), (5000.0, 3.0)],
+    "student_t": [(0.0, 1.0, 0.6), (0.0, 1.0, 2.0), (1.0, 2.0, 800.0)],
+    "weibull": [(0.3, 2.0), (40.0, 1e-3)],
+}
+
+
+def outputs(name, seen, lower, upper, fields):
+    size, lower = len(fields), np.atleast_1d(lower).astype(float)
+    count = 1 + size + size * (size + 1) // 2
+    bounds, which = (
+        np.array([lower, np.broadcast_to(upper, lower.shape)]),
+        np.zeros(len(lower), dtype=np.int64),
+    )
+    return probabilities(
+        FAMILIES[name], seen, bounds, np.array(fields, dtype=float).reshape(-1, 1), which, count
+    )
+
+
+def test_the_contract_covers_every_family():
+    assert {*LAWS, "never"} == set(FAMILIES)
+
+
+@EVERY_FAMILY
+def test_probabilities_agree_with_scipy(name):
+    family = FAMILIES[name]
+    for fields in [LAWS[name][0], *OTHER_FIELDS.get(name, [])]:
+        law = LAWS[name][1](*fields)
+        x = law.ppf(SHARES)
+        assert family.cdf(x, *fields) == pytest.approx(SHARES, rel=1e-7)
+        assert family.quantile(SHARES, *fields) == pytest.approx(x, rel=1e-9, abs=1e-12)
+        for seen, wanted in [
+            (Seen.EXACT, law.logpdf),
+            (Seen.BELOW, law.logcdf),
+            (Seen.ABOVE, law.logsf),
+        ]:
+            assert outputs(name, seen, x, x, fields)[0] == pytest.approx(wanted(x), abs=1e-9)
+        between = outputs(name, Seen.BETWEEN, x[:-1], x[1:], fields)[0]
+        assert between == pytest.approx(np.log(np.diff(law.cdf(x))), abs=1e-9)
+
+
+@EVERY_FAMILY
+@pytest.mark.parametrize("seen", Seen)
+def test_derivatives_agree_with_differences(name, seen):
+    for fields in map(np.array, [LAWS[name][0], *OTHER_FIELDS.get(name, [])[:2]]):
+        x, size = LAWS[name][1](*fields).ppf(SHARES[1:-1]), len(fields)
+        found = outputs(name, seen, x[:-1], x[1:], fields)
+        slopes, bends = found[1 : 1 + size], np.zeros((size, size, len(x) - 1))
+        bends[np.tril_indices(size)] = found[1 + size :]
+        for i in range(size):
+            step = 1e-7 * (abs(fields[i]) or 1) * np.eye(size)[i]
+            ahead, behind = (outputs(name, seen, x[:-1], x[1:], fields + s) for s in (step, -step))
+            change = (ahead - behind) / (2 * step[i])
+            assert slopes[i] == pytest.approx(change[0], rel=1e-5, abs=1e-5)
+            wanted = change[1 : 2 + i] + slopes[i] * slopes[: i + 1]
+            assert bends[i, : i + 1] == pytest.approx(wanted, rel=1e-4, abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("name", "lower", "upper"),
+    [
+        ("normal", 200, 201),
+        ("normal", -201, -200),
+        ("lognormal", 1e20, 1.01e20),
+        ("lognormal", 1e-20, 1.01e-20),
+        ("gamma", 5000, 5001),
+        ("gamma", 1e-120, 2e-120),
+        ("weibull", 500, 500.1),
+        ("weibull", 1e-200, 2e-200),
+        ("student_t", 1e90, 2e90),
+        ("student_t", -2e90, -1e90),
+        ("johnsonsu", 1e11, 1.1e11),
+        ("johnsonsu", -1.1e11, -1e11),
+    ],
+)
+def test_intervals_in_far_tails_do_not_underflow(name, lower, upper):
+    fields, width = LAWS[name][0], upper - lower
+
+    def log_density(x):
+        return outputs(name, Seen.EXACT, x, x, fields)[0, 0]
+
+    peak = max(log_density(lower), log_density(upper))
+    mass = integrate.quad(lambda t: np.exp(log_density(lower + t * width) - peak), 0, 1, limit=200)[
+        0
+    ]
+    found = outputs(name, Seen.BETWEEN, lower, upper, fields)
+    assert found[0, 0] == pytest.approx(peak + np.log(mass * width), abs=1e-6)
+    assert found[0, 0] < -400
+    assert np.isfinite(found).all()
+
+
+@pytest.mark.parametrize("name", ["lognormal", "gamma", "weibull"])
+def test_a_lower_bound_of_zero_is_an_open_one(name):
+    fields = LAWS[name][0]
+    from_zero = outputs(name, Seen.BETWEEN, [0, -1], 2.0, fields)
+    assert from_zero == pytest.approx(outputs(name, Seen.BELOW, [2, 2], 2.0, fields))
+    assert outputs(name, Seen.ABOVE, 0, 0, fields) == pytest.approx(0)
+    assert outputs(name, Seen.EXACT, -1, -1, fields)[0] == IMPOSSIBLE
+
+
+def test_never_has_all_its_mass_beyond_every_time():
+    found = [outputs("never", seen, 1, 2, [])[0, 0] for seen in Seen]
+    assert found == [IMPOSSIBLE, IMPOSSIBLE, 0, IMPOSSIBLE]
+
+
+@EVERY_FAMILY
+def test_fields_are_recovered_from_the_familys_own_censored_samples(name):
+    fields, random = LAWS[name][0], np.random.default_rng(1)
+    values = FAMILIES[name].quantile(random.random(20_000), *fields)
+    low, high = np.quantile(values, [0.03, 0.95])
+    result = fit(
+        {"x": values}, family=name, observe={"value": "x", "limits": {"lower": low, "upper": high}}
+    )
+    for field, truth in zip(FAMILIES[name].fields, fields, strict=True):
+        found = result.parameters[f"c1.{field}"]
+        assert abs(found.estimate - truth) < 3.5 * found.se < 0.5 * abs(truth)
+
+
+def test_quantiles_of_a_truncated_mixture():
+    parts = [
+        FittedComponent(family="normal", weight=0.3, mu=0, sigma=1, median=0),
+        FittedComponent(family="gamma", weight=0.5, shape=9, rate=1, median=9),
+        FittedComponent(family="never", weight=0.2, median=None),
+    ]
+    shares = np.array([0.001, 0.1, 0.5, 0.7, 0.9])
+    found = mixture_quantiles(parts, shares, 0.0)
+    below = 0.3 * stats.norm.cdf(found) + 0.5 * stats.gamma.cdf(found, 9)
+    assert ((below - 0.15) / 0.85)[:4] == pytest.approx(shares[:4], abs=1e-5)
+    assert found[4] == np.inf
