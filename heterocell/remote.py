@@ -146,7 +146,8 @@ def submit(
 
 def _request_in(content: bytes) -> dict[str, Any]:
     """YAML 1.2, of which JSON is a part: 1e-5 is a number, and `no` and `on` are text."""
-    from ruamel.yaml import YAML, YAMLError
+    from ruamel.yaml import YAML
+    from ruamel.yaml.error import YAMLError
 
     try:
         request = YAML(typ="safe", pure=True).load(content)

@@ -41,7 +41,7 @@ def as_type(values: pl.Series, kind: ColumnType) -> pl.Series:
 
 
 def _repeated(value: Label | None, kind: ColumnType, table: Table) -> pl.Series:
-    return pl.Series([value], dtype=TYPES[kind]).new_from_index(0, len(table.frame))
+    return pl.Series([value]).cast(TYPES[kind]).new_from_index(0, len(table.frame))
 
 
 def stack(parts: Sequence[tuple[Table, Mapping[str, Label]]]) -> Table:
