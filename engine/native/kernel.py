@@ -20,6 +20,8 @@ _DECLARATIONS = [
     *(f"declare {_REAL} @llvm.{name}.v{WIDTH}f64({_REAL})" for name in _INTRINSICS.values()),
     *(f"declare double @{name}(double)" for name in LIBM),
 ]
+_ARRAYS = ("%first", "%second", "%result")
+_PIECE = 300
 _Signature = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p)
 
 llvm.initialize_native_target()
@@ -39,7 +41,7 @@ class Kernel:
         machine = llvm.Target.from_default_triple().create_target_machine(
             cpu=llvm.get_host_cpu_name(), features=FEATURES.flatten(), opt=1, jit=True
         )
-        module = llvm.parse_assembly(_Writer(first, second).function(expand(outputs)))
+        module = llvm.parse_assembly(_Writer(first, second).module(expand(outputs)))
         self._engine = llvm.create_mcjit_compiler(module, machine)
         self._engine.finalize_object()
         self.address: int = self._engine.get_function_address("kernel")
@@ -71,20 +73,49 @@ class _Writer:
         self.reals: dict[Expr, str] = {}
         self.masks: dict[Expr, str] = {}
 
-    def function(self, outputs: Sequence[Expr]) -> str:
+    def module(self, outputs: Sequence[Expr]) -> str:
+        """LLVM's time grows faster than a function's length, so long code is cut into pieces."""
         rows: dict[Expr, list[int]] = {}
         for row, output in enumerate(outputs):
             rows.setdefault(output, []).append(row)
-        for node in walk(outputs):
-            if node.op in TRUTH_VALUED:
-                self.masks[node] = self._truth(node)
-            elif node.args:
-                self.reals[node] = self._value(node)
-            for row in rows.get(node, ()):
-                value, place = self._real(node), self._address("%result", row)
-                self.lines.append(f"store {_REAL} {value}, ptr {place}, align 8")
-        head = "define void @kernel(ptr noalias %first, ptr noalias %second, ptr noalias %result)"
-        return "\n".join([*_DECLARATIONS, head + " nounwind {", *self.lines, "ret void", "}"])
+        nodes = [node for node in walk(outputs) if node.args or node in rows]
+        pieces = [nodes[start : start + _PIECE] for start in range(0, len(nodes), _PIECE)]
+        last_use = {arg: i for i, piece in enumerate(pieces) for n in piece for arg in n.args}
+        # Rows that hand values on to later pieces: the free ones, and those by last use.
+        free: list[int] = []
+        taken: dict[int, list[int]] = {}
+        n_handed, calls = 0, []
+        for number, piece in enumerate(pieces):
+            name = "kernel" if len(pieces) == 1 else f"piece{number}"
+            self._open(name, _ARRAYS if len(pieces) == 1 else [*_ARRAYS, "%handed"])
+            for node in piece:
+                if node.op in TRUTH_VALUED:
+                    self.masks[node] = self._truth(node)
+                elif node.args:
+                    self.reals[node] = self._value(node)
+                for row in rows.get(node, ()):
+                    self._store(node, "%result", row)
+                if last_use.get(node, 0) > number and node.args and node not in rows:
+                    row, n_handed = (free.pop(), n_handed) if free else (n_handed, n_handed + 1)
+                    taken.setdefault(last_use[node], []).append(row)
+                    self._store(node, "%handed", row)
+            self.lines.append("ret void }")
+            free += taken.pop(number, [])
+            calls.append(f"call void @{name}(ptr %first, ptr %second, ptr %result, ptr %handed)")
+        if len(pieces) != 1:
+            self._open("kernel", _ARRAYS)
+            self.lines += [f"%handed = alloca {_REAL}, i64 {n_handed}", *calls, "ret void }"]
+        return "\n".join([*_DECLARATIONS, *self.lines])
+
+    def _open(self, name: str, arrays: Sequence[str]) -> None:
+        parameters = ", ".join(f"ptr noalias {array}" for array in arrays)
+        self.lines.append(f"define void @{name}({parameters}) nounwind {{")
+        self.reals, self.masks = {}, {}
+
+    def _store(self, node: Expr, array: str, row: int) -> None:
+        value, place = self._real(node), self._address(array, row)
+        self.lines.append(f"store {_REAL} {value}, ptr {place}, align 8")
+        self.places.setdefault(node, (array, row))
 
     def _emit(self, instruction: str) -> str:
         name = f"%v{len(self.lines)}"
@@ -100,7 +131,7 @@ class _Writer:
         if node not in self.reals:
             self.reals[node] = self._emit(
                 f"load {_REAL}, ptr {self._address(*self.places[node])}, align 8"
-                if node.op == "symbol"
+                if node in self.places
                 else f"select {_MASK} {self.masks[node]}, {_REAL} {_splat(1)}, {_REAL} {_splat(0)}"
             )
         return self.reals[node]

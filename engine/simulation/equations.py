@@ -121,8 +121,9 @@ class Equations:
             else treatment.input(name)
             for name, formula in treatment.formulas
         }
-        trigger, first = treatment.input() <= TIME, ex.constant(math.inf)
-        return Event(trigger, assignments, priority=first, values_from_trigger_time=False)
+        # Triggered at the start and delayed, it needs no watching in each step.
+        delay, first = treatment.input(), ex.constant(math.inf)
+        return Event(ex.ONE, assignments, delay, first, values_from_trigger_time=False)
 
     def _formula(self, formula: str, field: str) -> Expr:
         return self.system.resolve(parse(formula, field, partial(meaning, self.network)))
@@ -139,6 +140,9 @@ class Equations:
             return _place(self.watched.peaks, -value if readout.type == "min" else value)
         if readout.type == "integral":
             area = symbol(("integral", name))
+            if any(node.op in ("div", "log") for node in ex.walk([value])):
+                # A ratio of species that start at 0 has no value at that one instant.
+                value = ex.select(TIME > 0, value, 0)
             self.system.initial[area], self.system.rates[area], value = ZERO, value, area
         return _place(self.watched.sampled, value)
 

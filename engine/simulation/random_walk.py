@@ -55,13 +55,12 @@ def _leap(code: Code, space: Space, settings: Settings, batch: Batch) -> int:
     for i in range(n):
         state[i] = space.ahead[i]
     state[n] = where(lanes[SAMPLE_TIME] <= stop * (1 + INSTANT), lanes[SAMPLE_TIME], stop)
-    stopped = arrives
+    stopped = arrives | (lanes[SAMPLE_TIME] <= state[n])
     if code.n_guards:
         call(code.track, state, space.constants, space.scratch)
         first = code.n_crossings + code.n_peaks
         for row in range(first, first + code.n_guards):
-            # Snapping to a sample time can leave a switch just short of its guard.
-            stopped = stopped | (space.scratch[row] >= 0) | (state[n] < stop)
+            stopped = stopped | (space.scratch[row] >= 0)
     if code.n_crossings + code.n_peaks:
         record_instant(code, space, batch, lane_bits(good & ~stopped))
     return int(lane_bits(good & stopped))

@@ -23,8 +23,11 @@ _MAX_RETRY_STEPS = 2e4
 _NOISE = 1e-15
 # A rate that depends on time may hide a pulse, so no step is longer than this share of the run.
 _LONGEST_TIMED_STEP = 0.02
-_REST_HORIZONS = (1e3, 1e5, 1e7)
-_MAX_REST_STEPS = 2e4
+# In units of t_end, and as shares of each of those.
+_REST_HORIZONS = (1e3, 1e6, 1e9, 1e12)
+_REST_SAMPLES = (0, 1e-12, 1e-9, 1e-6, 1e-3, 0.5, 1)
+# The most that a state moves in the second half of such a run, as a share of its size.
+_AT_REST, _NEARLY_AT_REST = 1e-10, 1e-5
 
 
 def settings_for(request: SimulationRequest, program: Program) -> Settings:
@@ -112,16 +115,20 @@ def rest(
     n = len(program.states)
     states = np.full((len(inputs), n), math.nan)
     statuses = np.full(len(inputs), Status.NO_STEADY_STATE, dtype=np.int64)
-    moving = np.arange(len(inputs))
+    moving, least = np.arange(len(inputs)), np.full(len(inputs), _NEARLY_AT_REST)
     for horizon in np.multiply(_REST_HORIZONS, settings.t_end):
-        long_run = settings._replace(t_end=horizon, max_step=math.inf, max_steps=_MAX_REST_STEPS)
-        samples = [(time, i) for time in (0, horizon / 2, horizon) for i in range(n)]
+        long_run = settings._replace(t_end=horizon, max_step=math.inf, max_steps=_MAX_RETRY_STEPS)
+        samples = [(share * horizon, i) for share in _REST_SAMPLES for i in range(n)]
         values, outcomes = Runner(program, long_run, samples, cancelled).run(
             inputs[moving], random[moving]
         )
-        start, half, end = np.split(values, 3, axis=1)
-        scale = abs(end) + _DEPTH * abs(start) + 1e-12 * abs(end).max(axis=1, initial=0)[:, None]
-        settled = (abs(end - half) <= 10 * settings.rtol * scale).all(axis=1) & (outcomes == 0)
-        states[moving[settled]], statuses[moving[settled]] = end[settled], Status.OK
-        moving = moving[~settled & (outcomes == Status.OK)]
+        path = values.reshape(len(moving), len(_REST_SAMPLES), n)
+        end, peaks = path[:, -1], abs(path).max(axis=1)
+        scale = abs(end) + 1e-3 * peaks + 1e-12 * peaks.max(axis=1, initial=1e-280)[:, None]
+        drift = (abs(end - path[:, -2]) / scale).max(axis=1, initial=0)
+        # Over very long times rounding itself drifts, so the stillest run is the one to keep.
+        better = (outcomes == Status.OK) & (drift < least[moving])
+        cells = moving[better]
+        states[cells], statuses[cells], least[cells] = end[better], Status.OK, drift[better]
+        moving = moving[(outcomes == Status.OK) & (drift > _AT_REST)]
     return states, statuses

@@ -59,3 +59,14 @@ EXPRESSIONS = st.recursive(
 def test_compiled_code_agrees_with_the_interpreter(expression):
     x, y = (grid.ravel() / 2 for grid in np.meshgrid(range(-2, 3), range(-2, 3)))
     assert (run(expression, x, y) == ex.evaluate([expression], {X: x, Y: y})[0]).all()
+
+
+def test_long_code_hands_values_and_truths_from_piece_to_piece():
+    terms = [X, Y]
+    for _ in range(1500):
+        near, far = terms[-1], terms[RANDOM.integers(len(terms))]
+        terms += [near < far, ex.select(terms[len(terms) // 2], near * 0.5, far) + 0.25]
+    outputs = [*terms[::97], X, ex.ONE, terms[-1]]
+    x, y = RANDOM.integers(-9, 9, (2, 1, WIDTH)).astype(float)
+    expected = np.broadcast_arrays(*ex.evaluate(outputs, {X: x[0], Y: y[0]}))
+    assert (Kernel([X], [Y], outputs)(x, y) == expected).all()

@@ -54,6 +54,7 @@ def test_order_of_convergence_is_five(simulate):
         ("time_of_max", "-A", {}, 5),
         ("integral", "A", {}, 1 - math.exp(-5)),
         ("integral", "B > 0.16", {}, math.log(4)),
+        ("integral", "A * B / B", {}, 1 - math.exp(-5)),
         ("integral", "time", {}, 12.5),
         ("time_to", "B", {"threshold": 0.16}, -math.log(0.8)),
         ("time_to", "B / A", {"threshold": 0.5}, math.log(2)),

@@ -92,6 +92,11 @@ def test_langevin_has_the_right_mean_and_variance(draw, speed):
     assert counts.var() == approx(400, rel=0.04)
 
 
+@pytest.mark.parametrize("t_end", [0.3, 1, 7, 10])
+def test_langevin_records_its_last_step_whatever_the_rounding(read, t_end):
+    assert read("A => ; 0 * A; A = 5", "final", "A", t_end, {"method": "cle"}) == 5
+
+
 def test_langevin_agrees_with_gillespie_on_a_nonlinear_model(draw):
     model = "=> A; 500; 2 A => ; 0.002 * A * (A - 1); A = 100"
     exact, langevin = (draw(model, 1, method=method) for method in ("ssa", "cle"))

@@ -197,6 +197,12 @@ def test_a_species_can_be_the_stimulus(read):
     assert read(model, "at", "100 * L + R", 1, options, time=0) == approx(301)
 
 
+@pytest.mark.parametrize("rate", [1e6, 1e-6, 1e-9])
+def test_rest_is_found_however_slowly_it_comes(read, rate):
+    model = f"=> A; 2 * {rate}; A => ; {rate} * A; A = 1"
+    assert read(model, "at", "A", 1, {"steady_state": True}, time=0) == approx(2)
+
+
 def test_a_bistable_cell_rests_where_it_would_go(read):
     model = "x' = x * (1 - x) * (x - 0.5); x = 0"
     for start, rest in ((0.49, 0), (0.51, 1)):
