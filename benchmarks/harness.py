@@ -25,6 +25,15 @@ class Comparison:
     accuracy: str
 
 
+@dataclass
+class Figure:
+    """A measurement that has no peer. `met` is None without a target."""
+
+    name: str
+    text: str
+    met: bool | None = None
+
+
 def timed(work: Callable[[], Value], repeats: int = 1) -> tuple[float, Value]:
     """The median of the seconds that the runs took, and the last run's value."""
     seconds = []

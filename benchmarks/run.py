@@ -6,10 +6,13 @@ from pathlib import Path
 
 import heterocell
 
-from harness import CORES, Comparison
+from harness import CORES, Comparison, Figure
 
 
-def describe(each: Comparison) -> tuple[bool, str]:
+def describe(each: Comparison | Figure) -> tuple[bool, str]:
+    if isinstance(each, Figure):
+        verdict = {True: "met", False: "MISSED", None: ""}[each.met]
+        return each.met is not False, f"{'':24}{verdict:<7}{each.name}\n{'':31}{each.text}"
     ratio = each.peer / each.ours
     met = each.accurate and ratio >= (each.target or 0)
     verdict = "MISSED" if not met else "met" if each.target else ""

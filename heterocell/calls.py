@@ -21,6 +21,7 @@ from heterocell.schemas.base import JobRequest
 from heterocell.schemas.jobs import UNFINISHED, Job, Status
 from heterocell.schemas.keys import Access, Key, NewKey
 from heterocell.schemas.lims import Connection, Delivery, DeliveryStatus, NewWebhook, Webhook
+from heterocell.schemas.plots import Density
 from heterocell.schemas.resources import Dataset, Model
 from heterocell.transport import Transport
 
@@ -138,6 +139,16 @@ class Calls:
 
     def plot(self, job: Job | str, name: str) -> Plot:
         return Plot(self._transport, f"{_path('jobs', job)}/plots/{quote(name, safe='')}")
+
+    def density(
+        self,
+        dataset: Dataset | Job | str,
+        where: Mapping[str, Any] | str | None = None,
+        **view: Any,
+    ) -> Density:
+        """Parallel coordinates. `view`: axis, log, linear, colour, width, height."""
+        brush = where if isinstance(where, str) else _query_json(where)
+        return self._get(Density, f"{_path('datasets', dataset)}/density", where=brush, **view)
 
     def model(self, model: str) -> Model:
         return self._get(Model, _path("models", model))

@@ -110,8 +110,8 @@ class Redis(_Server):
 class Postgres(_Server):
     stop_signal = signal.SIGINT
 
-    def __init__(self):
-        initdb = program("initdb")
+    def __init__(self, durable=False):
+        initdb, self._syncing = program("initdb"), f"--fsync={durable}"
         self.port, self._folder = free_port(), tempfile.mkdtemp(prefix="heterocell-postgres-")
         # PostgreSQL refuses to run as root.
         self._run_as = {"user": "nobody", "cwd": "/"} if os.geteuid() == 0 else {}
@@ -134,7 +134,7 @@ class Postgres(_Server):
             "127.0.0.1",
             "-k",
             "",
-            "-F",
+            self._syncing,
             "-N",
             "300",
         ]
