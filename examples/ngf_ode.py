@@ -2,8 +2,8 @@
 
 Usage: python examples/ngf_ode.py ngf_erk.csv
 
-The table has one row per neuron, with `condition`, `minutes`, `ngf_nM` and `perk`. The model is that
-of Geissen et al. 2016, Figure 7.
+The table has one row per neuron, with `condition`, `minutes`, `ngf_nM` and `perk`. The model is
+that of Geissen et al. 2016, Figure 7.
 """
 
 import sys

@@ -67,7 +67,5 @@ if __name__ == "__main__":
     with heterocell.local() as client:
         comparison, fit = compare_models(client, Path(sys.argv[1]))
     for name, model in zip(("independent", "synergy"), comparison.models, strict=True):
-        print(
-            f"{name:<12} BIC {model.bic:.1f} (+{model.delta_bic:.1f}), weight {model.bic_weight:.2f}"
-        )
+        print(f"{name:<12} BIC {model.bic:.1f}, weight {model.bic_weight:.2f}")
     print(f"a = {fit.parameters['a'].estimate:.1f}; the smaller it is, the stronger the synergy.")

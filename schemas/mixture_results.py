@@ -45,9 +45,17 @@ class FittedComponent(BaseModel):
         return float(self.lambda_ or 0 if name == "lambda" else getattr(self, name))
 
 
+class End(BaseModel):
+    """Where a start ended."""
+
+    gap: float | None = Field(description="Below the best, in log posterior; null if it failed.")
+    collapsed: bool
+
+
 class Starts(BaseModel):
     run: int
     reached_best: int
+    ends: list[End] = Field([], description="Best first; those that collapsed or failed last.")
 
 
 class Censoring(BaseModel):

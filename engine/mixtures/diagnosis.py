@@ -6,7 +6,7 @@ from itertools import combinations
 import numpy as np
 
 from heterocell.engine.mixtures.families import NEVER
-from heterocell.engine.mixtures.fit import Fit
+from heterocell.engine.mixtures.fit import Attempt, Fit
 from heterocell.engine.mixtures.kernels import Seen
 from heterocell.engine.mixtures.specification import DECLARED
 from heterocell.schemas.base import Notice
@@ -17,9 +17,11 @@ from heterocell.schemas.problems import quoted
 VANISHED = 0.01
 # A component is out of sight if less than this share of it lies within the range of the data.
 _IN_SIGHT = 0.02
+# In BIC.
+_CLEAR_GAIN = 20
 
 
-def diagnose(fit: Fit, fitted: Fitted) -> Iterator[Notice]:
+def diagnose(fit: Fit, fitted: Fitted, attempts: Sequence[Attempt]) -> Iterator[Notice]:
     request, estimates = fit.spec.request, fitted.parameters
     used = {key.name for key in fit.model.keys if key.owner == DECLARED}
     unused = [k for k, v in request.parameters.items() if k not in used and v.fixed is None]
@@ -59,6 +61,21 @@ def diagnose(fit: Fit, fitted: Fitted) -> Iterator[Notice]:
         if names:
             yield Notice(code=code, message=message.format(quoted(names)))
     yield from _of_the_fit(fit, fitted)
+    # Without exact values the likelihood has a limit, so a large gain is real.
+    if not fitted.observations.exact and _best_collapsed_bic(attempts) < fitted.bic - _CLEAR_GAIN:
+        message = (
+            "A far better fit was set aside, because one of its components lies within one or two "
+            "intervals and so has no spread to estimate. To fit it, give that spread as a number."
+        )
+        yield Notice(code="subpopulation_unresolved", message=message)
+
+
+def _best_collapsed_bic(attempts: Sequence[Attempt]) -> float:
+    found = [each.candidate["bic"] for each in attempts if each.candidate["collapsed"]]
+    for each in attempts:
+        gaps = [end["gap"] for end in each.starts["ends"] if end["collapsed"] and end["gap"]]
+        found += [each.candidate["bic"] + 2 * gap for gap in gaps]
+    return float(min(found, default=np.inf))
 
 
 def _of_the_fit(fit: Fit, fitted: Fitted) -> Iterator[Notice]:

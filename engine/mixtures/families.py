@@ -154,7 +154,8 @@ class JohnsonSU(Normal):
 
     def quantile(self, p: Any, *fields: Any) -> Any:
         gamma, delta, xi, scale = fields
-        return xi + scale * np.sinh((special.ndtri(p) - gamma) / delta)
+        with np.errstate(over="ignore"):
+            return xi + scale * np.sinh((special.ndtri(p) - gamma) / delta)
 
     def resembling(self, centre: Floats, spread: Floats) -> tuple[Any, ...]:
         return 0.0, 1.5, centre, 1.2 * spread

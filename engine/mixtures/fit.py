@@ -29,7 +29,7 @@ class Attempt(NamedTuple):
 
     candidate: dict[str, Any]
     x: list[float]
-    starts: dict[str, int]
+    starts: dict[str, Any]
 
 
 def score(model: Model, optimum: Optimum) -> Score:
@@ -49,7 +49,7 @@ def attempt_of(model: Model, optimum: Optimum, starts: Starts) -> Attempt:
         components=len(model.spec.components),
         collapsed=bool(len(optimum.collapsed)),
     )
-    return Attempt(dict(candidate), optimum.x.tolist(), dict(starts))
+    return Attempt(dict(candidate), optimum.x.tolist(), starts.model_dump())
 
 
 class Study:

@@ -135,12 +135,13 @@ class Reader:
     def read(self, selection: Selection, positive: bool) -> Reading:
         """`positive`: no component has values at or below 0."""
         observed, stopped, fates = self._events(selection)
+        count = self._counts(selection) if "count" in self.names else None
         if "value" in self.names:
-            reading = self._values(selection, observed, stopped)
+            reading = self._values(selection, observed, stopped, count)
         else:
             bounded = self._bounds(selection, observed, stopped)
             reading = Reading(bounded, bounded.upper)
-        rows = reading.rows
+        rows = replace(reading.rows, count=count)
         if positive:
             self._refuse(
                 selection,
@@ -149,12 +150,13 @@ class Reader:
                 hint="Or give observe.limits.lower to take such values as below a detection "
                 "limit, or choose a family such as normal.",
             )
-        if "count" in self.names:
-            count = self._numbers(selection, "count")
-            faulty = ~((count >= 0) & (count <= _MOST_CELLS)) | (count != np.floor(count))
-            self._refuse(selection, faulty, "a whole number of cells", "count")
-            rows = replace(rows, count=count)
         return replace(reading, rows=self._truncated(selection, rows), fates=fates)
+
+    def _counts(self, selection: Selection) -> Floats:
+        count = self._numbers(selection, "count")
+        faulty = ~((count >= 0) & (count <= _MOST_CELLS)) | (count != np.floor(count))
+        self._refuse(selection, faulty, "a whole number of cells", "count")
+        return count
 
     def _numbers(self, selection: Selection, field: str) -> Floats:
         return numbers(selection.frame[self.names[field]], f"observe.{field}", selection.rows)
@@ -192,7 +194,9 @@ class Reader:
         fate = np.where(roles < 2, np.cumsum(roles < 2) - 1, -1)[codes]
         return roles[codes] == 0, roles[codes] == 2, (names, fate) if event.competing else None
 
-    def _values(self, selection: Selection, observed: Bools, stopped: Bools) -> Reading:
+    def _values(
+        self, selection: Selection, observed: Bools, stopped: Bools, count: Floats | None
+    ) -> Reading:
         series = selection.frame[self.names["value"]]
         kind = np.zeros(len(series), dtype=np.int8)
         kind[~observed], kind[stopped] = Seen.ABOVE, Seen.ABOVE + STOPPED
@@ -211,7 +215,8 @@ class Reader:
             lower, upper = (rows.lower * 10 ** (end * bins.step * closed) for end in (-0.5, 0.5))
             return Reading(_widened(rows, lower, upper), values)
         if interval is None:
-            step = bins.step if bins else grid_step(rows.lower[closed])
+            counted = count is not None and bool((count[closed] > 1).any())
+            step = bins.step if bins else grid_step(rows.lower[closed], counted)
         reach = (-step / 2, step / 2) if step else (-(interval or 0.0), 0.0)
         if reach[0]:
             rows = _widened(rows, rows.lower + reach[0] * closed, rows.lower + reach[1] * closed)

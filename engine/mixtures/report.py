@@ -42,7 +42,7 @@ def report(fit: Fit, attempts: Sequence[Attempt]) -> tuple[Fitted, list[Notice]]
         cumulative_incidence=cumulative_incidence(fit.sample),
         replicates=_replicates(fit) if fit.spec.replicate else {},
     )
-    return fitted, [*fit.sample.warnings, *diagnose(fit, fitted)]
+    return fitted, [*fit.sample.warnings, *diagnose(fit, fitted, attempts)]
 
 
 def _field_estimates(fit: Fit, uncertainty: Uncertainty) -> list[list[Estimate]]:

@@ -9,13 +9,13 @@ _MOST_STEPS, _WIDEST_GAP, _WINDOW = 1e7, 2000, 24
 _CHANCE = 1e-7
 
 
-def grid_step(values: Floats) -> float | None:
-    """The largest step of a grid that holds all values, if some of them are tied."""
+def grid_step(values: Floats, counted: bool = False) -> float | None:
+    """The largest step of a grid that holds all values, if some are tied or `counted` twice."""
     ordered = np.sort(values)
-    if len(ordered) < 3:
+    if len(ordered) < 2:
         return None
     apart = np.diff(ordered) > 1e-13 * max(-ordered[0], ordered[-1])
-    if apart.all() or not apart.any():
+    if (apart.all() and not counted) or not apart.any():
         return None
     distinct = ordered[np.append(True, apart)]
     gaps = np.diff(distinct)

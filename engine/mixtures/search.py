@@ -13,7 +13,7 @@ from heterocell.engine.mixtures.model import Model
 from heterocell.engine.mixtures.objective import FINE, Objective, Points
 from heterocell.engine.mixtures.seeds import Seeder, weighed
 from heterocell.engine.mixtures.specification import DECLARED
-from heterocell.schemas.mixture_results import Starts
+from heterocell.schemas.mixture_results import End, Starts
 from heterocell.schemas.problems import InvalidInputError
 
 # Optima this close in log-likelihood are the same.
@@ -235,7 +235,14 @@ def polished(exact: Objective, found: Iterable[Optimum]) -> tuple[Optimum, Start
         raise InvalidInputError(_no_start(exact.model))
     leading = [before for before, after in tried if after.matches(best)]
     reached = sum(any(each.matches(lead) for lead in leading) for each in found)
-    return best, Starts(run=len(found), reached_best=reached)
+    ends = [
+        End(
+            gap=None if each.value == -np.inf else leading[0].value - each.value,
+            collapsed=len(each.collapsed) > len(best.collapsed),
+        )
+        for each in found
+    ]
+    return best, Starts(run=len(found), reached_best=reached, ends=ends)
 
 
 def refit(

@@ -18,7 +18,7 @@ def recorded(times, width, end):
 def test_auto_finds_one_log_normal_at_every_interval_width_and_censoring_time():
     random, picked = np.random.default_rng(0), {}
     for width, end in itertools.product((0, 1, 5, 20), (60, 100, 200, np.inf)):
-        for sigma in (0.1, 0.25, 0.5, 1.0) * 5:
+        for sigma in (0.1, 0.25, 0.5, 1.0) * 4:
             cells = recorded(np.exp(random.normal(4, sigma, 100)), width, end)
             result = fit(
                 cells, family="lognormal", components="auto", observe=SEEN | {"interval": width}

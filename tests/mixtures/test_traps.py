@@ -171,3 +171,19 @@ def test_ties_on_a_grid_are_rounding_and_not_subpopulations():
     assert result.conditions["all"]["c1"].sigma == pytest.approx(
         np.sqrt(x.var() - 1 / 12), rel=0.01
     )
+
+
+def test_counts_are_ties_too():
+    x = np.round(np.random.default_rng(4).normal(10, 1.2, 300))
+    values, counts = np.unique(x, return_counts=True)
+    counted = fit({"x": values, "n": counts}, observe={"value": "x", "count": "n"})
+    assert counted.log_likelihood == fit({"x": x}, observe={"value": "x"}).log_likelihood
+
+
+def test_a_subpopulation_inside_one_interval_is_pointed_out_and_can_be_fitted():
+    x = np.append(np.ceil(np.random.default_rng(5).normal(30, 4, 200)), [3.0] * 100)
+    observe = {"value": "x", "interval": 1}
+    assert "subpopulation_unresolved" in codes(fit({"x": x}, components="auto", observe=observe))
+    narrow = fit({"x": x}, components=[{"sigma": 0.1}, {}], observe=observe)
+    assert narrow.conditions["all"]["c1"].weight == pytest.approx(1 / 3)
+    assert "subpopulation_unresolved" not in codes(narrow)
