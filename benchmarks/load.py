@@ -55,7 +55,8 @@ def _crowd(service: Service, backend: str) -> Iterator[Figure]:
     stored = Counter(job.status for job in clients[0].jobs())
     yield Figure(
         f"{JOBS:,} small jobs from {CLIENTS} clients, {backend}",
-        f"{JOBS - len(seconds)} errors, {JOBS - stored['succeeded']} lost; {JOBS / took:.0f} jobs/s; "
+        f"{JOBS - len(seconds)} errors, {JOBS - stored['succeeded']} lost; "
+        f"{JOBS / took:.0f} jobs/s; "
         f"latency {np.median(seconds):.2f} s, 99% within {np.quantile(seconds, 0.99):.2f} s",
         len(seconds) == JOBS and stored == {"succeeded": JOBS},
     )

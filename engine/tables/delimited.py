@@ -5,8 +5,9 @@ import io
 import mmap
 import re
 from collections import Counter
-from collections.abc import Iterator
-from itertools import islice
+from collections.abc import Iterator, Set
+from contextlib import suppress
+from itertools import chain, islice, repeat
 from pathlib import Path
 
 import polars as pl
@@ -52,14 +53,17 @@ class _DelimitedFile:
         index = find_header([cells for _, cells in numbered])
         self.header_line, self.header = numbered[index]
 
-    def blocks(self) -> Iterator[pl.DataFrame]:
+    def blocks(self, numeric: Set[int]) -> Iterator[pl.DataFrame]:
         schema = {str(i): pl.String for i in range(len(self.header) + 1)}
         # Its first line sets a block's width for the parser.
         ruler = self.separator.join(schema) + "\n"
         with self._open() as file:
             for _ in range(self.header_line):
                 file.readline()
-            while text := file.read(_BLOCK_CHARACTERS):
+            # A small block first shows which columns the parser can read as numbers.
+            for size in chain([_SAMPLE_BYTES], repeat(_BLOCK_CHARACTERS)):
+                if not (text := file.read(min(size, _BLOCK_CHARACTERS))):
+                    return
                 lines, quotes = [text, file.readline(_LONGEST_ROW)], text.count('"')
                 quotes, added = quotes + lines[1].count('"'), len(lines[1])
                 while quotes % 2 and added < _LONGEST_ROW and (line := file.readline(_LONGEST_ROW)):
@@ -69,15 +73,18 @@ class _DelimitedFile:
                     raise TooLargeError(
                         f"A row is over {_LONGEST_ROW:,} characters long. Is a quote left open?"
                     )
-                yield self._parse("".join([ruler, *lines]), len(schema))
+                yield self._parse("".join([ruler, *lines]), len(schema), numeric)
 
-    def _parse(self, text: str, width: int) -> pl.DataFrame:
+    def _parse(self, text: str, width: int, numeric: Set[int]) -> pl.DataFrame:
         check_is_text(text)
-        if pl.Series([text]).str.contains(self._regular).item():
-            try:
-                return pl.read_csv(text.encode(), separator=self.separator, infer_schema=False)
-            except pl.exceptions.PolarsError:
-                pass
+        is_regular = '"' not in text or pl.Series([text]).str.contains(self._regular).item()
+        for floats in dict.fromkeys([frozenset(numeric), frozenset()]) if is_regular else ():
+            schema = {str(i): pl.Float64 if i in floats else pl.String for i in range(width)}
+            missing = {str(i): "NA" for i in floats} or None
+            with suppress(pl.exceptions.PolarsError):
+                return pl.read_csv(
+                    text.encode(), separator=self.separator, schema=schema, null_values=missing
+                )
         # Slower, but it takes quotes as spreadsheets do, and rows of any length.
         return block_of((row for _, row in _rows(text, self.separator, strict=True)[1:]), width - 1)
 
@@ -86,10 +93,10 @@ class _DelimitedFile:
 
 
 def _telling_sample(path: Path) -> bytes:
-    """From the first byte that is not plain ASCII up to a line's end."""
+    """From the first part that is not plain ASCII, up to a line's end."""
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
-        found = re.search(rb"[\x80-\xff]", content)
-        start = found.start() if found else 0
+        starts = range(0, len(content), _SAMPLE_BYTES)
+        start = next((i for i in starts if not content[i : i + _SAMPLE_BYTES].isascii()), 0)
         end = content.find(b"\n", start + _SAMPLE_BYTES)
         return content[start : end + end % 2 if end > 0 else start + _LONGEST_ROW]
 

@@ -36,7 +36,7 @@ def _upload(
     options: ReadOptions,
     limits: Limits,
 ) -> Upload:
-    def blocks() -> Iterator[pl.DataFrame]:
+    def blocks(_: object) -> Iterator[pl.DataFrame]:
         step = max(BLOCK_VALUES // 4 // len(header), 1)
         for start in range(0, len(rows), step):
             yield block_of(

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from heterocell.engine.arrays import Ints
 from heterocell.engine.tables.columns import TRUTHS
 from heterocell.schemas.problems import InvalidInputError
 from heterocell.schemas.resources import ColumnType
@@ -80,20 +81,34 @@ class Census:
         self._names = names
         self._counts = np.zeros((len(names), len(Cell)), dtype=np.int64)
         self._doubtful: dict[int, str] = {}
+        # Columns whose first blocks hold numbers with a decimal point, and nothing else.
+        self.plain: set[int] = set()
 
     def count(self, block: pl.DataFrame) -> None:
-        """Cells are stripped, and none is null."""
+        """Text cells are stripped, and none is null."""
+        is_text = np.array([kind == pl.String for kind in block.dtypes])
+        self._counts[~is_text, Cell.POINT] += np.array(block.count().row(0))[~is_text]
+        if is_text.any() and block.height:
+            self._count_text(block.select(pl.col(pl.String)), np.flatnonzero(is_text))
+        others = self._counts[
+            :, [Cell.TRUTH, Cell.TEXT, Cell.COMMA, Cell.COMMA_OR_GROUP, Cell.BOUND]
+        ]
+        self.plain.update(
+            np.flatnonzero((self._counts[:, Cell.POINT] > 0) & ~others.any(axis=1)).tolist()
+        )
+
+    def _count_text(self, block: pl.DataFrame, places: Ints) -> None:
         cells = pl.concat(block.get_columns(), rechunk=True)
-        classes, column = _classes(cells), np.arange(block.width).repeat(block.height)
+        classes, column = _classes(cells), places.repeat(block.height)
         bounds = cells.str.contains("^[<>≤≥]").to_numpy() & (classes >= Cell.WHOLE)
         counts = np.bincount(column * len(Cell) + classes, minlength=self._counts.size)
         self._counts += counts.reshape(self._counts.shape)
-        self._counts[:, Cell.BOUND] += bounds.reshape(block.width, -1).sum(axis=1)
+        self._counts[places, Cell.BOUND] += bounds.reshape(block.width, -1).sum(axis=1)
         doubtful = np.flatnonzero(
             (classes == Cell.POINT_OR_GROUP) | (classes == Cell.COMMA_OR_GROUP)
         )
         for index in doubtful[np.unique(column[doubtful], return_index=True)[1]].tolist():
-            self._doubtful.setdefault(index // block.height, cells[index])
+            self._doubtful.setdefault(int(column[index]), cells[index])
 
     def is_empty(self, column: int) -> bool:
         return not self._counts[column, Cell.BLANK :].any()
@@ -154,6 +169,8 @@ class Census:
 
 
 def _convert(cells: pl.Series, kind: ColumnType, mark: str | None) -> pl.Series:
+    if cells.dtype == pl.Float64:
+        return cells.fill_nan(None)
     target = pl.Int64 if kind == "integer" else pl.Float64
     if kind == "boolean":
         return cells.str.to_lowercase().replace_strict(

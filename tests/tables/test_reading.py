@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from polars.testing import assert_frame_equal
 
-from heterocell.engine.tables import delimited, export
+from heterocell.engine.tables import cells, delimited, export
 from heterocell.schemas.problems import InvalidInputError, RefusalError, TooLargeError
 
 CLEAN = "strain,minutes,exited\nwt,95.5,true\nMüller,1120.25,false\nko,-4.75,true\nko,,false\n"
@@ -180,6 +180,24 @@ def test_a_late_cell_decides_type_and_encoding_across_blocks(read, monkeypatch):
     frame, _ = read("\n".join(["x,y", *rows, "0.5,µ"]).encode("cp1252"))
     assert frame["x"].to_list() == [*range(20_000), 0.5]
     assert frame["y"].to_list() == ["a\nb"] * 20_000 + ["µ"]
+
+
+@pytest.mark.parametrize(
+    ("last", "values"),
+    [
+        ("NA", [1.1, None]),
+        ("n/a", [1.1, None]),
+        ("2,5", [1.1, 2.5]),
+        ("<5", ["1.10", "<5"]),
+        ("x", ["1.10", "x"]),
+    ],
+)
+@pytest.mark.parametrize("held_bytes", [0, 10**8])
+def test_a_late_cell_in_a_column_of_plain_numbers(read, monkeypatch, held_bytes, last, values):
+    monkeypatch.setattr(cells, "_HELD_BYTES", held_bytes)
+    monkeypatch.setattr(delimited, "_BLOCK_CHARACTERS", 200)
+    column = read("x;y\n" + "1.10;a\n" * 500 + f"{last};b\n")[0]["x"]
+    assert column.to_list() == [values[0]] * 500 + [values[1]]
 
 
 def test_parquet_types_become_the_four_plain_ones(read):
