@@ -60,8 +60,15 @@ def natural_order(label: str) -> list[str | float]:
 
 def dimension(series: pl.Series, log: bool | None, until: Floats | None = None) -> Dimension:
     """With `until`, an empty value means later than that. `log` None chooses the scale."""
-    values = as_numbers(series)
-    return _labelled(series) if values is None else _numeric(series.name, values, log, until)
+    values, is_whole = as_numbers(series), series.dtype.is_integer()
+    if values is None or (is_whole and series.is_between(0, 1).all()):
+        return _labelled(series)
+    found = _numeric(series.name, values, log, until)
+    if is_whole:
+        found.axis.ticks = [
+            each for each in found.axis.ticks if "." not in each.label or "e" in each.label
+        ]
+    return found
 
 
 def _numeric(name: str, values: Floats, log: bool | None, until: Floats | None) -> Dimension:

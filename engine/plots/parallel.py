@@ -21,7 +21,8 @@ from heterocell.engine.plots.scales import short, spelled
 
 _BANDS = ((0, 10), (45, 55), (90, 100))
 # In pixels.
-_WIDTH, _LEFT, _RIGHT, _LINE = round(WIDTH * DPI), 130, 130, 34
+_WIDTH, _LINE, _LETTER = round(WIDTH * DPI), 34, 11
+_LONGEST_LABEL = 18
 _BACKING = {"facecolor": "white", "alpha": 0.8, "linewidth": 0, "pad": 0.8}
 
 
@@ -42,6 +43,7 @@ class _Picture(Artist):
 
 
 def parallel_figure(cells: Population, names: Sequence[str], colour: str | None) -> Figure:
+    cells.frame([*names, colour] if colour else names)
     dimensions, classes = cells.dimensions(names), cells.classes(colour)
     labels = [
         f"{short(label, 22)} ({size / max(cells.cells, 1):.1%})"
@@ -51,7 +53,7 @@ def parallel_figure(cells: Population, names: Sequence[str], colour: str | None)
     lines = math.ceil(len(labels) / columns) if colour else 0
     foot, height = _foot(dimensions), 520
     figure = Figure((WIDTH, (foot + height + _LINE * (lines + 2)) / DPI))
-    pixels = paint(dimensions, classes, (_WIDTH - _LEFT - _RIGHT, height))
+    pixels = paint(dimensions, classes, (_WIDTH - sum(_margins(dimensions)), height))
     _name_axes(_panel(figure, dimensions, pixels, foot), dimensions)
     title = f"{cells.cells:,} cells" + (f", by {short(colour)}" if colour else "")
     figure.legend(
@@ -77,7 +79,7 @@ def percentile_figure(cells: Population, names: Sequence[str], quantity: str) ->
         zip(_BANDS, colours.ordered(5)[::2], strict=True)
     ):
         rows = order[len(order) * low // 100 : math.ceil(len(order) * high / 100)]
-        size = (_WIDTH - _LEFT - _RIGHT, height)
+        size = (_WIDTH - sum(_margins(dimensions)), height)
         pixels = paint(dimensions, one_class(cells.cells, colour), size, rows)
         axes = _panel(figure, dimensions, pixels, foot + step * (len(_BANDS) - 1 - place))
         title = f"{short(quantity)}, percentiles {low} to {high}: "
@@ -96,6 +98,18 @@ def _is_crowded(dimensions: Sequence[Dimension]) -> bool:
     return len(dimensions) * max(len(short(each.axis.name)) + 3 for each in dimensions) > 95
 
 
+def _margins(dimensions: Sequence[Dimension]) -> tuple[int, int]:
+    """Room for the labels of the first and the last axis."""
+    left, right = (
+        max(len(tick.label) for tick in (*each.axis.ticks, *each.axis.slots))
+        if each.axis.ticks
+        else 0
+        for each in (dimensions[0], dimensions[-1])
+    )
+    left = _LONGEST_LABEL if _is_crowded(dimensions) else left
+    return tuple(25 + _LETTER * np.clip([left, right], 9, _LONGEST_LABEL))
+
+
 def _foot(dimensions: Sequence[Dimension]) -> int:
     longest = max(len(short(each.axis.name, 20)) for each in dimensions)
     return 60 + 9 * longest if _is_crowded(dimensions) else 90
@@ -103,8 +117,9 @@ def _foot(dimensions: Sequence[Dimension]) -> int:
 
 def _panel(figure: Figure, dimensions: Sequence[Dimension], pixels: Pixels, foot: int) -> Axes:
     height, width, _ = pixels.shape
-    figure.add_artist(_Picture(pixels, (_LEFT, foot))).set_zorder(-1)
-    box = np.array([_LEFT, foot, width, height]) / np.tile(figure.bbox.size, 2)
+    left, _ = _margins(dimensions)
+    figure.add_artist(_Picture(pixels, (left, foot))).set_zorder(-1)
+    box = np.array([left, foot, width, height]) / np.tile(figure.bbox.size, 2)
     axes = figure.add_axes(tuple(box), xlim=(0, max(len(dimensions) - 1, 1)), ylim=(0, 1))
     axes.set_axis_off()
     strokes, reach = [], 5 / width * axes.get_xlim()[1]
@@ -116,7 +131,9 @@ def _panel(figure: Figure, dimensions: Sequence[Dimension], pixels: Pixels, foot
         for tick in (*each.axis.ticks[::stride], *each.axis.slots):
             strokes.append([(x + side * reach, tick.at), (x, tick.at)])
             size = 6.5 if len(dimensions) <= 10 else 5
-            label = short(tick.label, 11 if is_outer else max(100 // len(dimensions), 8))
+            label = short(
+                tick.label, _LONGEST_LABEL if is_outer else max(100 // len(dimensions), 8)
+            )
             axes.text(
                 x + 1.8 * side * reach,
                 tick.at,

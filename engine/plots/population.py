@@ -1,6 +1,7 @@
 """A dataset's cells, with each column read and laid out once."""
 
 from collections.abc import Callable, Sequence
+from itertools import islice
 
 import numpy as np
 import polars as pl
@@ -38,11 +39,16 @@ class Population:
         self._series: dict[str, pl.Series] = {}
         self._dimensions: dict[tuple[str, bool | None], Dimension] = {}
         self._classes: dict[str | None, Classes] = {}
-        self._check_size(1)
-        status = next((column.name for column in columns if column.role == "status"), None)
-        self._good = None if status is None else read([status])[status] == "ok"
-        self.cells = n_rows if self._good is None else int(self._good.sum())
-        self.failed = n_rows - self.cells
+        self._status = [column.name for column in columns if column.role == "status"]
+        self._good: pl.Series | None = None
+
+    @property
+    def cells(self) -> int:
+        return len(self.series(next(iter(list(self._series) or self._by_name))))
+
+    @property
+    def failed(self) -> int:
+        return self._n_rows - self.cells
 
     @property
     def bytes_held(self) -> int:
@@ -51,12 +57,16 @@ class Population:
         return int(stored) + self._n_rows * laid_out
 
     def frame(self, names: Sequence[str]) -> pl.DataFrame:
+        """Reading costs a pass over the dataset, so ask for all columns at once."""
         names = list(dict.fromkeys(names))
         if missing := [name for name in names if name not in self._series]:
             self._check_size(len(names))
-            for series in self._read(missing):
-                good = series.filter(self._good) if self._good is not None else series
-                self._series[series.name] = good.rechunk()
+            status = self._status if self._good is None else []
+            frame = self._read(list(dict.fromkeys([*missing, *status])))
+            for name in status:
+                self._good = frame[name] == "ok"
+            frame = frame if self._good is None else frame.filter(self._good)
+            self._series |= {name: frame[name].rechunk() for name in missing}
         return pl.DataFrame([self._series[name] for name in names])
 
     def series(self, name: str) -> pl.Series:
@@ -106,10 +116,9 @@ class Population:
             for c in shown_columns(self.columns)
             if c.role != "membership" and (c.name, c.type) != (colour, "boolean")
         ]
+        self.frame(names[:_DEFAULT_AXES])
         fitting = (name for name in names[:_CANDIDATES] if self._fits_axis(self.series(name)))
-        return [name for _, name in zip(range(_DEFAULT_AXES), fitting, strict=False)] or [
-            self.columns[0].name
-        ]
+        return list(islice(fitting, _DEFAULT_AXES)) or [self.columns[0].name]
 
     @staticmethod
     def _fits_axis(series: pl.Series) -> bool:

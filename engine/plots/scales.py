@@ -74,7 +74,7 @@ def bin_edges(values: Floats, log: bool, cells: float) -> Floats:
     count = bin_count(cells)
     if log:
         return np.geomspace(low, high, count + 1)
-    if high - low < 1e12 and (values == np.round(values)).all():
+    if max(-low, high) < 1e12 and (values == np.round(values)).all():
         # Counts: each bin holds equally many whole numbers.
         width = math.ceil((high - low + 1) / count)
         return np.arange(low - 0.5, high + width, width)

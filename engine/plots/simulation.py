@@ -33,9 +33,10 @@ def simulation_plots(
     given = [c.name for c in columns if c.role == "varied"]
     given += [c.name for c in columns if c.role == "group" and c.type != "text"]
     axes = (given or quantities)[:_MOST_AXES]
+    succeeded = result.cells > result.failed_cells
     groups = ["condition"] * bool(request.conditions)
     groups += ["subpopulation"] * bool(request.subpopulations)
-    if axes and cells.cells:
+    if axes and succeeded:
         if not request.readouts and not groups:
             yield "parallel", partial(parallel_figure, cells, axes, None)
         for name in (*request.readouts, *groups):
@@ -44,7 +45,7 @@ def simulation_plots(
             yield f"parallel-{name}", partial(parallel_figure, cells, axes + own, name)
         for name in quantities if given else ():
             yield f"percentiles-{name}", partial(percentile_figure, cells, axes, name)
-    for name in quantities if cells.cells else ():
+    for name in quantities if succeeded else ():
         for page, part in pages(f"histogram-{name}", conditions):
             yield page, partial(_histograms, request, cells, name, part)
     for name in request.trajectories.of if request.trajectories else ():

@@ -40,17 +40,19 @@ export async function succeeded(node, id, signal) {
 // Drawn once it is in sight.
 export function plotFigure(job, name, signal) {
   const image = el("img", { alt: `The plot ${name}` });
+  const link = el("a", { target: "_blank" }, image);
   const save = format => el("button.quiet", {
     onclick: reporting(async () => {
       const download = `${name}.${format}`;
       el("a", { download, href: await plotAddress(job, download, signal) }).click();
     }),
   }, format.toUpperCase());
-  const node = el("figure.loading", {}, image, el("figcaption", {}, el("span", {}, name), save("png"), save("svg")));
+  const node = el("figure.loading", {}, link, el("figcaption", {}, el("span", {}, name), save("png"), save("svg")));
   const sight = new IntersectionObserver(reporting(async entries => {
     if (!entries.some(entry => entry.isIntersecting)) return;
     sight.disconnect();
-    image.srcset = `${await plotAddress(job, `${name}.png`, signal)} 1.6x`;
+    link.href = await plotAddress(job, `${name}.png`, signal);
+    image.srcset = `${link.href} 1.6x`;
     node.classList.remove("loading");
   }), { rootMargin: "200px" });
   sight.observe(node);

@@ -16,18 +16,23 @@ const entry = (href, title, detail) =>
 
 export function datasetTitle({ name, job, columns, id }) {
   if (!job) return name ?? id;
-  if (name !== "dataset") return `${name} of a job`;
+  if (name !== "dataset") return kindTitle(name);
   const has = role => columns.some(column => column.role === role);
   return has("membership") ? "Cells by subpopulation" : has("status") ? "Simulated cells" : "Result of a job";
 }
 
 export const kindTitle = kind => kind[0].toUpperCase() + kind.slice(1).replaceAll("_", " ");
 
+function jobTitle({ kind, request }) {
+  const subject = request.target ?? request.observe?.value ?? request.model;
+  return kindTitle(kind) + (subject ? `: ${subject}` : "");
+}
+
 const ENTRIES = {
   datasets: each =>
     entry(`#/datasets/${each.id}`, datasetTitle(each), `${count(each.n_rows)} rows, ${when(each.created_at)}`),
   jobs: each =>
-    entry(`#/jobs/${each.id}`, kindTitle(each.kind), each.status === "running"
+    entry(`#/jobs/${each.id}`, jobTitle(each), each.status === "running"
       ? el("progress", { value: each.progress })
       : el(`span.${each.status}`, {}, `${each.status}, ${when(each.created_at)}`)),
 };

@@ -76,7 +76,10 @@ export class Parallel {
 
   setAxes(axes, ticked) {
     const gaps = Math.max(axes.length - 1, 1);
+    const margin = ({ ticks }) => `${clamp(7 * Math.max(0, ...ticks.map(tick => tick.label.length)), 56, 130)}px`;
     this.bands.clear();
+    this.node.style.setProperty("--left", margin(axes[0]));
+    this.node.style.setProperty("--right", margin(axes.at(-1)));
     this.node.style.setProperty("--gap", `${this.node.clientWidth / gaps}px`);
     fill(this.axes, axes.map((axis, place) => {
       const node = el("div.axis", { style: { left: share(place / gaps) } });
@@ -130,7 +133,7 @@ export class Parallel {
     const band = el("div.band", { hidden: true });
     this.bands.set(axis.name, { axis, node: band });
     const onpointerdown = start => {
-      const box = start.currentTarget.getBoundingClientRect();
+      const box = this.node.getBoundingClientRect();
       const at = event => clamp((box.bottom - event.clientY) / box.height);
       const held = start.target === band && band.stretch;
       const follow = event => {
