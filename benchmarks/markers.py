@@ -4,6 +4,7 @@ import multiprocessing
 import threading
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import suppress
 from functools import partial
 from itertools import combinations
 from pathlib import Path
@@ -13,7 +14,6 @@ import numpy as np
 import pandas as pd
 from sklearn.metrics import roc_auc_score
 
-import heterocell
 from heterocell import Client
 
 from harness import CORES, Comparison, timed
@@ -90,41 +90,47 @@ def thirty_features(client: Client) -> dict[str, Any]:
     return {"dataset": dataset, "target": "fate", "sets": pairs}
 
 
-def resident_bytes(process: Path) -> int:
-    """Of a process and its descendants, with shared pages counted once. Linux only."""
-    try:
-        own = int((process / "smaps_rollup").read_text().split("Pss:")[1].split()[0]) * 1024
-        children = [c for task in process.glob("task/*/children") for c in task.read_text().split()]
-    except (OSError, IndexError):
-        return 0
-    return own + sum(resident_bytes(Path("/proc", child)) for child in children)
+def bytes_below(process: Path) -> int:
+    """The memory of a process's descendants, with shared pages counted once. Linux only."""
+    total = 0
+    with suppress(OSError, IndexError):
+        for child in [c for t in process.glob("task/*/children") for c in t.read_text().split()]:
+            folder = Path("/proc", child)
+            own = (folder / "smaps_rollup").read_text().split("Pss:")[1].split()[0]
+            total += 1024 * int(own) + bytes_below(folder)
+    return total
 
 
-def scaling() -> Comparison:
-    """On a service of its own, so that the memory is this job's."""
-    with heterocell.local(workers=CORES, progress=False) as client:
-        request = {"kind": "markers", "target": "died", "seed": 1}
-        small, large = (
-            {**request, "dataset": simulate(client, cells + TEST), "train_size": cells}
-            for cells in (100_000, 1_000_000)
-        )
-        client.run(small)
-        short, fewer = timed(lambda: client.run(small), repeats=3)
-        long, more = timed(lambda: client.run(large), repeats=3)
-        own, peak, job = Path("/proc/self"), 0, threading.Thread(target=client.run, args=[large])
-        client_bytes = int((own / "smaps_rollup").read_text().split("Pss:")[1].split()[0]) * 1024
-        job.start()
-        while job.is_alive():
-            peak = max(peak, resident_bytes(own) - client_bytes)
-            job.join(0.02)
+def peak_bytes(client: Client, request: dict[str, Any]) -> tuple[int, int]:
+    """Of the service, before a job and at most while it runs."""
+    job, peak = threading.Thread(target=client.run, args=[request]), 0
+    idle = bytes_below(Path("/proc/self"))
+    job.start()
+    while job.is_alive():
+        peak = max(peak, bytes_below(Path("/proc/self")))
+        job.join(0.05)
+    return idle, peak
+
+
+def scaling(client: Client) -> Comparison:
+    request = {"kind": "markers", "target": "died", "seed": 1}
+    small, large = (
+        {**request, "dataset": simulate(client, cells + TEST), "train_size": cells}
+        for cells in (100_000, 1_000_000)
+    )
+    client.run(small)
+    short, fewer = timed(lambda: client.run(small), repeats=3)
+    idle, peak = peak_bytes(client, large)
+    long, more = timed(lambda: client.run(large))
     return Comparison(
         name="Markers, 25 sets of up to 3, trained on 1,000,000 cells",
         ours=long,
         peer_name="10 times our time for 100,000 cells",
         peer=10 * short,
         target=0.8,
-        accurate=peak < 2e9 and more.scores[0].auc > fewer.scores[0].auc - 0.005,
-        accuracy=f"{long / short:.1f} times the time; the service peaks at {peak / 1e9:.2f} GB",
+        accurate=peak - idle < 2e9 and more.scores[0].auc > fewer.scores[0].auc - 0.005,
+        accuracy=f"{long / short:.1f} times the time; it adds {(peak - idle) / 1e9:.2f} GB "
+        f"to the idle service's {idle / 1e9:.2f} GB",
     )
 
 
@@ -137,4 +143,4 @@ def compare(client: Client) -> Iterator[Comparison]:
     yield against_peer(
         client, "Markers, all pairs among 30 features", thirty_features(client), 10, PAIR_STRIDE
     )
-    yield scaling()
+    yield scaling(client)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from heterocell.engine.arrays import Floats
-from heterocell.engine.markers.kernel import Machine, Singles
+from heterocell.engine.markers.kernel import Machine, Singles, columns_at
 from heterocell.engine.markers.learner import Learner, default_setting
 from heterocell.engine.markers.outcomes import Assessment, Estimate
 from heterocell.engine.markers.study import N_BLOCKS, Study
@@ -119,7 +119,7 @@ def _fold_scores(
         zip(machines, study.lessons, study.runs, strict=True)
     ):
         cells, outcome = lesson.review
-        scores[k, 0] = outcome.estimate(machine(x.take(cells, axis=1))).score
+        scores[k, 0] = outcome.estimate(machine(columns_at(x, cells))).score
         if len(machines) > 1 and study.tested.has_all(run):
             scores[k, 1] = study.tested.at(run).assess(values[:, run]).estimates[0].score
     return scores

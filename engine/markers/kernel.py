@@ -67,7 +67,7 @@ def kernel(centres: Floats, x: Floats, gamma: float, cells: slice = slice(None))
     block = centres.T @ (-2 * part)
     block += np.einsum("ij,ij->j", part, part)
     block += np.einsum("ij,ij->j", centres, centres)[:, None]
-    _decay_all(block.reshape(-1), gamma)
+    _decay_all(np.maximum(block, 0, out=block).reshape(-1), gamma)
     return block
 
 

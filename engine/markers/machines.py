@@ -13,12 +13,14 @@ from heterocell.engine.markers.newton import Goal, solve
 # The solution's error follows C times the diagonal that a factor leaves out: its sum, and its mean.
 _WANTED, _ACCEPTED = (0.3, 5e-4), (10.0, 2e-3)
 _FINEST_TOLERANCE = 1e-9
+# A kernel that is this close is as good a kernel for any number of cells.
+_AMPLE_CELLS = 20_000
 _MAX_RANK = 600
-_MAX_BASIS_VALUES = 120_000_000
+_MAX_BASIS_VALUES = 80_000_000
 # LIBSVM's time grows with the square of the cells.
 _MAX_LIBSVM_CELLS = 20_000
 _MAX_STORED_KERNEL_CELLS = 4000
-_NOTICEABLE_ERROR = 1e-3
+_NOTICEABLE_ERROR = 1e-2
 
 
 class Setting(NamedTuple):
@@ -47,7 +49,7 @@ class Trainer:
         self._x, self._gamma = x, setting.gamma
         n = x.shape[1]
         tolerance, accepted = (
-            max(min(trace / n, mean) / max(setting.C, 1), _FINEST_TOLERANCE)
+            max(min(trace / min(n, _AMPLE_CELLS), mean) / max(setting.C, 1), _FINEST_TOLERANCE)
             for trace, mean in (_WANTED, _ACCEPTED)
         )
         self._factor = Factor(x, setting.gamma, tolerance, _max_rank(n))

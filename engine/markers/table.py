@@ -7,7 +7,13 @@ import polars as pl
 
 from heterocell.engine.arrays import Bools, Floats, Ints
 from heterocell.engine.markers.roles import Roles
-from heterocell.engine.markers.targets import Target, define_classes, holds_labels, read_target
+from heterocell.engine.markers.targets import (
+    MIN_CLASS_CELLS,
+    Target,
+    define_classes,
+    holds_labels,
+    read_target,
+)
 from heterocell.engine.markers.variables import Variable, levels_of, places
 from heterocell.engine.tables.columns import lookalike_warnings, refuse_first
 from heterocell.engine.tables.selection import Selection
@@ -45,7 +51,7 @@ def read_table(request: MarkersRequest, roles: Roles, selection: Selection) -> T
         request, roles.target, frame[roles.target.name], selection.rows
     )
     _check_target_has_values(variable, y)
-    features, values = _read_features(roles, selection, np.isfinite(y), notices)
+    features, values = _read_features(roles, selection, variable, y, notices)
     missing = ~np.isfinite(y)
     for column in filter(None, (roles.by, roles.groups)):
         series = frame[column.name]
@@ -107,7 +113,7 @@ def _check_target_has_values(variable: Variable, y: Floats) -> None:
 
 
 def _read_features(
-    roles: Roles, selection: Selection, has_target: Bools, notices: list[Notice]
+    roles: Roles, selection: Selection, target: Variable, y: Floats, notices: list[Notice]
 ) -> tuple[list[Variable], list[Floats]]:
     """A column that cannot be a feature is refused if it was named, and otherwise left out."""
     features, values, reasons = [], [], []
@@ -116,8 +122,7 @@ def _read_features(
         try:
             variable = _variable(column, series, column.name in roles.categorical)
             read = variable.read(series, column, "features", selection.rows)
-            if np.isnan(read[has_target]).all():
-                raise InvalidInputError(f"features: column {column.name!r} is empty. Leave it out.")
+            _check_gaps(column.name, np.isnan(read), target, y, roles.named)
         except InvalidInputError as error:
             if roles.named:
                 raise
@@ -149,13 +154,32 @@ def _variable(column: Column, series: pl.Series, categorical: bool) -> Variable:
     return Variable(column.name, levels_of(series))
 
 
+def _check_gaps(name: str, gaps: Bools, target: Variable, y: Floats, named: bool) -> None:
+    """Rows with a gap are lost to every set, and a time of death has one for every survivor."""
+    known = np.isfinite(y)
+    share = gaps[known].mean()
+    if share == 1 or (share > 0.5 and not named):
+        raise InvalidInputError(
+            f"features: column {name!r} is empty in {share:.0%} of the rows. Leave it out, "
+            "or keep the rows that have it with where."
+        )
+    for place, level in enumerate(target.levels or () if share else ()):
+        own = gaps[y == place]
+        if len(own) >= MIN_CLASS_CELLS and own.all():
+            raise InvalidInputError(
+                f"features: column {name!r} is empty wherever the target is {level!r}. "
+                "Leave it out."
+            )
+
+
 def _numbers_the_rows(column: Column, values: Floats) -> bool:
     """In a table that is sorted by class, the row number would be a perfect marker."""
     if column.type != "integer":
         return False
+    if column.name.casefold().replace(" ", "_").split("_")[-1] in ("id", "cell", "index"):
+        return len(np.unique(values)) == len(values)
     steps = np.diff(values)
-    named_so = column.name.casefold().replace(" ", "_").split("_")[-1] in ("id", "cell", "index")
-    return bool((steps > 0).all() and (named_so or (steps == 1).mean() > 0.5))
+    return bool((steps > 0).all() and 2 * (steps == 1).sum() > len(steps))
 
 
 def _gaps(

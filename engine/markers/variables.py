@@ -91,10 +91,10 @@ def levels_of(series: pl.Series) -> list[str]:
 
 def places(series: pl.Series, levels: list[str]) -> Floats:
     """Each value's place among the levels; NaN where it is empty or none of them."""
-    known = {level: place for place, level in enumerate(levels)}
+    known: dict[str | None, int] = {level: place for place, level in enumerate(levels)}
     present = series.drop_nulls().unique()
     found = [
-        known.get(label if label in known else match_label(label, levels) or "")
+        known.get(label if label in known else match_label(label, levels))
         for label in labels(present)
     ]
     codes = pl.Series(found, dtype=pl.Float64)

@@ -9,6 +9,7 @@ from scipy.stats import norm
 from heterocell.demo import SIMULATION
 from heterocell.engine.markers.splits import deal, subsample
 from heterocell.schemas.problems import InvalidInputError
+from heterocell.schemas.resources import Detector
 
 from support import Bench
 
@@ -87,12 +88,14 @@ def test_columns_that_cannot_be_markers_are_left_out_unless_named():
         flat=pl.lit(4.2),
         name=pl.Series([f"cell {k}" for k in range(300)]),
         empty=pl.lit(None, dtype=pl.Float64),
+        cell_id=pl.int_range(300).reverse() * 7,
+        died_at=pl.when("y").then(pl.col("x0")),
         typed=CELLS["x0"].cast(pl.String).scatter(5, "<5"),
     )
     result = score(frame)
     assert result.features == ["x0", "x1"]
     told = " ".join(warning.message for warning in result.warnings)
-    assert all(f"'{name}'" in told for name in ("row", "flat", "name", "empty", "typed"))
+    assert all(f"'{name}'" in told for name in frame.columns[3:])
     named = by_name(score(frame, features=["flat", "x0"]))
     assert named["flat"].auc == 0.5
     assert named["flat+x0"].observed == pytest.approx(named["x0"].observed, abs=0.002)
@@ -148,6 +151,15 @@ def test_a_time_as_a_marker_keeps_the_cells_that_did_not_reach_it(simulated):
     assert (result.rows.used, result.scores[0].auc) == (3000, 1)
 
 
+def test_a_target_at_a_detectors_limit_is_not_taken_as_exact():
+    frame = CELLS.select("x0", y=CELLS["x0"].clip(-1, 2))
+    bench = Bench({"cells": frame})
+    bench.columns("cells")[1].detector = Detector(lower=-1, upper=2, bins=None)
+    result, _ = bench.run(request())
+    assert result.not_reached == frame["y"].is_in([-1.0, 2.0]).sum() > 50
+    assert result.scores[0].r2 > 0.99
+
+
 def test_a_cell_under_several_conditions_stays_on_one_side():
     bench = Bench()
     conditions = {"low": {"scale": {"C8a": 0.5}}, "high": {}}
@@ -199,6 +211,7 @@ def test_samples_and_folds_are_stratified(counts, share, floor):
         ({"x0": ["n.d.", *map(str, range(299))]}, {"features": ["x0"]}, "features: row 1 of"),
         ({"x0": [1.0] * 300, "x1": [2.0] * 300}, {}, "have one value in every row"),
         ({"x0": [1.0, None] * 150, "x1": [None, 2.0] * 150}, {}, "every row lacks a value"),
+        ({"x0": [None] * 150 + [1.5, 2] * 75}, {"sets": [["x0"]]}, "empty wherever the target is"),
         ({"g": ["a"] * 300}, {"groups": "g"}, "groups: all cells are in one group"),
         ({"g": np.arange(300) // 150}, {"groups": "g"}, "groups: the split leaves"),
         (
