@@ -37,8 +37,9 @@ def _log_prior_mass(setting: Setting) -> float:
         return math.log(
             math.log(given.max / given.min) if given.scale == "log" else given.max - given.min
         )
-    ends = np.array([setting.lower, setting.upper])
-    low, high = ((np.log(ends) if logged else ends) - mean) * math.sqrt(precision)
+    ends = np.array(setting.admissible)
+    with np.errstate(divide="ignore"):
+        low, high = ((np.log(ends) if logged else ends) - mean) * math.sqrt(precision)
     low, high = (-high, -low) if low > 0 else (low, high)
     return float(
         special.log_ndtr(high) + np.log1p(-np.exp(special.log_ndtr(low) - special.log_ndtr(high)))

@@ -42,10 +42,11 @@ _FRACTIONS = {_LOWER: _jet_symbols("lower fraction"), _UPPER: _jet_symbols("uppe
 
 
 class _Tail(NamedTuple):
-    """At one bound: the nearer tail, and its derivatives over itself, in the kernel's order."""
+    """At one bound: the nearer tail and its derivatives, over the standard density."""
 
     is_upper: Expr
-    log_mass: Expr
+    log_density: Expr
+    ratio: Expr
     changes: list[Expr]
 
 
@@ -94,35 +95,35 @@ def _tail(family: Family, bound: Expr) -> _Tail:
     z, held = family.standard(x, *fields), symbol(("standard",))
     log_density = family.log_density(held, shape + _SHIFT)
     ratio = family.mills_ratio(held, shape + _SHIFT, _taylor(_FRACTIONS[bound]))
-    parts = [*_jet(log_density + log(ratio)), ratio, *_slopes(log_density, [held, _SHIFT])]
-    log_mass, by_shape, twice_by_shape, ratio, density_by_z, density_by_shape = ex.substitute(
-        parts, {held: z, _SHIFT: ZERO}
+    parts = [log_density, *_slopes(log_density, [held, _SHIFT]), ratio]
+    log_density, density_by_z, density_by_shape, ratio, by_shape, twice_by_shape = ex.substitute(
+        parts + _jet(log_density + log(ratio))[1:], {held: z, _SHIFT: ZERO}
     )
     is_upper = select(inside, family.in_upper_tail(z, shape), 0)
-    by_z = select(is_upper, -1, 1) / ratio
+    by_z = select(is_upper, -1, 1)
     dz, da = _slopes(z, fields), _slopes(shape, fields)
     ddz = [_slopes(slope, fields) for slope in dz]
-    changes = [by_z * dz[i] + by_shape * da[i] for i in range(len(fields))]
+    changes = [by_z * dz[i] + ratio * by_shape * da[i] for i in range(len(fields))]
     for i, j in _pairs(len(fields)):
         mixed = density_by_shape * (dz[i] * da[j] + da[i] * dz[j])
-        in_shape = (twice_by_shape + by_shape * by_shape) * (da[i] * da[j])
+        in_shape = ratio * (twice_by_shape + by_shape * by_shape) * (da[i] * da[j])
         changes.append(by_z * (density_by_z * dz[i] * dz[j] + ddz[i][j] + mixed) + in_shape)
-    return _Tail(is_upper, select(inside, log_mass, IMPOSSIBLE), changes)
+    return _Tail(is_upper, select(inside, log_density, IMPOSSIBLE), ratio, changes)
 
 
 def _mass(family: Family, seen: Seen) -> list[Expr]:
-    """F(upper) - F(lower), from the nearer tails, scaled by the larger lest they underflow."""
+    """F(upper) - F(lower), from the nearer tails, scaled by a density lest they underflow."""
     tails = {} if seen == Seen.BELOW else {-1: _tail(family, _LOWER)}
     tails |= {} if seen == Seen.ABOVE else {1: _tail(family, _UPPER)}
     whole = ex.total(sign * tail.is_upper for sign, tail in tails.items()) + (seen == Seen.ABOVE)
-    log_masses = [tail.log_mass for tail in tails.values()]
-    largest = log_masses[0] if len(tails) == 1 else ex.maximum(*log_masses)
+    heights = [tail.log_density for tail in tails.values()]
+    largest = heights[0] if len(tails) == 1 else ex.maximum(*heights)
     scale = select(whole, 0, largest)
     shares = [
-        select(tail.is_upper, -sign, sign) * exp(tail.log_mass - scale)
+        select(tail.is_upper, -sign, sign) * exp(tail.log_density - scale)
         for sign, tail in tails.items()
     ]
-    mass = whole + ex.total(shares)
+    mass = whole + ex.total(s * tail.ratio for s, tail in zip(shares, tails.values(), strict=True))
     possible = apply("and", mass > 0, scale > IMPOSSIBLE)
     weights = [share * select(possible, 1 / mass, 0) for share in shares]
     changes = [

@@ -49,7 +49,7 @@ class Wiring(NamedTuple):
     fields: Ints
     # Where each component's fields start, and then where the last one's end.
     offsets: Ints
-    # By group and component: -2 if absent, else the parameter that sets the spread, or -1.
+    # By group and component: ABSENT, else the parameter that sets the spread, or -1.
     owners: Ints
 
 
@@ -92,6 +92,8 @@ class Terms(NamedTuple):
 # multiplied by the censoring law's probability of FACTOR, unless that is -1, and averaged over
 # NODES points of each row's interval. Only COUNTED segments give a spread its support.
 START, STOP, FIRST, LAST, SEEN, FACTOR, NODES, SIGN, COUNTED = range(9)
+# In `Wiring.owners`, and in a row of `Terms.addresses`.
+ABSENT, FRACTION = -2, 4
 GAUSS_NODES = 8
 _nodes, _weights = np.polynomial.legendre.leggauss(GAUSS_NODES)
 GAUSS_PLACES, GAUSS_LOG_WEIGHTS = (_nodes + 1) / 2, np.log(_weights / 2)

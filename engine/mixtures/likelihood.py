@@ -20,10 +20,15 @@ from heterocell.engine.native.machine import WIDTH, compiled, inner
 
 _MAX_FRACTION_STEPS = 20_000
 _LEAST_WEIGHT = 1e-100
+# A window's log mass, for each cell, beyond which dividing by it would leave only rounding.
+_LARGEST_DIVISOR = 1e5
+# In a continued fraction's state: the rows of its old denominator, and of its value.
+_DENOMINATOR, _VALUE = 5, 8
 # Rows of the scratch space, which the outputs of kernels and the sums follow.
 _BOUNDS, _STATE = 0, 8
 _ROW, _TEMPORARY = _STATE + 2 * FRACTION_ROWS, _STATE + 2 * FRACTION_ROWS + 3
 _FIELDS = _TEMPORARY + 2
+# A term has the outputs of its kernel, and the log of its weight.
 _TERM = MAX_OUTPUTS + 1
 
 
@@ -44,14 +49,14 @@ def _probability(
         state, other = space + _STATE, space + _STATE + FRACTION_ROWS
         state[0] = space[_BOUNDS + side]
         for i in range(1, FRACTION_ROWS):
-            state[i] = spread(1.0 if i == 5 or i == 8 else 0.0)
+            state[i] = spread(1.0 if i in (_DENOMINATOR, _VALUE) else 0.0)
         for _ in range(_MAX_FRACTION_STEPS):
             call(fraction, state, fields, other)
             state, other = other, state
             if not lane_bits(state[FRACTION_ROWS - 1] > 0.0):
                 break
         for order in range(3):
-            space[_BOUNDS + 2 + 3 * side + order] = state[8 + order]
+            space[_BOUNDS + 2 + 3 * side + order] = state[_VALUE + order]
     call(kernel, space + _BOUNDS, fields, out)
 
 
@@ -122,7 +127,11 @@ def _note_support(support: Floats, owner: int, cells: Lanes, space: Rows) -> Non
 def _segment(
     terms: Terms, index: int, offsets: Ints, owners: Ints, mode: int, support: Floats, space: Rows
 ) -> float:
-    """A row's probability is a sum of terms: one for each component at each node."""
+    """A row's probability p is a sum of terms: one for each component at each node.
+
+    Each term adds its share of p'/p to `row`, and of p''/p to the Hessian. What remains of the
+    Hessian of log p is the square of `row`.
+    """
     segment, codes = terms.segments[index], terms.addresses
     first, last, seen, factor = (
         segment[at.FIRST],
@@ -155,21 +164,31 @@ def _segment(
             if factor >= 0:
                 out = outputs + node * stride + law * _TERM
                 _probability(
-                    codes[law, factor], codes[law, 4], factor, fields + law_start, space, out
+                    codes[law, factor],
+                    codes[law, at.FRACTION],
+                    factor,
+                    fields + law_start,
+                    space,
+                    out,
                 )
                 common += out[0]
             for k in range(first, last):
-                if owners[k] > -2:
+                if owners[k] != at.ABSENT:
                     out = outputs + node * stride + k * _TERM
                     _probability(
-                        codes[k, seen], codes[k, 4], seen, fields + offsets[k] + 1, space, out
+                        codes[k, seen],
+                        codes[k, at.FRACTION],
+                        seen,
+                        fields + offsets[k] + 1,
+                        space,
+                        out,
                     )
                     out[0] += common
                     peak = larger(peak, out[0] + outputs[k * _TERM + MAX_OUTPUTS])
         mass = spread(0.0)
         for node in range(nodes):
             for k in range(first, last):
-                if owners[k] > -2:
+                if owners[k] != at.ABSENT:
                     out = outputs + node * stride + k * _TERM
                     out[0] = _elementary(terms.exp, out[0] - peak, space)
                     mass += fields[offsets[k]] * out[0]
@@ -181,7 +200,7 @@ def _segment(
             row[i] = spread(0.0)
         for node in range(nodes):
             for k in range(first, last):
-                if owners[k] == -2:
+                if owners[k] == at.ABSENT:
                     continue
                 out, offset = outputs + node * stride + k * _TERM, offsets[k]
                 by_weight, size = out[0] * inverse, offsets[k + 1] - offset - 1
@@ -226,7 +245,8 @@ def _group(
         gradient[i] = spread(0.0)
     value = 0.0
     for index in range(terms.segment_starts[place], terms.segment_starts[place + 1]):
-        value += _segment(terms, index, offsets, owners, mode, sums.support, space)
+        part = _segment(terms, index, offsets, owners, mode, sums.support, space)
+        value += part if part < _LARGEST_DIVISOR * terms.cells[place] else -math.inf
     for i in range(n if mode == Mode.DERIVATIVES else 0):
         sums.by_field[i] = lane_sum(gradient[i])
         for j in range(i + 1):

@@ -11,10 +11,10 @@ from scipy.sparse import csgraph
 from heterocell.engine.arrays import Bools, Floats, Ints
 from heterocell.engine.formulas.expression import symbol
 from heterocell.engine.mixtures.fields import FieldProgram, field_program
-from heterocell.engine.mixtures.layout import Scale, Unknowns, Wiring
+from heterocell.engine.mixtures.layout import ABSENT, Scale, Unknowns, Wiring
 from heterocell.engine.mixtures.ode import solving_program
 from heterocell.engine.mixtures.parameters import Setting, setting_of
-from heterocell.engine.mixtures.sample import Groups, Sample, reach
+from heterocell.engine.mixtures.sample import Sample, reach
 from heterocell.engine.mixtures.specification import (
     CONDITION,
     DECLARED,
@@ -26,7 +26,6 @@ from heterocell.engine.mixtures.specification import (
 from heterocell.schemas.problems import InvalidInputError
 
 MAX_PARAMETERS, MAX_LINKED = 30_000, 1500
-ABSENT = -2
 # The fixed values that every model has, counted back from the end of the natural ones.
 _ZERO, _ONE = -2, -1
 
@@ -139,11 +138,6 @@ class Model:
             return solving_program(spec, self.sbml, slots, constants)
         return field_program(tuple(spec.outputs), slots, constants)
 
-    def constants(self, groups: Groups, present: Bools) -> Floats:
-        """`present` is by group."""
-        covariates = [groups.covariates[name] for name in self.spec.covariates]
-        return np.column_stack([present, *covariates]).astype(float)
-
     @cached_property
     def field_kinds(self) -> Ints:
         """As in `Wiring.fields`."""
@@ -166,7 +160,10 @@ class Model:
             columns = [s for s, slot in enumerate(spec.slots) if symbol(slot) in within]
             first = self.slots[:, columns].min(axis=1, initial=self.size)
             owners[:, k] = np.where(present[:, k], np.where(first < self.size, first, -1), ABSENT)
-        program, constants = self.program, self.constants(self.groups, present)
+        program, covariates = self.program, self.groups.covariates
+        constants = np.column_stack(
+            [present, *(covariates[name] for name in spec.covariates)]
+        ).astype(float)
         return Wiring(
             program.address,
             self.slots,

@@ -50,6 +50,7 @@ class Climbs(NamedTuple):
 @inner
 def _solve(first: Ints, rows: Ints, work: Work, low: int, high: int, damping: float) -> bool:
     """The damped step, given that of the held parameters. False if the matrix is not definite."""
+    # The trial point is not yet needed, so its room holds the right-hand side.
     factor, step, held, right = work.factor, work.step, work.held, work.trial
     for i in range(low, high):
         right[i] = work.gradient[i]

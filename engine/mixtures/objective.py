@@ -67,8 +67,8 @@ class Objective:
     def values(self, x: Floats) -> Floats:
         return self._run(x, self.whole, Mode.VALUE, 0).values[:, 0]
 
-    def judged(self, x: Floats, spans: Ints | None = None) -> Points:
-        return self._run(x, self.whole if spans is None else spans, Mode.SUPPORT, 0)
+    def judged(self, x: Floats) -> Points:
+        return self._run(x, self.whole, Mode.SUPPORT, 0)
 
     def climb(
         self,
@@ -77,9 +77,13 @@ class Objective:
         spans: Ints | None = None,
         near: bool = False,
         targets: Floats = _NO_TARGETS,
+        steps: int = 0,
     ) -> Points:
         """`near`: the starts are close to their optimum. `targets` add a penalty."""
-        steps, damping = _FINE_STEPS if tolerance < ROUGH else _STEPS, 1e-6 if near else 0.3
+        steps, damping = (
+            steps or (_FINE_STEPS if tolerance < ROUGH else _STEPS),
+            1e-6 if near else 0.3,
+        )
         spans = self.whole if spans is None else spans
         return self._run(x, spans, Mode.DERIVATIVES, steps, tolerance, damping, targets)
 

@@ -41,6 +41,16 @@ class Setting:
         return 0.0, 0.0, False
 
     @property
+    def admissible(self) -> tuple[float, float]:
+        """The bounds that are stated or natural, without those that the data's scale suggests."""
+        stated, is_weight = self.stated or Parameter(), self.lower == 0
+        least = 0.0 if is_weight or self.scale == Scale.LOG else -math.inf
+        most = self.upper if is_weight else math.inf
+        return least if stated.min is None else max(
+            stated.min, least
+        ), most if stated.max is None else stated.max
+
+    @property
     def least_damping(self) -> float:
         """For each cell that the parameter reaches."""
         return 0.01 if self.scale != Scale.LINEAR else max((self.upper - self.lower) ** -2, 1e-200)
@@ -69,7 +79,10 @@ def _by_role(spec: Specification, slot: Slot, axis: Callable[[bool], Axis]) -> S
             return Setting(0.0, 1.0 if spec.logits else math.inf, neutral=0.5 / len(spec.parts))
         for index, (name, formula) in enumerate(part.fields.items()):
             if formula is symbol(slot):
-                lower, upper = family.bounds(axis(family.positive))[index]
+                data = axis(family.positive)
+                # Around a trend, cells can lie far closer than their values are to one another.
+                data = data._replace(finest=data.finest * (1e-6 if spec.covariates else 1))
+                lower, upper = family.bounds(data)[index]
                 if family.fields[name] != "positive":
                     return Setting(lower, upper, neutral=(lower + upper) / 2)
                 spike = family.spike if name == family.width else None

@@ -7,14 +7,18 @@ from heterocell.engine.arrays import Bools, Floats
 _MOST_STEPS, _WIDEST_GAP, _WINDOW = 1e7, 2000, 24
 # How often values with no grid may seem to have one.
 _CHANCE = 1e-7
+_FEW = 30_000
 
 
 def grid_step(values: Floats, counted: bool = False) -> float | None:
     """The largest step of a grid that holds all values, if some are tied or `counted` twice."""
+    # A few values mostly show that any grid would be too fine, which saves sorting them all.
+    if len(values) > _FEW and _is_too_fine(values[:_FEW]):
+        return None
     ordered = np.sort(values)
     if len(ordered) < 2:
         return None
-    apart = np.diff(ordered) > 1e-13 * max(-ordered[0], ordered[-1])
+    apart = _apart(ordered)
     if (apart.all() and not counted) or not apart.any():
         return None
     distinct = ordered[np.append(True, apart)]
@@ -30,6 +34,17 @@ def grid_step(values: Floats, counted: bool = False) -> float | None:
             if holds[0]:
                 return float(f"{refined[0]:.10g}")
     return None
+
+
+def _apart(ordered: Floats) -> Bools:
+    """Whether each value differs from the next by more than arithmetic can make it."""
+    return np.asarray(np.diff(ordered) > 1e-13 * max(-ordered[0], ordered[-1]))
+
+
+def _is_too_fine(values: Floats) -> bool:
+    ordered = np.sort(values)
+    gaps = np.diff(ordered)[_apart(ordered)]
+    return bool(gaps.min(initial=np.inf) * _MOST_STEPS < ordered[-1] - ordered[0])
 
 
 def _fit(distinct: Floats, steps: Floats) -> tuple[Bools, Floats]:

@@ -21,7 +21,8 @@ SAME = 0.01
 _MAX_ROUNDS, _MOST_REFINED, _MOST_ATTEMPTS, _CONFIRMATIONS, _MOST_POLISHED = 8, 6, 4, 4, 4
 # What it may cost in log-likelihood to be rid of a collapsed component.
 _REPAIR = 10.0
-_SETTLED, _REFIT_STARTS = 0.01, 12
+_MANY, _MOST_TURNS, _STEPS_IN_TURN = 20, 8, 3
+_SETTLED, _SMALL_MOVE, _REFIT_STARTS = 0.01, 1.0, 12
 # How far below the best on the thinned cells an optimum may be, and yet be the best on all.
 _CONTENDER = 3.0
 # Blocks of starts: their most starts, and the evaluations of a row that are worth one.
@@ -97,13 +98,14 @@ class Search:
         self.objective, self.model = objective, objective.model
         self._seeder, self._random = Seeder(objective, random), random
         self._alternatives = int(self.model.present.sum(axis=1).max()) - 1
+        self._variations = 3 * self._alternatives
         self._costly = row_work(self.model) > _COSTLY * len(self.model.present)
 
     def run(self, starts: int, block: int = 0, blocks: int = 1) -> list[Optimum]:
         """Where each start ended, best first. Blocks share the work of refining."""
         objective, seeder = self.objective, self._seeder
         blind = guesses(self.model, starts, self._random)
-        x = objective.aim(blind, weighed(objective, seeder.fresh(starts, plain_first=block == 0)))
+        x = objective.aim(blind, weighed(objective, seeder.fresh(starts, block == 0, pooling=True)))
         stated = [
             p for p, s in enumerate(self.model.settings) if s.stated and s.stated.start is not None
         ]
@@ -113,15 +115,34 @@ class Search:
         if (self.model.home < 0).any():
             # Or else conditions that start badly would drag the shared parameters with them.
             x[::2] = objective.climb(x[::2], _SETTLED, objective.spans).x
-        found = ranked(optima(objective.climb(x)))
+        found = ranked(self._climbed(x))
         if found[0].rank[:2] != (False, 0) and self._alternatives:
-            lone = seeder.lone()
+            lone = seeder.lone
             x = objective.aim(np.tile(x[0], (len(lone), 1)), weighed(objective, lone))
-            found = ranked([*found, *optima(objective.climb(x))])[:starts]
+            found = ranked([*found, *self._climbed(x)])[:starts]
         return self._refined(found, max(1, (2 if self._costly else _MOST_REFINED) // blocks))
 
+    def _climbed(self, x: Floats) -> list[Optimum]:
+        """Among many conditions some are always off the straight path, and all share one damping.
+
+        So they take turns with the shared parameters, until the start stops rising or lags.
+        """
+        objective, rising = self.objective, np.arange(len(x))
+        x, values = x.copy(), np.full(len(x), -np.inf)
+        if len(objective.spans) <= _MANY:
+            return optima(objective.climb(x))
+        for _ in range(_MOST_TURNS):
+            settled = objective.climb(x[rising], _SETTLED, objective.spans).x
+            x[rising], found, _ = objective.climb(settled, steps=_STEPS_IN_TURN)
+            with np.errstate(invalid="ignore"):
+                gains, values[rising] = found[:, 0] - values[rising], found[:, 0]
+                hopeful = values[rising] + _MOST_TURNS * gains > values.max()
+            rising = rising[hopeful & (gains > _SETTLED * len(objective.spans))]
+        x = objective.climb(x, spans=objective.spans, near=True).x
+        return optima(objective.climb(x, near=True, steps=2 * _STEPS_IN_TURN))
+
     def _refined(self, found: list[Optimum], most: int) -> list[Optimum]:
-        """Improve the most promising of the different optima, until two have led to the same."""
+        """Improve the most promising of the different optima, until the best is confirmed."""
         if not self._alternatives or found[0].value == -np.inf:
             return found
         done: list[tuple[Optimum, Optimum]] = []
@@ -131,7 +152,7 @@ class Search:
             done.append((each, self.improve(each, [after for _, after in done])))
             ends = ranked(next((b for a, b in done if a.matches(end)), end) for end in found)
             confirmed = sum(ends[0].matches(after) for _, after in done) > 1
-            if confirmed or len(done) == most or 2 * sum(map(ends[0].matches, ends)) > len(ends):
+            if confirmed or len(done) == most or 4 * sum(map(ends[0].matches, ends)) >= len(ends):
                 break
         return ends
 
@@ -147,12 +168,14 @@ class Search:
             spans = spans[np.isin(objective.condition[spans[:, 2]], conditions)]
         for _ in range(_MAX_ROUNDS if self._alternatives else 0):
             starts = self._best_by_condition(best.x, [each.x for each in others], spans)[None]
-            if conditions is None and (self.model.home < 0).any():
+            if conditions is None and not others and (self.model.home < 0).any():
                 fields = self.model.fields(starts[0], objective.terms.groups)
-                targets = weighed(objective, seeder.varied(fields, 3 * self._alternatives))
+                targets = weighed(objective, seeder.varied(fields, seeder.fresh(self._variations)))
                 starts = np.vstack([starts, objective.aim(starts.repeat(len(targets), 0), targets)])
-            better = ranked(optima(objective.climb(starts)))[0]
-            if better.rank >= best.rank or better.matches(best) or any(map(better.matches, others)):
+            better = ranked(self._climbed(starts))[0]
+            # Conditions need no second look if the shared parameters have hardly moved.
+            settled = len(spans) > 1 and better.value < objective.values(starts[0])[0] + _SMALL_MOVE
+            if settled or better.rank >= best.rank or any(map(better.matches, [best, *others])):
                 return min(best, better, key=lambda each: each.rank)
             best = better
         return best
@@ -164,11 +187,12 @@ class Search:
         for attempt in range(1 if self._costly else _MOST_ATTEMPTS):
             if not len(spans):
                 break
-            varied = seeder.varied(
-                self.model.fields(x, objective.terms.groups), 3 * self._alternatives
+            fields, fresh = (
+                self.model.fields(x, objective.terms.groups),
+                seeder.fresh(4 + self._variations),
             )
-            targets = [varied, seeder.fresh(4, plain_first=False)]
-            targets += [] if attempt else [seeder.lone()]
+            targets = [seeder.varied(fields, fresh[4:]), fresh[:4]]
+            targets += [] if attempt else [seeder.lone]
             wanted = weighed(objective, np.concatenate(targets))
             starts = objective.aim(np.tile(x, (len(wanted), 1)), wanted, spans)
             own = self.model.home >= 0

@@ -97,7 +97,7 @@ class Seeder:
             tables.append(values[order][np.minimum(places, len(order) - 1)])
         return _Bins(np.vstack(tables), axis.finest)
 
-    def fresh(self, starts: int, plain_first: bool = True) -> Floats:
+    def fresh(self, starts: int, plain_first: bool = False, pooling: bool = False) -> Floats:
         """The groups of one start are cut alike, so that a component means the same in all."""
         random, count, index = self._random, self._count, np.arange(starts)
         pooled = self._first.middles[-1]
@@ -119,7 +119,7 @@ class Seeder:
         # In some starts one component lies under all the others.
         wide = (index[:, None, None] % 4 == 3) & (weights == weights.max(axis=2, keepdims=True))
         # In some, all groups are cut at the same values, and differ in their weights alone.
-        together = (index % 5 >= 2) & (index % 5 < 4) & (self._stratum.max() > 0)
+        together = (index % 5 >= 2) & (index % 5 < 4) & (pooling and self._stratum.max() > 0)
         strata = np.where(together[:, None], -1, self._stratum)
         if together.any():
             cuts = np.searchsorted(_MIDDLES, [begins[together], ends[together]])
@@ -128,6 +128,7 @@ class Seeder:
             weights[together] = held / held.sum(axis=2, keepdims=True)
         return self._resembling(np.where(wide, 0, begins), np.where(wide, 1, ends), weights, strata)
 
+    @cached_property
     def lone(self) -> Floats:
         """For each component, a start in which the others have vanished, and so cannot collapse."""
         weights = np.where(np.eye(self._count)[~self._never][:, None], 1, _VANISHED) * self._present
@@ -135,10 +136,10 @@ class Seeder:
         strata = np.broadcast_to(self._stratum, weights.shape[:2])
         return self._resembling(0 * weights, 0 * weights + 1, weights, strata)
 
-    def varied(self, fields: Floats, starts: int) -> Floats:
-        """From a solution's fields: two components swap, or one moves, or splits another."""
+    def varied(self, fields: Floats, fresh: Floats) -> Floats:
+        """A solution's fields, in which two components swap, or one splits another or is fresh."""
         random, offsets, parts = self._random, self._model.offsets, self._model.spec.components
-        fresh, targets = self.fresh(starts, plain_first=False), np.tile(fields, (starts, 1, 1))
+        targets = np.tile(fields, (len(fresh), 1, 1))
         weights = fields[:, offsets[: self._count]].mean(axis=0)
         for start, target in enumerate(targets):
             one, other = random.permutation(self._count)[:2]

@@ -122,7 +122,7 @@ class Specification:
     def positive(self) -> bool:
         return all(part.family.positive or part.family is NEVER for part in self.components)
 
-    @property
+    @cached_property
     def interchangeable(self) -> bool:
         """Whether the components differ in nothing but their place in the list."""
         first = self.components[0]

@@ -110,7 +110,7 @@ def test_the_bootstrap_follows_the_known_law_on_a_bound():
 
 def test_bayes_factors_agree_with_the_closed_form():
     x = np.random.default_rng(4).normal(0.4, size=30)
-    prior = {"prior": {"distribution": "normal", "mean": 0, "sd": 2}}
+    prior = {"prior": {"distribution": "normal", "mean": 0, "sd": 200}}
     free = {"components": [{"mu": "m", "sigma": 1}], "parameters": {"m": prior}}
     result = compared(
         bench_of(x=x),
@@ -120,7 +120,8 @@ def test_bayes_factors_agree_with_the_closed_form():
         tests=False,
     )
     wanted = [
-        stats.multivariate_normal(np.zeros(30), np.eye(30) + spread).logpdf(x) for spread in (0, 4)
+        stats.multivariate_normal(np.zeros(30), np.eye(30) + spread).logpdf(x)
+        for spread in (0, 200**2)
     ]
     assert [each.log_evidence for each in result.models] == pytest.approx(wanted, abs=0.02)
     assert [each.log_bayes_factor for each in result.models] == pytest.approx(

@@ -187,3 +187,26 @@ def test_a_subpopulation_inside_one_interval_is_pointed_out_and_can_be_fitted():
     narrow = fit({"x": x}, components=[{"sigma": 0.1}, {}], observe=observe)
     assert narrow.conditions["all"]["c1"].weight == pytest.approx(1 / 3)
     assert "subpopulation_unresolved" not in codes(narrow)
+
+
+def test_a_small_spread_around_a_steep_trend_is_no_collapse():
+    time = np.arange(12.0)
+    x = 100 * time + np.random.default_rng(6).normal(0, 0.01, 12)
+    result = fit(
+        {"x": x, "t": time}, components=[{"mu": "a + b * t"}], parameters={"a": {}, "b": {}}
+    )
+    residuals = x - np.polyval(np.polyfit(time, x, 1), time)
+    assert result.parameters["c1.sigma"].estimate == pytest.approx(residuals.std(), rel=1e-4)
+    assert not codes(result)
+
+
+def test_truncation_far_in_a_tail_does_not_cancel_into_a_good_likelihood():
+    x = np.exp(0.3 * two_normals(50))
+    observe = {"value": "x", "truncation": {"lower": "entry"}}
+    with pytest.raises(ValueError, match="At no start"):
+        fit(
+            {"x": x, "entry": x / 2},
+            family="weibull",
+            components=[{"shape": 500, "scale": 0.01}],
+            observe=observe,
+        )
