@@ -20,7 +20,7 @@ class Svm(Request):
     """The kernel is exp(-gamma * squared distance)."""
 
     gamma: Gamma | None = Field(None, description="By default 0.04, or more for few cells.")
-    C: Cost | None = Field(None, description="By default 1, or more for few cells.")
+    C: Cost | None = Field(None, description="By default 1, or as the number of cells asks.")
     epsilon: float = Field(0.01, ge=0, le=1e30, description="Half-width of regression's tube.")
     standardize: bool = True
     class_weight: Literal["none", "balanced"] = "balanced"

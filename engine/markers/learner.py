@@ -27,12 +27,15 @@ class Trained(NamedTuple):
 
 
 def default_setting(n_cells: int, n_markers: int, classes: bool) -> Setting:
-    """On few cells the penalty would flatten a smooth kernel into a plane, so it is loosened."""
-    scarcity = max(1.0, _REFERENCE_CELLS / n_cells)
+    """On few cells the penalty would flatten a smooth kernel into a plane, so it is loosened.
+
+    On very many the hinge loss would leave a step that ranks cells poorly, so it is tightened.
+    """
+    scarcity = _REFERENCE_CELLS / n_cells
     # A quantity's noise, and many markers, call for more caution.
     sharpening = max(1.0, min(scarcity**0.4, (12 if classes else 6) / n_markers))
     gamma = min(_GAMMA * sharpening, 1 / n_markers)
-    c = min(scarcity**0.5, 2 + 24 / n_markers) if classes else 1.0
+    c = min(scarcity, scarcity**0.5, 2 + 24 / n_markers) if classes else 1.0
     return Setting(float(f"{gamma:.2g}"), float(f"{c:.2g}"))
 
 
