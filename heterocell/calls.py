@@ -126,8 +126,8 @@ class Calls:
         )
 
     def download(self, dataset: Dataset | Job | str, file: FilePath) -> None:
-        """As Parquet if the name ends in .parquet, else as CSV."""
-        form = "parquet" if Path(file).suffix.lower() == ".parquet" else "csv"
+        """As Parquet or a workbook if the name ends in .parquet or .xlsx, else as CSV."""
+        form = {".parquet": "parquet", ".xlsx": "xlsx"}.get(Path(file).suffix.lower(), "csv")
         self._transport.save(f"{_path('datasets', dataset)}/rows", Path(file), format=form)
 
     def export(self, job: Job | str, file: FilePath) -> None:

@@ -209,14 +209,14 @@ def download(
     file: Annotated[
         Path,
         typer.Argument(
-            help="Rows: .csv, .parquet. A plot: NAME.png, NAME.svg. All of a job: .eln."
+            help="Rows: .csv, .parquet, .xlsx. A plot: NAME.png, NAME.svg. A job: .eln."
         ),
     ],
 ) -> None:
     """Save rows, a plot or a whole job, as the file's name says."""
     suffix = file.suffix.lower()
-    if suffix not in (".csv", ".parquet", ".png", ".svg", ".eln"):
-        raise typer.BadParameter("The file must end in .csv, .parquet, .png, .svg or .eln.")
+    if suffix not in (".csv", ".parquet", ".xlsx", ".png", ".svg", ".eln"):
+        raise typer.BadParameter("The file must end in .csv, .parquet, .xlsx, .png, .svg or .eln.")
     with _client() as client:
         if suffix in (".png", ".svg"):
             client.plot(id, file.stem).save(file)

@@ -13,7 +13,7 @@ from pydantic import JsonValue, ValidationError
 
 from heterocell.engine.tables import export
 from heterocell.engine.tables.columns import find_column
-from heterocell.schemas.problems import ConflictError
+from heterocell.schemas.problems import ConflictError, TooLargeError
 from heterocell.schemas.resources import Dataset, DatasetPage, ReadOptions, RowPage
 from heterocell.service import routing
 from heterocell.service.context import Call, Context, Cursor, Limit, MetadataQuery, short_text
@@ -25,9 +25,14 @@ from heterocell.workers.inputs import StoredInputs
 
 router = routing.router("datasets")
 _MOST_PAGE_VALUES = 1_000_000
+_SHEET_ROWS, _SHEET_COLUMNS, _SHEET_VALUES = 1_048_575, 16_384, 10_000_000
 _STREAMS = {
     "csv": (export.as_csv, "text/csv"),
     "parquet": (export.as_parquet, "application/vnd.apache.parquet"),
+    "xlsx": (
+        export.as_workbook,
+        "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet",
+    ),
 }
 _STREAMED: dict[str, Any] = {
     media: {"schema": {"type": "string", "format": "binary"}} for _, media in _STREAMS.values()
@@ -127,14 +132,14 @@ def get_dataset(call: Call, id: str) -> Dataset:
 def get_rows(
     call: Call,
     id: str,
-    format: Literal["csv", "parquet", "json"] = "json",
+    format: Literal["csv", "parquet", "xlsx", "json"] = "json",
     column: Annotated[
         list[str] | None, Query(description="Repeat it for each; by default all.")
     ] = None,
     cursor: Cursor = None,
     limit: Annotated[int, Query(ge=1, le=100_000, description="Rows in a JSON page.")] = 1000,
 ) -> Response:
-    """The table in its stored order. CSV and Parquet are streamed whole; JSON is paged."""
+    """The table in its stored order. JSON is paged; the other formats are streamed whole."""
     dataset = get_dataset(call, id)
     if dataset.n_rows is None:
         raise ConflictError(f"The dataset has no rows: job {dataset.job!r} has not succeeded.")
@@ -148,6 +153,14 @@ def get_rows(
         return Response(
             f'{{"items":{rows.write_json()},"next_cursor":{next_cursor}}}',
             media_type="application/json",
+        )
+    values = dataset.n_rows * len(columns)
+    if format == "xlsx" and (
+        dataset.n_rows > _SHEET_ROWS or len(columns) > _SHEET_COLUMNS or values > _SHEET_VALUES
+    ):
+        raise TooLargeError(
+            f"format: xlsx takes up to {_SHEET_ROWS:,} rows, {_SHEET_COLUMNS:,} columns and "
+            f"{_SHEET_VALUES:,} values. Take csv or parquet."
         )
     write, media_type = _STREAMS[format]
     content: Iterator[bytes] = write(datasets.frames(call.database, dataset.id, columns, start))

@@ -1,10 +1,14 @@
 """Tables as streams of bytes. The first frame may be empty; it gives the columns."""
 
 import io
+import math
+import tempfile
 from collections.abc import Iterator
+from itertools import chain
 
 import polars as pl
 import pyarrow.parquet as pq
+import xlsxwriter
 
 _RUNS_AS_FORMULA = r"^([-=+@\t\r])"
 # A spreadsheet takes these as numbers.
@@ -40,6 +44,24 @@ def as_parquet(frames: Iterator[pl.DataFrame]) -> Iterator[bytes]:
             writer.write_table(frame.to_arrow())
             yield sink.take()
     yield sink.take()
+
+
+def as_workbook(frames: Iterator[pl.DataFrame]) -> Iterator[bytes]:
+    """Text is written as text, so none of it runs. A sheet has no infinity: that is text too."""
+    with tempfile.TemporaryFile() as file:
+        with xlsxwriter.Workbook(file, {"constant_memory": True}) as book:
+            sheet, header = book.add_worksheet("cells"), next(frames).columns
+            rows = chain([header], (row for frame in frames for row in frame.iter_rows()))
+            for number, row in enumerate(rows):
+                for column, cell in enumerate(row):
+                    if isinstance(cell, str) or (
+                        isinstance(cell, float) and not math.isfinite(cell)
+                    ):
+                        sheet.write_string(number, column, str(cell))
+                    elif cell is not None:
+                        sheet.write(number, column, cell)
+        file.seek(0)
+        yield from iter(lambda: file.read(2**20), b"")
 
 
 class _Drain(io.BytesIO):

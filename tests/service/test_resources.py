@@ -1,6 +1,7 @@
 import io
 import json
 
+import openpyxl
 import pandas as pd
 import polars as pl
 import pytest
@@ -30,11 +31,14 @@ def test_a_file_is_taken_raw_or_as_multipart(http):
     assert "'file'" in detail(http.post("/v1/datasets", files={"table": TABLE}), 422)
 
 
-def test_rows_come_in_three_formats(sdk, http):
+def test_rows_come_in_every_format(sdk, http):
     path = f"/v1/datasets/{sdk.upload_dataset(TABLE).id}/rows"
     assert http.get(f"{path}?format=csv").text == TABLE.decode().replace("=cmd", "'=cmd")
     stored = pl.read_parquet(io.BytesIO(http.get(f"{path}?format=parquet").content))
     assert stored.rows() == [("wt", 95.5, True), ("=cmd", float("inf"), False), ("ko", None, None)]
+    sheet = openpyxl.load_workbook(io.BytesIO(http.get(f"{path}?format=xlsx").content)).active
+    assert list(sheet.values)[1:3] == [("wt", 95.5, True), ("=cmd", "inf", False)]
+    assert sheet["A3"].data_type == "s"
     first = http.get(f"{path}?format=json&limit=2&column=minutes").json()
     assert first["items"] == [{"minutes": 95.5}, {"minutes": None}]
     second = http.get(f"{path}?format=json&limit=2&cursor={first['next_cursor']}").json()

@@ -1,0 +1,44 @@
+"""Stores every kind of job in a database, for later versions: `make.py FILE.sqlite.xz`."""
+
+import lzma
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+import heterocell
+
+with tempfile.TemporaryDirectory() as folder:
+    with heterocell.local(folder) as client:
+        client.create_key("lab")
+        client.set_connection("lab", "notebook", "elabftw", "https://eln.example.org", "no secret")
+        model = client.upload_model(b"A -> ; k * A; A = 10; k = 1; idle = 1")
+        cells = client.simulate(
+            model,
+            cells=120,
+            t_end=1,
+            vary={"k": {"cv": 0.5}, "idle": {"cv": 0.5}},
+            readouts={"half": {"type": "time_to", "of": "A", "threshold": 5, "direction": "down"}},
+            trajectories={"times": [0, 1], "of": {"A": "A"}, "cells": 2, "quantiles": [0.5]},
+            metadata={"sample": "S-17"},
+        )
+        client.score_markers(cells, "half_reached").apply(cells)
+        client.describe(client.transform(cells, derive={"twice": "2 * half"}), observe="twice")
+        values = np.random.default_rng(1).normal([0] * 40 + [6] * 20)
+        table = client.upload_dataset(pd.DataFrame({"x": values}))
+        one, two = (client.fit_mixture(table, "x", family="normal", components=n) for n in (1, 2))
+        two.select()
+        two.profile()
+        two.predict(values=[1.0])
+        two.synthesize(10)
+        two.compare(one, tests=False)
+        one.posterior(ess=100)
+        one.goodness_of_fit(draws=19)
+    copy = Path(folder, "copy")
+    subprocess.run(
+        [sys.executable, "-m", "heterocell", "backup", copy, "--data-dir", folder], check=True
+    )
+    Path(sys.argv[1]).write_bytes(lzma.compress(copy.read_bytes()))

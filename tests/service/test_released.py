@@ -1,0 +1,52 @@
+"""What a released version stored opens whole."""
+
+import json
+import lzma
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from service_support import Service
+
+DATABASES = sorted(Path(__file__).with_name("released").glob("*.sqlite.xz"))
+
+
+def contains(new, old):
+    if isinstance(old, dict):
+        return all(name in new and contains(new[name], value) for name, value in old.items())
+    if isinstance(old, list):
+        return len(new) == len(old) and all(map(contains, new, old))
+    return new == old
+
+
+@pytest.mark.parametrize("stored", DATABASES, ids=lambda path: path.name)
+def test_a_released_database_opens_and_its_results_can_be_built_on(stored, tmp_path):
+    file = tmp_path / "heterocell.sqlite"
+    file.write_bytes(lzma.decompress(stored.read_bytes()))
+    with closing(sqlite3.connect(file)) as connection:
+        results = dict(connection.execute("SELECT job, json FROM results"))
+        sizes = dict(connection.execute("SELECT id, n_rows FROM datasets"))
+    with Service(tmp_path, workers=1) as service:
+        client = service.admin
+        opened = {job.id: client.result(job) for job in client.jobs()}
+        assert opened.keys() == results.keys()
+        for job, result in opened.items():
+            assert contains(result.model_dump(mode="json", by_alias=True), json.loads(results[job]))
+            assert all(result.plot(name).content() for name in result.plots()[:1])
+        assert {each.id: len(client.table(each)) for each in client.datasets()} == sizes
+        assert [each.project for each in (*client.keys(), *client.connections())] == ["lab"] * 2
+
+        latest = {result.kind: result for result in reversed(opened.values())}
+        for kind in ("simulation", "apply"):
+            again = client.run(latest[kind].provenance.request)
+            assert again.data().select_dtypes("number").to_numpy() == pytest.approx(
+                latest[kind].data().select_dtypes("number").to_numpy(), rel=1e-4, nan_ok=True
+            )
+        before = latest["prediction"]
+        after = client.run(before.provenance.request)
+        assert after.conditions["all"].survival.estimate == pytest.approx(
+            before.conditions["all"].survival.estimate
+        )
+        assert len(list(client.jobs(metadata={"sample": "S-17"}))) == 2
