@@ -1,5 +1,7 @@
 """Which plots each kind of job has, and the stored inputs that they are drawn from."""
 
+from functools import partial
+
 import numpy as np
 import polars as pl
 
@@ -46,7 +48,7 @@ def _plots(job: str, result: AnyResult, inputs: StoredInputs) -> Plots:
             cells = population(inputs, result.dataset)
             yield from simulation_plots(request, result, cells, inputs.frame)
         case MarkersRequest() as request, MarkersResult():
-            yield from marker_plots(result, lambda names: _scored(request, inputs, names))
+            yield from marker_plots(result, partial(_scored, request, inputs))
         case MixtureRequest() as request, MixtureResult():
             fit = _measurements(job, request, result, inputs)
             yield from mixture_plots(fit, population(inputs, result.dataset))

@@ -76,7 +76,8 @@ class _Ranks:
 
     def _distinct(self, first: Ints, stop: Ints, cells: Floats) -> tuple[Ints, Ints, Floats]:
         keys, place = np.unique((first * (self._size + 1) + stop)[cells > 0], return_inverse=True)
-        return *np.divmod(keys, self._size + 1), np.bincount(place, cells[cells > 0])
+        counts = np.bincount(place, cells[cells > 0]).astype(float)
+        return *np.divmod(keys, self._size + 1), counts
 
     def _step(self, shares: Floats) -> Floats:
         """The product-limit estimate from the events that these shares lead one to expect."""
@@ -110,6 +111,6 @@ class _Ranks:
 def _extrapolated(start: Floats, once: Floats, twice: Floats) -> Floats:
     """Varadhan and Roland's squared step. No share falls so far that it cannot recover."""
     change, bend = once - start, twice - 2 * once + start
-    length = np.clip(np.sqrt((change @ change) / max(bend @ bend, 1e-300)), 1, 1000)
+    length = np.clip(np.sqrt(float(change @ change) / max(float(bend @ bend), 1e-300)), 1, 1000)
     leap = np.maximum(start + 2 * length * change + length**2 * bend, twice / 10)
     return np.asarray(leap / leap.sum())

@@ -52,6 +52,12 @@ def classes_of(series: pl.Series, censored: bool = False) -> Classes:
     return Classes(names, shades, codes.astype(np.uint8), steps)
 
 
+def components_of(series: pl.Series, names: list[str]) -> Classes:
+    """In the fit's own order, which gives each the colour that it has in the fit's plots."""
+    codes = series.replace_strict(names, range(len(names)), return_dtype=pl.UInt8)
+    return Classes(names, colours.palette(len(names)), codes.to_numpy(writable=True))
+
+
 def _ranges(values: Floats) -> tuple[list[str], NDArray[np.int32]]:
     known = values[~np.isnan(values)]
     cuts = np.quantile(known, np.arange(1, _RANGES) / _RANGES, method="higher")

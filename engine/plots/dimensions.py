@@ -100,7 +100,7 @@ def _numeric(name: str, values: Floats, log: bool | None, until: Floats | None) 
                 np.log(each) if log else each / 2 for each in (x, np.array([low, high]))
             )
             shares = (x - start) / (end - start) if end > start else np.full(len(x), 0.5)
-        return foot + (top - foot) * shares
+        return np.asarray(foot + (top - foot) * shares)
 
     heights = placed(values)
     for cells, slot in slots:

@@ -10,10 +10,9 @@ from matplotlib.figure import Figure
 
 from heterocell.engine.arrays import Floats
 from heterocell.engine.mixtures.kernels import Seen
-from heterocell.engine.mixtures.turnbull import Steps
 from heterocell.engine.plots import colours, figures
 from heterocell.engine.plots.measurements import Measurements, Panel
-from heterocell.engine.plots.scales import bin_count, short, spelled
+from heterocell.engine.plots.scales import bin_count, short, spelled, suits_log
 
 _POINTS, _MOST_MARKS = 400, 300
 # Of many cells, this share at each end is left outside the axis.
@@ -36,21 +35,31 @@ def _grid(
 ) -> tuple[Figure, list[tuple[Axes, Panel]], _Window]:
     panels = fit.panels(conditions)
     bounds = np.concatenate([end for each in panels for end in (each.rows.lower, each.rows.upper)])
+    # Early censoring times say nothing of where the values begin.
+    seen = [each.rows[each.rows.seen != Seen.ABOVE] for each in panels]
+    firsts = np.concatenate([end for rows in seen for end in (rows.lower, rows.upper)])
+    bounds = bounds[bounds >= firsts.min()] if len(firsts) else bounds
     bounds = bounds[bounds > 0] if fit.spec.positive and (bounds > 0).any() else bounds
     low = np.quantile(bounds, _TAIL, method="lower")
     inner = bounds[(bounds >= low) & (bounds <= np.quantile(bounds, 1 - _TAIL, method="higher"))]
-    log = bool(fit.spec.positive and 0 < 8 * inner.min() < inner.max())
+    lognormal = any(part.family_name == "lognormal" for part in fit.spec.components)
+    log = fit.spec.positive and (
+        suits_log(inner) or (lognormal and bool(0 < 8 * low < inner.max()))
+    )
     low, high = (np.log if log else np.asarray)([inner.min(), inner.max()])
     margin = 0.04 * (high - low or abs(high) or 1)
     ends = (np.exp if log else np.asarray)([low - margin, high + margin])
     names = fit.spec.reader.names
-    x = names.get("value") or f"Value, from {names['lower']} to {names['upper']}"
+    x = names.get("value") or f"Value between columns {names['lower']} and {names['upper']}"
     titles = [f"n = {each.rows.cells.sum():,.0f}" for each in panels]
     if fit.spec.condition or fit.spec.by:
         most = 16 if len(panels) > 9 else 20
-        titles = [f"{short(k, most)}, {n}" for k, n in zip(conditions, titles, strict=True)]
+        column = fit.spec.by or fit.spec.condition
+        named = (f"{column} {k}" if k[:1].isdigit() else k for k in conditions)
+        titles = [f"{short(k, most)}, {n}" for k, n in zip(named, titles, strict=True)]
     figure, grid = figures.panels(titles, x + " (log scale)" * log, y)
-    for axes in grid:
+    for axes, panel in zip(grid, panels, strict=True):
+        panel.log = log
         figures.scale(axes.xaxis, log)
         axes.set_xlim(*ends)
     shown = [(axes, each) for axes, each in zip(grid, panels, strict=True) if each.rows.cells.any()]
@@ -68,11 +77,14 @@ def histogram_figure(fit: Measurements, conditions: Sequence[str]) -> Figure:
         # A narrow component gets bins that can show it.
         needed = min(np.sum(list(slopes.values()), axis=0).max() / _FULLEST_BIN, _MOST_BINS)
         bins = max(bin_count(panel.rows.cells.sum()), int(needed))
-        edges, steps = window.spaced(bins + 1), panel.steps
+        edges = window.spaced(bins + 1)
         closed = np.isin(panel.rows.seen, (Seen.EXACT, Seen.BETWEEN))
-        bounded = np.isfinite(steps.lower) & np.isfinite(steps.upper)
-        everyone = np.diff(Steps(*(each[bounded] for each in steps)).cdf(edges))
-        seen = everyone if closed.all() or panel.rows.window else _observed(panel, edges)
+        everyone = -np.diff(panel.survival(_past_open_start(panel, edges)))
+        seen = (
+            everyone
+            if closed.all() or panel.rows.window
+            else _observed(panel, _past_open_start(panel, edges))
+        )
         entries["Cells"] = axes.stairs(np.minimum(seen, everyone), edges, fill=True, color=_DATA)
         if (everyone - seen).max() > 0.02 * everyone.max():
             entries["Censored cells, shared out"] = axes.stairs(
@@ -95,13 +107,18 @@ def histogram_figure(fit: Measurements, conditions: Sequence[str]) -> Figure:
     return figure
 
 
+def _past_open_start(panel: Panel, edges: Floats) -> Floats:
+    """Keeps a share that is only known to lie below a bound out of the bin of that bound."""
+    return edges.clip(panel.steps.upper[0]) if np.isneginf(panel.steps.lower[0]) else edges
+
+
 def _observed(panel: Panel, edges: Floats) -> Floats:
     """The share of cells in each bin that are not censored on one side."""
     rows = panel.rows[np.isin(panel.rows.seen, (Seen.EXACT, Seen.BETWEEN))]
     # Each is placed within its range as the estimate places all cells.
-    below, above = panel.steps.cdf(rows.lower), panel.steps.cdf(rows.upper)
+    below, above = -panel.survival(rows.lower), -panel.survival(rows.upper)
     exact, counted = above <= below, []
-    for edge, level in zip(edges, panel.steps.cdf(edges), strict=True):
+    for edge, level in zip(edges, -panel.survival(edges), strict=True):
         part = (level - below) / np.where(exact, 1, above - below)
         counted.append(rows.cells @ np.where(exact, rows.upper <= edge, part.clip(0, 1)))
     return np.asarray(np.diff(counted) / panel.rows.cells.sum())
@@ -115,7 +132,8 @@ def _beyond(panel: Panel) -> list[str]:
         notes.append((f"≤ {spelled(upper[0], 4)}", shares[0], panel.cdf(upper[:1])[0]))
     if np.isposinf(upper[-1]):
         notes.append((f"> {spelled(lower[-1], 4)}", shares[-1], 1 - panel.cdf(lower[-1:])[0]))
-    return [f"{where}: {data:.0%}, model {model:.0%}" for where, data, model in notes]
+    worth = [note for note in notes if max(note[1:]) >= 0.005]
+    return [f"{where}: {data:.0%}, model {model:.0%}" for where, data, model in worth]
 
 
 def _censoring_marks(

@@ -5,6 +5,7 @@ from functools import partial
 
 import numpy as np
 import polars as pl
+from matplotlib.artist import Artist
 from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
@@ -107,7 +108,7 @@ def profile_plots(result: ProfileResult) -> Plots:
 
 def _profiles(profiles: Mapping[str, Profile]) -> Figure:
     figure, grid = figures.panels([""] * len(profiles), y="Log-likelihood, from its best")
-    entries = {}
+    entries: dict[str, Artist] = {}
     for axes, (name, each) in zip(grid, profiles.items(), strict=True):
         x, y = np.array(sorted((point.value, point.log_likelihood) for point in each.curve)).T
         y -= y.max()
@@ -147,7 +148,7 @@ def _pairs(
     ]
     side = min(1.6 + 1.1 * count, figures.WIDTH)
     figure = Figure((side, side), layout="constrained")
-    for row, column in zip(*np.tril_indices(count), strict=True):
+    for row, column in np.argwhere(np.tri(count)).tolist():
         axes = figure.add_subplot(count, count, row * count + column + 1)
         name, marginal = everything[places[column]]
         if row == column:
@@ -165,7 +166,7 @@ def _pairs(
             axes.tick_params(labelleft=column == 0)
             axes.set_ylabel("" if column else short(everything[places[row]][0], 20), size=7)
         figures.scale(axes.xaxis, logs[column], most=4)
-        axes.set_xlim(edges[column][[0, -1]])
+        axes.set_xlim(edges[column][0], edges[column][-1])
         axes.tick_params("x", labelbottom=row == count - 1, labelrotation=45 * (count > 3))
         axes.set_xlabel(short(name, 20) if row == count - 1 else "", size=7)
     figures.legend(

@@ -58,7 +58,7 @@ def _chosen(scores: Sequence[Any], most: int) -> list[Any]:
     first_of_size = {len(each.markers): k for k, each in reversed(list(enumerate(scores)))}
     singles = [k for k, each in enumerate(scores) if len(each.markers) == 1]
     wanted = dict.fromkeys(
-        [0, *map(first_of_size.get, sorted(first_of_size)), *singles[: most // 2], *range(most)]
+        [0, *(k for _, k in sorted(first_of_size.items())), *singles[: most // 2], *range(most)]
     )
     return [scores[k] for k in sorted(k for k in list(wanted)[:most] if k < len(scores))]
 

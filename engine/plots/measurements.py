@@ -40,14 +40,23 @@ class Panel:
 
     rows: Observations
     parts: dict[str, Part]
+    # The scale on which the estimate spreads the share of a range evenly.
+    log: bool = False
 
     @cached_property
     def steps(self) -> Steps:
-        return turnbull(self.rows)
+        steps = turnbull(self.rows)
+        if not self.log:
+            return steps
+        return steps._replace(lower=np.where(steps.lower > 0, steps.lower, -np.inf))
 
     def survival(self, x: Floats) -> Floats:
         """As estimated without the model."""
-        return 1 - self.steps.cdf(x)
+        lower, upper, shares = self.steps
+        if self.log:
+            with np.errstate(divide="ignore"):
+                lower, upper, x = (np.log(each.clip(0)) for each in (lower, upper, x))
+        return 1 - Steps(lower, upper, shares).cdf(x)
 
     def cdfs(self, x: Floats) -> dict[str, Floats]:
         """By component; like the estimate, of the cells within the widest window of truncation."""

@@ -19,7 +19,7 @@ from heterocell.engine.plots.parallel import parallel_figure
 from heterocell.engine.plots.population import Population, shown_columns
 from heterocell.engine.plots.scales import short, spelled, suits_log
 from heterocell.engine.tables.columns import labels
-from heterocell.schemas.mixture_results import Candidate, Estimate, Incidence
+from heterocell.schemas.mixture_results import Candidate, Estimate, Incidence, Starts
 
 _MOST_COLUMNS, _CURVE = 12, 121
 
@@ -40,6 +40,8 @@ def mixture_plots(fit: Measurements, cells: Population) -> Plots:
         for column in dict.fromkeys([*fit.weight_columns(), *(doses if len(mixes) > 1 else ())]):
             yield f"weight-{column}", partial(_weight_against, fit, cells, column, doses)
         yield "membership", partial(_membership, cells)
+    if len(result.starts.ends) > 1:
+        yield "starts", partial(_waterfall, result.starts)
     if len(result.candidates) > 1:
         yield "components", partial(_candidates, result.candidates)
 
@@ -50,7 +52,7 @@ def _membership(cells: Population) -> Figure:
 
 def _weight(fit: Measurements, condition: str, name: str) -> Estimate | None:
     component = fit.result.conditions[condition].get(name)
-    return component and component.intervals["weight"]
+    return component.intervals["weight"] if component else None
 
 
 def _ends(estimates: Sequence[Estimate | None], absent: float) -> Floats:
@@ -148,7 +150,9 @@ def _between(levels: Floats) -> Floats:
     """Close enough for a smooth curve, also on a log scale."""
     even, positive = np.linspace(levels[0], levels[-1], _CURVE), levels[levels > 0]
     return (
-        np.union1d(even, np.geomspace(*positive[[0, -1]], _CURVE)) if suits_log(positive) else even
+        np.union1d(even, np.geomspace(positive[0], positive[-1], _CURVE))
+        if suits_log(positive)
+        else even
     )
 
 
@@ -161,6 +165,33 @@ def _incidence(conditions: Mapping[str, Incidence]) -> Figure:
             times = [each.times[0], *each.times]
             (entries[fate],) = axes.step(times, [0, *shares], where="post", color=shades[fate])
         figures.shares(axes.yaxis)
+    figures.legend(figure, entries)
+    return figure
+
+
+def _waterfall(starts: Starts) -> Figure:
+    """A plateau is an optimum that several starts reached."""
+    figure, axes = figures.single("Starts, best first", "Log posterior below the best")
+    gaps = np.array([each.gap for each in starts.ends], dtype=float)
+    collapsed = np.array([each.collapsed for each in starts.ends])
+    ranks, entries = np.arange(1, len(gaps) + 1), {}
+    best = ~collapsed & (ranks <= starts.reached_best)
+    for label, chosen, mark, colour in (
+        ("Best optimum", best, "D", colours.RED),
+        ("Another", ~best & ~collapsed, "o", colours.BLUE),
+        ("A component collapsed", collapsed, "x", colours.GREY),
+    ):
+        if np.isfinite(gaps[chosen]).any():
+            (entries[label],) = axes.plot(ranks[chosen], gaps[chosen], mark, color=colour)
+    low, high = np.nanmin([0, *gaps]), np.nanmax([1, *gaps])
+    # Differences of about 1 matter, and others can be thousands.
+    axes.set_yscale("symlog", linthresh=1)
+    marks = [sign * 10.0**power for sign in (-1, 1) for power in range(16)]
+    axes.set_yticks([0, *marks], [spelled(each) for each in (0, *marks)])
+    axes.set(xlim=(0.5, len(gaps) + 0.5), ylim=(1.5 * high, 1.5 * low - 0.15))
+    axes.set_xticks([each for each in axes.get_xticks() if each == round(each)])
+    failed = f"; {count} failed" if (count := np.isnan(gaps).sum()) else ""
+    axes.set_title(f"{starts.reached_best:,} of {starts.run:,} starts reached the best{failed}")
     figures.legend(figure, entries)
     return figure
 

@@ -8,7 +8,13 @@ import polars as pl
 from numpy.typing import NDArray
 
 from heterocell.engine.arrays import Floats
-from heterocell.engine.plots.classes import MAX_CLASSES, Classes, classes_of, one_class
+from heterocell.engine.plots.classes import (
+    MAX_CLASSES,
+    Classes,
+    classes_of,
+    components_of,
+    one_class,
+)
 from heterocell.engine.plots.dimensions import MAX_LABELS, Dimension, as_numbers, dimension
 from heterocell.engine.tables.selection import NoRowsError, RowFilter
 from heterocell.schemas.problems import InvalidInputError
@@ -82,18 +88,29 @@ class Population:
         keys = [(name, (logs or {}).get(name)) for name in names]
         self.frame(names)
         for name, log in set(keys) - self._dimensions.keys():
-            until = self.numbers(f"{name}_until") if self._by_name[name].censored else None
-            self._dimensions[name, log] = dimension(self.series(name), log, until)
+            column = self._by_name[name]
+            until = self.numbers(f"{name}_until") if column.censored else None
+            bins = column.detector and column.detector.bins
+            wanted = True if log is None and bins and bins.scale == "log" else log
+            self._dimensions[name, log] = dimension(self.series(name), wanted, until)
         return [self._dimensions[key] for key in keys]
 
     def classes(self, name: str | None) -> Classes:
         if name not in self._classes:
-            self._classes[name] = (
-                classes_of(self.series(name), self._by_name[name].censored)
-                if name and self.cells
-                else one_class(self.cells)
-            )
+            self._classes[name] = self._classify(name)
         return self._classes[name]
+
+    def _classify(self, name: str | None) -> Classes:
+        if not name or not self.cells:
+            return one_class(self.cells)
+        series, column = self.series(name), self._by_name[name]
+        shares = [c.name for c in self.columns if (c.role, c.type) == ("membership", "number")]
+        components = [each.removeprefix("p_") for each in shares]
+        if (column.role, column.type) == ("membership", "text") and (
+            series.is_in(components).all(ignore_nulls=False)
+        ):
+            return components_of(series, components)
+        return classes_of(series, column.censored)
 
     def rows(self, brush: RowFilter) -> NDArray[np.uint32]:
         try:

@@ -30,7 +30,7 @@ def region_figure(
     # The same class has the same colour here as in parallel coordinates.
     ordered = sorted(range(len(result.classes)), key=lambda k: label_of(result.classes[k].label))
     shades = [colours.palette(len(ordered))[ordered.index(k)] for k in range(len(ordered))]
-    tints = [1 - _TINT * (1 - colours.rgb(each) / 255) for each in shades]
+    tints = [tuple(1 - _TINT * (1 - colours.rgb(each) / 255)) for each in shades]
     x, y = _edges(region.x), _edges(region.y)
     predicted = [[int(digit, 36) for digit in row] for row in region.rows]
     axes.pcolormesh(
@@ -64,11 +64,11 @@ def region_figure(
 
 def _edges(axis: Axis) -> Floats:
     if isinstance(axis.values[0], str):
-        return np.arange(len(axis.values) + 1) - 0.5
+        return np.arange(len(axis.values) + 1, dtype=np.float64) - 0.5
     centres = np.log(axis.values) if axis.logged else np.array(axis.values)
     half = (centres[1] - centres[0]) / 2 or 0.5
     edges = np.linspace(centres[0] - half, centres[-1] + half, len(centres) + 1)
-    return np.exp(edges) if axis.logged else edges
+    return np.asarray(np.exp(edges) if axis.logged else edges, dtype=float)
 
 
 def _places(series: pl.Series, axis: Axis, seed: int) -> Floats:
@@ -76,7 +76,7 @@ def _places(series: pl.Series, axis: Axis, seed: int) -> Floats:
         return series.cast(pl.Float64, strict=False).to_numpy()
     places = {label: place for place, label in enumerate(axis.values)}
     centres = np.array([places.get(label, np.nan) for label in labels(series)])
-    return centres + np.random.default_rng(seed).uniform(-0.3, 0.3, len(series))
+    return np.asarray(centres + np.random.default_rng(seed).uniform(-0.3, 0.3, len(series)))
 
 
 def _classes(result: MarkersResult, actual: pl.Series) -> Floats:

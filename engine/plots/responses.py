@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 
 from heterocell.engine.arrays import Floats
 from heterocell.engine.plots import colours, figures
@@ -126,7 +127,8 @@ def _dose_response(result: SimulationResult, name: str, doses: dict[str, Floats]
     joined = len(lines) <= _MOST_LINES
     lines = lines if joined else {"": dosed.tolist()}
     figure, grid = figures.panels([""] * len(responses))
-    shades, entries = colours.ordered(len(lines)) if len(lines) > 1 else [colours.BLUE], {}
+    shades = colours.ordered(len(lines)) if len(lines) > 1 else [colours.BLUE]
+    entries: dict[str, Line2D] = {}
     for axes, (label, is_share, values) in zip(grid, responses, strict=True):
         for (key, places), shade in zip(lines.items(), shades, strict=True):
             low, middle, high = values[:, places]
@@ -146,4 +148,4 @@ def _dose_response(result: SimulationResult, name: str, doses: dict[str, Floats]
 
 
 def _is_grid(x: Floats, other: Floats) -> bool:
-    return len(np.unique(np.nan_to_num([x, other]), axis=1).T) > _levels(x) + np.isnan(x).any()
+    return len(np.unique(np.nan_to_num([x, other]), axis=1).T) > _levels(x) + int(np.isnan(x).any())

@@ -70,8 +70,9 @@ def _histograms(
             top = base + np.histogram(inside[codes == code], edges)[0] / max(len(inside), 1)
             axes.stairs(top, edges, baseline=base, fill=True, color=colour, alpha=0.85, linewidth=0)
             base = top
-        if len(inside) and (later := np.isnan(inside).mean()):
-            note = f"{later:.1%} not reached"
+        if len(inside) and (absent := (~np.isfinite(inside)).mean()):
+            is_time = request.readouts[name].type == "time_to"
+            note = f"{absent:.1%} {'not reached' if is_time else 'undefined'}"
             axes.text(1, 1, note, transform=axes.transAxes, ha="right", va="top", size=7)
         figures.scale(axes.xaxis, log)
         figures.scale(axes.yaxis, percent=True)

@@ -154,7 +154,8 @@ class View {
       colour && [el("div.bar", {}, bar), table(columns([colour, "Cells", "Share", "Share of all"]), classes.map(row).map(columns))]);
     const open = this.parts.recipe.firstChild?.open;
     fill(this.parts.recipe, Object.assign(densityRecipe(this.dataset.id, this.request(this.brushes)), { open }));
-    this.set({});
+    // Browsers limit how often the address may change.
+    if (!this.plot.dragged) this.set({});
   }
 
   showBrushes() {
@@ -162,7 +163,12 @@ class View {
     const chips = [...this.where].map(([name, choice]) => {
       const end = key => el("input", {
         type: "number", step: "any", value: choice[key] ?? "", placeholder: key, ariaLabel: `${key} of ${name}`,
-        onchange: ({ target }) => this.brush(name, { ...choice, [key]: target.value ? target.valueAsNumber : undefined }),
+        // The chips stay as they are, so that the focus can move on to the other end.
+        onchange: ({ target }) => {
+          choice[key] = target.value ? target.valueAsNumber : undefined;
+          this.plot.setBrushes(this.where);
+          this.redraw();
+        },
       });
       return el("span.chip", {}, el("b", {}, name),
         Array.isArray(choice) ? el("span", {}, choice.join(", ")) : [end("min"), "to", end("max")],

@@ -13,6 +13,7 @@ import pytest
 from PIL import Image
 
 from heterocell import Client, RequestError
+from heterocell.engine.plots.colours import BLUE, RED
 
 from service_support import caspase
 
@@ -172,6 +173,10 @@ def test_mixture(client, fit):
     assert {"fit", "survival", "weights", "weight-dose", "membership"} <= set(plots)
     assert {"s1, n = 200", "s9, n = 200", "slow ", "Censored here"} <= set(plots["fit"])
     assert "Turnbull estimate" in plots["survival"]
+    members = client.density(fit).classes
+    assert [(each.label, each.colour) for each in members] == [("slow", BLUE), ("fast", RED)]
+    starts = client.result(fit).starts
+    assert f"{starts.reached_best} of {starts.run} starts reached the best" in plots["starts"]
     assert "slow, by formula" in plots["weight-dose"]
 
 
