@@ -11,18 +11,17 @@ import pandas as pd
 import heterocell
 from heterocell import Client
 
-from harness import CORES, Comparison, timed
+from harness import CORES, Figure, timed
 
 _CELLS, _MOST_BYTES = 10_000_000, 2e9
 _CELLS_IN_CONDITION = 200
 _COMMON = {"kind": "mixture", "observe": {"value": "x"}, "family": "lognormal", "seed": 1}
 
 
-def compare(client: Client) -> Iterator[Comparison]:
+def compare(client: Client) -> Iterator[Figure]:
     (few, _), (many, error) = (_conditions(client, count) for count in (50, 500))
-    accuracy = f"{many / few:.1f} times the cost; the shared mu is off by {error:.4f}"
-    name = "500 conditions, 1,502 parameters"
-    yield Comparison(name, many, "10 times 50 conditions", 10 * few, 0.8, error < 0.01, accuracy)
+    text = f"{many:.2f} s, {many / few:.1f} times the {few:.2f} s of 50 (target: about 10)"
+    yield Figure("500 conditions, 1,502 parameters", text, many < 12 * few and error < 0.01)
     if Path("/proc/self/smaps_rollup").exists():
         yield _memory()
 
@@ -65,7 +64,7 @@ def _bytes_in_use(processes: list[Path]) -> int:
     return 1024 * sum(int(line.split()[1]) for line in lines if line.startswith("Pss:"))
 
 
-def _memory() -> Comparison:
+def _memory() -> Figure:
     """In a service of its own, which has not seen the upload."""
     others, peaks, done = set(_descendants(Path("/proc/self"))), [], threading.Event()
     with tempfile.TemporaryDirectory() as folder:
@@ -86,7 +85,5 @@ def _memory() -> Comparison:
             done.set()
             watcher.join()
     right = abs(result.parameters["c2.weight"].estimate - 0.4) < 1e-3 and max(peaks) < _MOST_BYTES
-    accuracy = f"the whole service peaks at {max(peaks) / 1e9:.2f} GB, against a limit of 2 GB"
-    return Comparison(
-        "Two log-normals, 10,000,000 cells", seconds, "no peer", seconds, None, right, accuracy
-    )
+    text = f"{seconds:.1f} s; all processes together peak at {max(peaks) / 1e9:.2f} GB (limit 2)"
+    return Figure("Two log-normals, 10,000,000 cells", text, right)

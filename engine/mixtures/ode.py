@@ -8,7 +8,7 @@ import ctypes
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property, lru_cache, partial
-from itertools import combinations_with_replacement
+from itertools import combinations_with_replacement, permutations
 
 import numpy as np
 
@@ -68,7 +68,13 @@ class Sensitivities:
         system = build_system(replace(network, events=[]), inputs, [])
         value = system.resolve(parse(of, "ode.outputs", partial(meaning, network)))
         direction = [symbol(("direction", name)) for name in names]
-        states = list(system.rates)
+        states, jumping = list(system.rates), _causes_of_jumps(list(system.rates.values()))
+        if not jumping.isdisjoint(states):
+            raise InvalidInputError(
+                "ode.model: a rate jumps at a threshold of a species, where sensitivities cannot "
+                "follow. Write the switch as a Hill function."
+            )
+        self.jumping = [name for name, each in inputs.items() if each in jumping]
         # A derivative is kept as its sum with the state, so that one tolerance suits both.
         once, twice = ([symbol((order, state.value)) for state in states] for order in (1, 2))
         moving = [*inputs.values(), *states, *once]
@@ -94,9 +100,7 @@ class Sensitivities:
             rates=extended(system.rates),
             factors=system.factors | dict.fromkeys([*once, *twice], ONE),
         )
-        watched = Watched(
-            sampled=[value, *along([value]), *along(along([value]))], sampled_midway=True
-        )
+        watched = Watched(sampled=[value, *along([value]), *along(along([value]))])
         self._program = _ReusingProgram(
             system, [*inputs.values(), *direction, symbol(("spare",))], watched
         )
@@ -121,6 +125,25 @@ _RUN = SimulationRequest(
 sensitivities = lru_cache(maxsize=16)(Sensitivities)
 
 
+def _causes_of_jumps(rates: list[Expr]) -> set[Expr]:
+    """The symbols in comparisons, except where both branches meet, as those of min and max do."""
+
+    def joined(node: Expr, args: list[Expr]) -> Expr | None:
+        if node.op == "select" and args[0].op in ("lt", "le"):
+            for one, other in permutations(args[0].args):
+                yes, no = ex.substitute(args[1:], {one: other})
+                if yes is no:
+                    return args[1] + args[2]
+        return None
+
+    nodes = ex.walk(ex.rebuild(rates, joined))
+    return set(ex.symbols_in(each for each in nodes if each.op in ("lt", "le", "floor", "ceil")))
+
+
+def _is_fitted(formula: Expr) -> bool:
+    return any(isinstance(each.value, Slot) for each in ex.symbols_in([formula]))
+
+
 def _product(slope: Expr, speed: Expr) -> Expr:
     """A root or power has no finite slope at 0, which must not matter while nothing moves."""
     steep = any(node.op in ("pow", "sqrt") for node in ex.walk([slope]))
@@ -130,11 +153,7 @@ def _product(slope: Expr, speed: Expr) -> Expr:
 class _Output:
     def __init__(self, name: str, solve: Sensitivities, inputs: tuple[Expr, ...]) -> None:
         self.solve, self.inputs = solve, inputs
-        self._fitted = [
-            index
-            for index, each in enumerate(inputs)
-            if any(isinstance(s.value, Slot) for s in ex.symbols_in([each]))
-        ]
+        self._fitted = [index for index, each in enumerate(inputs) if _is_fitted(each)]
         count = len(self._fitted)
         self._pairs = list(combinations_with_replacement(range(count), 2))
         self.coefficients = [
@@ -233,7 +252,15 @@ _solving_program = lru_cache(maxsize=16)(_SolvingProgram)
 def solvers(spec: Specification, sbml: str) -> dict[str, Sensitivities]:
     """By output. Checks the model's names, and compiles nothing."""
     outputs = spec.request.ode.outputs if spec.request.ode else {}
-    return {k: sensitivities(sbml, v.of, tuple(spec.ode_inputs[k])) for k, v in outputs.items()}
+    found = {k: sensitivities(sbml, v.of, tuple(spec.ode_inputs[k])) for k, v in outputs.items()}
+    for output, solver in found.items():
+        for name in solver.jumping:
+            if _is_fitted(spec.ode_inputs[output][name]):
+                raise InvalidInputError(
+                    f"ode.set.{name}: it decides when a rate jumps, so it cannot be fitted. "
+                    "Give a number or a column, or make the switch smooth."
+                )
+    return found
 
 
 def solving_program(

@@ -201,10 +201,9 @@ def _marginal(draws: Floats) -> Marginal:
     with np.errstate(all="ignore"):
         rhat = array_stats.rhat(draws.reshape(len(draws), -1), chain_axis=0, draw_axis=1)
         ess = array_stats.ess(by_walker, chain_axis=0, draw_axis=1)
-    sd = min(draws.std(ddof=1), np.finfo(float).max)
-    return Marginal(
-        mean=draws.mean(), sd=sd, lower=lower, upper=upper, rhat=finite(rhat), ess=finite(ess)
-    )
+        # An improper posterior can run off to the largest numbers.
+        mean, sd = np.nan_to_num([draws.mean(), draws.std(ddof=1)])
+    return Marginal(mean=mean, sd=sd, lower=lower, upper=upper, rhat=finite(rhat), ess=finite(ess))
 
 
 def _bridge(on_posterior: Floats, on_proposal: Floats) -> float:

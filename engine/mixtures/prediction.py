@@ -145,7 +145,7 @@ class Predictor:
         which: Ints = np.repeat(np.arange(len(fields)), len(self.values))
         bounds, total = np.tile(self.values, (2, len(fields))), np.zeros(len(which))
         by_field = np.zeros((len(which), offsets[-1]))
-        known = np.isfinite(fields[:, : offsets[len(self._fit.names)]]).all(axis=1)
+        known = np.asarray(np.isfinite(fields[:, : offsets[len(self._fit.names)]]).all(axis=1))
         for k, part in enumerate(self._fit.spec.components):
             own = np.nan_to_num(fields[:, offsets[k] + 1 : offsets[k + 1]].T, nan=1)
             found = probabilities(part.family, seen, bounds, own, which, 1 + len(own))
@@ -158,9 +158,8 @@ class Predictor:
         chain = sparse.csr_array(
             (np.nan_to_num(by_field).ravel(), columns.ravel(), starts), (len(which), len(flat))
         )
-        return np.where(
-            known[which], total.clip(0, 1 if seen == Seen.ABOVE else None), np.nan
-        ), chain @ slopes
+        total[~known[which]] = np.nan
+        return total.clip(0, 1 if seen == Seen.ABOVE else None), chain @ slopes
 
     def _bands(self, seen: Seen, scale: Scale) -> list[Band | None]:
         count = len(self.values)

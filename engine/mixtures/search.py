@@ -172,9 +172,11 @@ class Search:
                 fields = self.model.fields(starts[0], objective.terms.groups)
                 targets = weighed(objective, seeder.varied(fields, seeder.fresh(self._variations)))
                 starts = np.vstack([starts, objective.aim(starts.repeat(len(targets), 0), targets)])
-            better = ranked(self._climbed(starts))[0]
+            found, held = self._climbed(starts), optima(objective.judged(starts[0]))[0]
+            drifted = len(found[0].collapsed) > len(held.collapsed)
+            better = ranked([*found, *([polish(objective, held)] if drifted else [])])[0]
             # Conditions need no second look if the shared parameters have hardly moved.
-            settled = len(spans) > 1 and better.value < objective.values(starts[0])[0] + _SMALL_MOVE
+            settled = len(spans) > 1 and not drifted and better.value < held.value + _SMALL_MOVE
             if settled or better.rank >= best.rank or any(map(better.matches, [best, *others])):
                 return min(best, better, key=lambda each: each.rank)
             best = better
@@ -192,7 +194,7 @@ class Search:
                 seeder.fresh(4 + self._variations),
             )
             targets = [seeder.varied(fields, fresh[4:]), fresh[:4]]
-            targets += [] if attempt else [seeder.lone]
+            targets += [] if attempt else [seeder.lone, seeder.hidden]
             wanted = weighed(objective, np.concatenate(targets))
             starts = objective.aim(np.tile(x, (len(wanted), 1)), wanted, spans)
             own = self.model.home >= 0

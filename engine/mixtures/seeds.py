@@ -6,6 +6,7 @@ import numpy as np
 
 from heterocell.engine.arrays import Floats, Ints
 from heterocell.engine.mixtures.families import NEVER
+from heterocell.engine.mixtures.kernels import Seen
 from heterocell.engine.mixtures.layout import Scale
 from heterocell.engine.mixtures.objective import Objective
 from heterocell.engine.mixtures.specification import Part
@@ -34,7 +35,7 @@ class _Bins:
         edges = np.concatenate(
             [[-np.inf], (self.middles[-1, 1:] + self.middles[-1, :-1]) / 2, [np.inf]]
         )
-        return _EDGES[[np.searchsorted(row, edges) for row in self.middles]]
+        return np.array([_EDGES[np.searchsorted(row, edges)] for row in self.middles])
 
     def moments(self, strata: Ints, low: Ints, high: Ints) -> tuple[Floats, Floats]:
         """The mean and standard deviation of the bins from `low` up to `high`."""
@@ -157,6 +158,23 @@ class Seeder:
                 target[:, own] = fresh[start, :, own]
         weights = np.clip(targets[..., offsets[: self._count]], _LEAST_SHARE, None) * self._present
         targets[..., offsets[: self._count]] = weights / weights.sum(axis=2, keepdims=True)
+        return targets
+
+    @cached_property
+    def hidden(self) -> Floats:
+        """With right censoring, for each component, a start in which it lies beyond all cells."""
+        model, offsets = self._model, self._model.offsets
+        movable = np.flatnonzero(
+            ~self._never & (self._objective.cells.rows.seen == Seen.ABOVE).any()
+        )
+        targets = np.tile(self.lone[-1], (len(movable), 1, 1))
+        for target, k in zip(targets, movable, strict=True):
+            family = model.spec.components[k].family
+            low, high, _ = model.sample.axis(family.positive)
+            beyond = family.resembling(np.array(2 * high - low), np.array((high - low) / 10))
+            target[:, offsets[k] + 1 : offsets[k + 1]] = beyond
+            weights = self._present * np.where(np.arange(self._count) == k, 0.3, 1)
+            target[:, offsets[: self._count]] = weights / weights.sum(axis=1, keepdims=True)
         return targets
 
     def _part(self, target: Floats, fields: Floats, one: int, other: int) -> None:

@@ -10,6 +10,8 @@ from scipy import stats
 import heterocell
 from heterocell.workers.kinds import mixture
 
+from support import Bench
+
 
 def test_each_group_is_fitted_on_its_own_and_one_bad_well_fails_alone():
     wells = {"A1": two_normals(200), "A2": two_normals(150, 1, 0), "A3": [np.nan] * 3, "A4": [1.0]}
@@ -155,3 +157,38 @@ def test_two_workers_give_the_result_of_one_process(client):
         client.run(test | {"fit": job.id}).conditions
         == bench.run(test | {"fit": "job_fit"})[0].conditions
     )
+
+
+def decay(rate, **fitted):
+    """Fits a decay that begins at time 20, by a model with this rate of loss."""
+    random, time = np.random.default_rng(0), np.repeat([10.0, 25.0, 40.0, 60.0], 50)
+    x = 8 * np.exp(-0.05 * np.maximum(time - 20, 0)) + random.normal(0, 0.1, len(time))
+    model = f"model m; A -> ; {rate}; A = 1; k = 1; begin = 0; end"
+    ode = {
+        "model": "m",
+        "time": "t",
+        "set": {"k": "k", "A": "a", "begin": 20} | fitted,
+        "outputs": {"y": {"of": "A"}},
+    }
+    given = request(components=[{"mu": "y"}], ode=ode, parameters={"k": {}, "a": {}}, starts=4)
+    return (
+        Bench({"cells": pl.DataFrame({"x": x, "t": time})}, {"m": model}).run(given)[0].parameters
+    )
+
+
+def test_an_ode_with_a_timed_stimulus_is_fitted_without_bounds():
+    found = decay("piecewise(k * max(A, 0), time > begin, 0)")
+    assert (found["k"].estimate, found["a"].estimate) == pytest.approx((0.05, 8), rel=0.01)
+
+
+@pytest.mark.parametrize(
+    ("rate", "fitted", "message"),
+    [
+        ("piecewise(k * A, A > 2, 0)", {}, "threshold of a species"),
+        ("piecewise(k * A, time > begin, 0)", {"begin": "a"}, "ode.set.begin: it decides when"),
+        ("k * A; at time > 5: A = 3", {}, "through events"),
+    ],
+)
+def test_an_ode_whose_sensitivities_would_be_wrong_is_refused(rate, fitted, message):
+    with pytest.raises(ValueError, match=message):
+        decay(rate, **fitted)
