@@ -37,6 +37,7 @@ mRNA => ; mRNA
 mRNA => mRNA + protein; 10 * mRNA
 protein => ; 0.2 * protein
 """
+_PEER_CELLS = 50_000
 _GIGABYTE = 1e9
 
 
@@ -57,14 +58,12 @@ def _caspase(client: Client) -> Iterator[Comparison]:
     ours = _miss(client.table(given.dataset)["t_death"].to_numpy(float, na_value=np.nan), truth)
     theirs = _miss(_peer_deaths(reference)[1], truth)
     accuracy = f"median error in the time of death {ours:.0e}, against {theirs:.0e}"
-    peer, _ = _peer_deaths(client.table(client.run(_population(100_000)).dataset))
-    for times, target, name in (
-        (1, 25, "libRoadRunner"),
-        (10, 60, "libRoadRunner (ten times its 100,000)"),
-    ):
-        request = _population(100_000 * times)
+    peer, _ = _peer_deaths(client.table(client.run(_population(_PEER_CELLS)).dataset))
+    name = f"libRoadRunner (scaled from {_PEER_CELLS:,})"
+    for cells, target in ((100_000, 25), (1_000_000, 60)):
+        request, times = _population(cells), cells / _PEER_CELLS
         seconds, _ = timed(lambda request=request: client.run(request), 3)
-        title = f"{request['cells']:,} caspase cells"
+        title = f"{cells:,} caspase cells"
         yield Comparison(title, seconds, name, peer * times, target, ours <= theirs, accuracy)
 
 

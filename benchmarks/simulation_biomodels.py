@@ -1,7 +1,8 @@
 """Published models with their initial values varied, against libRoadRunner at rtol 1e-6.
 
 Both record every species at four times. We run as many cells as would take the peer about
-30 seconds; its time is scaled up from the first of the same cells.
+30 seconds; its time is scaled up from the first of the same cells. Where the peer is the more
+accurate, it gets a looser tolerance, which makes it faster, until it no longer is.
 """
 
 import csv
@@ -20,8 +21,8 @@ from heterocell import Client
 from harness import CORES, SHARED, Comparison, timed
 
 _FOLDER = SHARED / "data" / "biomodels"
-_PEER_SECONDS, _PEER_SHARE, _CHECKED, _TIMES = 30, 0.05, 32, 4
-_CV = 0.2
+_PEER_SECONDS, _PEER_SHARE, _CHECKED, _TIMES = 30, 0.03, 32, 4
+_CV, _LOOSENINGS = 0.2, 4
 # In this model a cell that starts 7% off the published values can run to infinity.
 _NARROW = {"BIOMD0000000158": 0.01}
 
@@ -92,9 +93,13 @@ def _model(client: Client, name: str, t_end: float) -> Comparison:
     table = client.table(client.run({**request, "cells": _CHECKED}).dataset)
     checked = table[list(request["vary"])].to_numpy(float)
     pace, theirs = loop.run(checked)
-    truth = replace(loop, rtol=1e-12, atol=1e-18, points=25 * _TIMES + 1).run(checked)[1]
+    truth = replace(loop, rtol=1e-10, atol=1e-16, points=25 * _TIMES + 1).run(checked)[1]
     ours = table[list(request["readouts"])].to_numpy(float, na_value=np.nan)
     our_miss, their_miss = _miss(ours, truth), _miss(theirs[:, 1:], truth)
+    for _ in range(_LOOSENINGS):
+        if their_miss < our_miss:
+            loop = replace(loop, rtol=2 * loop.rtol)
+            their_miss = _miss(loop.run(checked)[1][:, 1:], truth)
     request["cells"] = cells = int(float(f"{_PEER_SECONDS * CORES * _CHECKED / pace:.1g}"))
     client.run(request)
     seconds, result = timed(lambda: client.run(request))
@@ -103,7 +108,7 @@ def _model(client: Client, name: str, t_end: float) -> Comparison:
     return Comparison(
         f"{name}, {len(loop.recorded)} species, {cells:,} cells",
         seconds,
-        "libRoadRunner",
+        f"libRoadRunner at rtol {loop.rtol:g}",
         peer * cells / len(sample),
         5,
         our_miss <= their_miss and not result.failed_cells,
@@ -115,4 +120,4 @@ def _miss(values: Floats, truth: Floats) -> float:
     """The median over cells of the worst error, as a share of that species' peak."""
     wanted, peaks = truth[:, 25::25], abs(truth).max(axis=1, keepdims=True)
     errors = abs(values.reshape(wanted.shape) - wanted) / peaks.clip(1e-300)
-    return float(np.median(errors.max(axis=(1, 2))))
+    return float(np.nanmedian(errors.max(axis=(1, 2))))

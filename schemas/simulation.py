@@ -12,6 +12,7 @@ from heterocell.schemas.base import (
     NumberOrFormula,
     Positive,
     Request,
+    Where,
     by_json_type,
     example,
 )
@@ -98,6 +99,7 @@ class SimulationRequest(JobRequest, Cells):
     model: Name = Field(description="An uploaded model's id, or a built-in name.")
     cells: int | None = Field(None, ge=1, le=MAX_ROWS)
     cells_from: Name | None = Field(None, description="A dataset with one row per cell.")
+    where: Where | None = Field(None, description="The rows of `cells_from` to take.")
     t_end: float = Field(ge=1e-100, le=1e100)
     subpopulations: dict[Name, Subpopulation] = Field({}, max_length=100)
     conditions: (
@@ -129,6 +131,8 @@ class SimulationRequest(JobRequest, Cells):
     def _check_consistency(self) -> Self:
         if (self.cells is None) == (self.cells_from is None):
             raise ValueError("give either cells, a number, or cells_from, a dataset.")
+        if self.where is not None and self.cells_from is None:
+            raise ValueError("where chooses among the rows of cells_from. Give that, or drop it.")
         if not self.readouts and not self.trajectories:
             raise ValueError("nothing would be recorded. Give readouts or trajectories.")
         times = {f"readouts.{k}": r.time for k, r in self.readouts.items() if r.type == "at"}

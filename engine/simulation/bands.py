@@ -7,27 +7,29 @@ import numpy as np
 import polars as pl
 
 from heterocell.engine.arrays import Floats, Ints
-from heterocell.engine.simulation.design import band_name
+from heterocell.engine.simulation.design import FEWEST_BAND_POINTS, band_name
 from heterocell.schemas.simulation import Trajectories
 
 SKETCH = "sketch"
 # About this many values stand for a condition's cells; with no more cells, bands are exact.
 _POINTS = 16_384
-_FEWEST_POINTS = 16
+_FEWEST_PER_CHUNK = 16
 _MOST_VALUES = 20_000_000
 
 
-def sketch(paths: Floats, conditions: Ints, cells: int, start: int) -> pl.DataFrame:
+def sketch(
+    paths: Floats, conditions: Ints, cells: int, n_conditions: int, start: int
+) -> pl.DataFrame:
     """A row for each condition and column of `paths`: its count, its sum and its sample."""
     # Each chunk starts its sample elsewhere, so that their errors cancel.
     phase = np.random.default_rng(start).random()
     numbers, edges = np.unique(conditions, return_index=True)
-    points = min(_POINTS, _MOST_VALUES // paths.shape[1])
+    points = min(_POINTS, max(_MOST_VALUES // paths.shape[1] // n_conditions, FEWEST_BAND_POINTS))
     parts = []
     for number, part in zip(numbers, np.split(paths, edges[1:]), strict=True):
         ordered = np.sort(part.T, axis=1)
         counts = (~np.isnan(ordered)).sum(axis=1)
-        size = min(len(part), max(math.ceil(points * len(part) / cells), _FEWEST_POINTS))
+        size = min(len(part), max(math.ceil(points * len(part) / cells), _FEWEST_PER_CHUNK))
         sizes = np.minimum(counts, size)
         ranks = (np.arange(size) + phase) * (counts / sizes.clip(1))[:, None]
         sample = np.take_along_axis(ordered, ranks.astype(int).clip(max=len(part) - 1), axis=1)

@@ -20,6 +20,7 @@ from heterocell.schemas.simulation import (
 MAX_VALUES = 2_000_000_000
 MAX_TRAJECTORY_VALUES = 50_000_000
 MAX_BAND_VALUES = 10_000
+FEWEST_BAND_POINTS = 2000
 MAX_TREATMENTS = 1000
 _RESERVED = ("cell", "condition", "subpopulation", "status")
 # Rounding a smaller count to whole molecules would change it by over half a percent.
@@ -104,7 +105,12 @@ class Design:
             ("values in its dataset", rows * len(self.columns), MAX_VALUES),
             ("values in its trajectories", followed * values, MAX_TRAJECTORY_VALUES),
             ("times and formulas for bands", banded, MAX_BAND_VALUES),
-            ("values to take quantiles of", banded * rows, 10 * MAX_VALUES),
+            ("values to take quantiles of", banded * rows, MAX_VALUES),
+            (
+                "values to keep for bands",
+                banded * conditions * min(cells, FEWEST_BAND_POINTS),
+                MAX_TRAJECTORY_VALUES,
+            ),
             ("rows of bands", banded * conditions, 100 * MAX_BAND_VALUES),
         ):
             if size > most:
@@ -180,15 +186,12 @@ class Design:
         }
         if len(treatments) > MAX_TREATMENTS:
             raise InvalidInputError(f"conditions: over {MAX_TREATMENTS:,} different interventions.")
-        times = [readout.time for readout in request.readouts.values() if readout.type == "at"]
-        times += wanted.times if wanted else []
         return Outline(
             sbml=sbml,
             given=tuple(sorted(set(given))),
             treatments=tuple(sorted(treatments, key=lambda treatment: treatment.position)),
             readouts=tuple(request.readouts.items()),
             trajectories=tuple(wanted.of.items()) if wanted else (),
-            sampled_midway=any(0 < time < request.t_end for time in times),
             method=request.method,
             molecules_per_unit=(request.method != "ode" and request.molecules_per_unit) or 1.0,
             resting=tuple(self.at_rest) if request.steady_state else None,
@@ -240,16 +243,18 @@ class Design:
 
     def _carry(self, columns: Sequence[Column], applied: list[str]) -> dict[str, str]:
         taken, carried = {column.name for column in self.columns}, {}
+        # Cells are numbered afresh, so after a selection their old numbers are worth keeping.
+        dropped = ("status",) if self.request.where else ("id", "status")
         for column in columns:
-            if column.name in applied or column.role in ("id", "status"):
+            if column.name in applied or column.role in dropped:
                 continue
             name = column.name
             while name in taken:
                 name += "_given"
             taken.add(name)
             carried[column.name] = name
-            censored = column.censored and name == column.name
-            self.columns.insert(-1, column.model_copy(update={"name": name, "censored": censored}))
+            changes = {} if name == column.name else {"name": name, "censored": False}
+            self.columns.insert(-1, column.model_copy(update=changes))
         return carried
 
 

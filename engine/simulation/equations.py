@@ -43,7 +43,6 @@ class Outline(NamedTuple):
     treatments: tuple[Treatment, ...]
     readouts: tuple[tuple[str, Readout], ...]
     trajectories: tuple[tuple[str, str], ...]
-    sampled_midway: bool
     method: Method
     molecules_per_unit: float
     # The names that have a value of their own at rest; None without a steady state.
@@ -85,7 +84,7 @@ class Equations:
             self.system.initial.update(
                 {list(self.system.rates)[i]: v for i, v in self.rested.items()}
             )
-        self.watched = Watched(sampled_midway=outline.sampled_midway)
+        self.watched = Watched()
         # Each readout's place among the crossings, the peaks or the sampled values.
         self.places = {name: self._watch(name, readout) for name, readout in outline.readouts}
         self.trajectory_places = [
@@ -107,7 +106,7 @@ class Equations:
         states = list(self._system.rates)
         rates = ex.substitute(list(self._system.rates.values()), {TIME: ZERO})
         system = replace(self._system, rates=dict(zip(states, rates, strict=True)), events=[])
-        return Program(system, self.inputs, Watched(sampled=states, sampled_midway=True))
+        return Program(system, self.inputs, Watched(sampled=states))
 
     def _event(self, treatment: Treatment) -> Event:
         self.inputs += [

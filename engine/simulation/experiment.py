@@ -226,7 +226,9 @@ class Experiment:
         }
         tables = {"trajectories": pl.DataFrame(columns, nan_to_null=True)}
         if wanted.quantiles:
-            tables[bands.SKETCH] = bands.sketch(paths, conditions, self.cells, start)
+            tables[bands.SKETCH] = bands.sketch(
+                paths, conditions, self.cells, len(self.condition_names), start
+            )
         return tables
 
 

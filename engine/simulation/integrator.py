@@ -56,7 +56,8 @@ def _advance(code: Code, space: Space, settings: Settings, batch: Batch, active:
     arrives = time + 1.05 * wanted >= limit
     h = where(arrives, limit - time, wanted)
     tracked = code.n_crossings + code.n_peaks + code.n_guards + code.n_landmarks > 0
-    error = attempt(code, space, settings, h, code.interpolated)
+    sampled = active & (lanes[SAMPLE_TIME] < (time + h) * (1 - INSTANT / 2))
+    error = attempt(code, space, settings, h, active if tracked else sampled)
     if code.n_denominators:
         # The shortest steps may pass, since the ratio may be one that no rate uses just now.
         jumped = saturation.is_jumped(code, space) & (h > _SHORTEST_JUMP * settings.t_end)

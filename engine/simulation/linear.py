@@ -9,7 +9,7 @@ from heterocell.engine.formulas.derivatives import Gradient
 from heterocell.engine.formulas.expression import ZERO, Expr
 from heterocell.schemas.problems import InvalidInputError
 
-MAX_OPERATIONS = 400_000
+MAX_OPERATIONS = 200_000
 _UNBOUNDED_SLOPE = {"sqrt", "pow", "asin", "acos", "acosh"}
 
 

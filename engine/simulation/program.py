@@ -38,7 +38,6 @@ class Watched:
     crossings: list[tuple[Expr, Expr]] = field(default_factory=list)
     peaks: list[Expr] = field(default_factory=list)
     sampled: list[Expr] = field(default_factory=list)
-    sampled_midway: bool = False
 
 
 class _Step(NamedTuple):
@@ -111,7 +110,6 @@ class Program:
             n_guards=len(guards),
             n_landmarks=len(marks),
             curved=curved,
-            interpolated=bool(tracked) or watched.sampled_midway,
             jumps=method == "ssa",
         )
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from heterocell.engine.arrays import Floats, Ints
-from heterocell.engine.native.lanes import Lanes, Mask, call, larger, root, spread, where
+from heterocell.engine.native.lanes import Lanes, Mask, call, lane_bits, larger, root, spread, where
 from heterocell.engine.native.machine import inner
 from heterocell.engine.simulation.workspace import Code, Settings, Space
 
@@ -69,8 +69,8 @@ def _stage(code: Code, space: Space, h: Lanes, per_h: Lanes, stage: int) -> None
 
 
 @inner
-def attempt(code: Code, space: Space, settings: Settings, h: Lanes, interpolated: bool) -> Lanes:
-    """Fill `ahead` and, if it is to be interpolated, `dense`. An error up to 1 is acceptable."""
+def attempt(code: Code, space: Space, settings: Settings, h: Lanes, inside: Mask) -> Lanes:
+    """Fill `ahead` and, if a lane is to be read inside the step, `dense`. Errors up to 1 pass."""
     n, k, linear = code.n, space.stages, space.constants + code.linear_row
     per_h = 1 / h
     space.state[n + 1] = per_h * (1 / _GAMMA)
@@ -81,17 +81,17 @@ def attempt(code: Code, space: Space, settings: Settings, h: Lanes, interpolated
     for i in range(n):
         space.ahead[i] = space.trial[i] + last[i]
     space.ahead[n] = space.trial[n]
-    if interpolated:
+    if lane_bits(inside):
         _fit_dense_output(code, space, h, per_h)
-    defect = k + _STAGES * n if interpolated else last
+    defect = k + _STAGES * n
     error, everything = spread(0.0), spread(0.0)
     for i in range(n):
         size = larger(abs(space.state[i]), abs(space.ahead[i]))
         # An error in a value that feeds its own growth grows with it, however small the value.
         level = where(feeds_itself(code, space, i), 0.0, space.levels[i])
-        space.errors[i] = larger(abs(last[i]), abs(defect[i]))
+        space.errors[i] = larger(where(inside, abs(defect[i]), 0.0), abs(last[i]))
         error = larger(error, space.errors[i] / (size + level))
-        everything += abs(space.ahead[i]) + abs(defect[i])
+        everything += abs(space.ahead[i]) + space.errors[i]
     sound = (everything < np.inf) & (linear[0] > 0)
     return where(sound, error * (1 / settings.rtol), _HOPELESS)
 

@@ -42,7 +42,6 @@ class Code(NamedTuple):
     n_landmarks: int
     # Whether a tracked value is nonlinear, so that a quartic only approximates it.
     curved: bool
-    interpolated: bool
     jumps: bool
     start: int
     derive: int

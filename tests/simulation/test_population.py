@@ -125,6 +125,16 @@ def test_a_simulations_cells_can_be_run_again():
     assert second["dataset"]["last"].equals(first["dataset"]["last"])
 
 
+def test_where_chooses_among_given_cells():
+    bench = Bench(models={"mine": MODEL})
+    request = {"kind": "simulation", "model": "mine", "t_end": 1, "readouts": FINAL}
+    _, first = bench.run({**request, "cells": 200_000, "vary": {"s": {"cv": 1}}}, job="job_first")
+    result, second = bench.run({**request, "cells_from": "job_first", "where": "last > 3"})
+    chosen = first["dataset"].filter(pl.col("last") > 3)
+    assert second["dataset"]["cell_given", "last"].rows() == chosen["cell", "last"].rows()
+    assert (result.cells, result.warnings) == (len(chosen), [])
+
+
 def test_conditions_share_their_cells(simulate):
     conditions = {
         "control": {},

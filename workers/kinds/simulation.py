@@ -12,6 +12,8 @@ from heterocell.engine.simulation.experiment import Experiment
 from heterocell.engine.simulation.model_files import built_in_sbml
 from heterocell.engine.simulation.population import Population, fitted_distributions
 from heterocell.engine.simulation.summary import summarise
+from heterocell.engine.tables.selection import RowFilter, Selection
+from heterocell.schemas.base import Notice
 from heterocell.schemas.mixture_results import MixtureResult
 from heterocell.schemas.problems import InvalidInputError
 from heterocell.schemas.resources import Column
@@ -30,7 +32,7 @@ class Simulation(Kind[SimulationRequest]):
     def declare(self) -> dict[str, list[Column]]:
         if any(self.inputs.n_rows(dataset) is None for dataset in self._datasets.values()):
             self._design.check_size(self.request.cells, len(self.request.inline_conditions()) or 1)
-            _ = self._population
+            _ = self._population, self._filter
         else:
             _ = self._experiment
         return self._design.tables()
@@ -40,9 +42,12 @@ class Simulation(Kind[SimulationRequest]):
 
     def run(self, task: tuple[int, int], current: Round) -> Output:
         given = None
-        if self.request.cells_from:
-            first, last = self._experiment.cell_range(*task)
-            given = self.inputs.frame(self.request.cells_from, None, first, last)
+        if dataset := self.request.cells_from:
+            rows = np.arange(*self._experiment.cell_range(*task))
+            rows = self._selection.rows[rows].to_numpy() if self._selection else rows
+            given = self.inputs.frame(dataset, None, int(rows[0]), int(rows[-1]) + 1)[
+                rows - rows[0]
+            ]
         return Output(tables=self._experiment.run(*task, given, self.cancelled))
 
     def merge(self, current: Round, outputs: Iterable[Output]) -> Finished:
@@ -55,6 +60,11 @@ class Simulation(Kind[SimulationRequest]):
         whole, conditions, warnings = summarise(
             experiment, partial(self.inputs.frame, ids["dataset"])
         )
+        if self._selection:
+            warnings += self._selection.warnings
+            if count := self._selection.counts.failed + self._selection.counts.missing:
+                message = f"{count:,} rows failed earlier, or lack a value that where needs."
+                warnings.append(Notice(code="rows_left_out", message=message))
         result = SimulationResult(
             **dict(whole),
             conditions=conditions,
@@ -88,6 +98,19 @@ class Simulation(Kind[SimulationRequest]):
         )
 
     @cached_property
+    def _filter(self) -> RowFilter | None:
+        dataset, where = self.request.cells_from, self.request.where
+        return RowFilter(where, self.inputs.columns(dataset)) if dataset and where else None
+
+    @cached_property
+    def _selection(self) -> Selection | None:
+        if self._filter is None:
+            return None
+        dataset = self._datasets["cells_from"]
+        any_column = self.inputs.columns(dataset)[0].name
+        return self._filter.select(partial(self.inputs.frame, dataset), [any_column])
+
+    @cached_property
     def _population(self) -> Population:
         fits = {}
         for field, fit in fitted_distributions(self.request).items():
@@ -102,6 +125,8 @@ class Simulation(Kind[SimulationRequest]):
         rows = {field: self.inputs.n_rows(each) or 0 for field, each in self._datasets.items()}
         for field in (field for field, count in rows.items() if not count):
             raise InvalidInputError(f"{field}: the dataset has no rows.")
+        if self._selection:
+            rows["cells_from"] = self._selection.counts.used
         cells, table = self.request.cells or rows["cells_from"], None
         self._design.check_size(
             cells, rows.get("conditions", len(self.request.inline_conditions()) or 1)
