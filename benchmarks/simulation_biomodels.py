@@ -75,6 +75,10 @@ def _study(name: str, t_end: float) -> tuple[dict[str, Any], Loop]:
 
 def _first_result(client: Client, name: str, t_end: float) -> Comparison:
     request, loop = _study(name, t_end)
+    # The service is to be warm, and only the model new.
+    readouts = {"last": {"type": "final", "of": "C3a"}}
+    warming = {"kind": "simulation", "cells": 100_000, "t_end": 720, "readouts": readouts}
+    client.run({**warming, "model": "caspase"})
 
     def upload_and_run() -> Any:
         model = client.upload_model(_FOLDER / f"{name}.xml")

@@ -132,5 +132,5 @@ def _finish(code: Code, space: Space, settings: Settings, batch: Batch, lane: in
     for i in range(code.n):
         if FAINT * space.worst_errors[i, lane] > settings.rtol * space.peaks[i, lane]:
             lanes[DOUBT, lane] = 1.0
-    batch.statuses[cell], batch.doubtful[cell] = status, lanes[DOUBT, lane]
+    batch.statuses[cell], batch.doubtful[cell] = status, lanes[DOUBT, lane] * lanes[STEPS, lane]
     lanes[CELL, lane] = -1.0

@@ -19,6 +19,8 @@ _CLOSER_LOOKS = (1e-12, 1e-100)
 # A species that rises from 0 late in the run can ask for steps finer than time can resolve.
 _COARSER_LOOKS = (1e6, 1e12)
 _MAX_RETRY_STEPS = 2e4
+# A closer look may also take this many times the steps of the first.
+_CLOSER_STEPS = 10
 # Rounding alone moves a state by about this much of its peak.
 _NOISE = 1e-15
 # A rate that depends on time may hide a pulse, so no step is longer than this share of the run.
@@ -65,9 +67,10 @@ class Runner:
         results, statuses, doubts = self._once(self._settings, inputs, random)
         if self._program.method == "ode" and not self._settings.atol:
             doubtful = np.flatnonzero(doubts)
+            steps = _MAX_RETRY_STEPS + _CLOSER_STEPS * float(doubts.max(initial=0))
             for closer in _CLOSER_LOOKS:
                 settings = self._settings._replace(
-                    depth=_DEPTH * closer, faintest=_FAINTEST * closer, max_steps=_MAX_RETRY_STEPS
+                    depth=_DEPTH * closer, faintest=_FAINTEST * closer, max_steps=steps
                 )
                 again, outcomes, doubts = self._once(settings, inputs[doubtful], random[doubtful])
                 # Where this fails, the small value was rounding noise, and the last run stands.

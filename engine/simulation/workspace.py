@@ -134,6 +134,6 @@ class Batch(NamedTuple):
     # By cell: times of crossing, peaks, times of peaks, then what the sample times record.
     results: Floats
     statuses: Ints
-    # Whether a value that matters was too small for the tolerances to follow.
+    # The steps taken, if a value that matters was too small for the tolerances to follow; else 0.
     doubtful: Ints
     cancelled: Ints

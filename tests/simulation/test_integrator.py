@@ -113,6 +113,12 @@ def test_regrowth_after_a_deep_trough(read, pause):
     assert read(model, "final", "x", 2 * pause) == approx(1, rel=1e-6 * 2 * pause)
 
 
+def test_many_deep_troughs(read):
+    model = "x' = x * (1 - y); y' = y * (x - 1); x = 40; y = 1"
+    conserved = read(model, "final", "x - log(x) + y - log(y)", 8000)
+    assert conserved == approx(41 - math.log(40), rel=1e-3)
+
+
 def test_a_long_decay_keeps_its_digits(read):
     assert read(DECAY, "final", "A", 40) == approx(10 * math.exp(-20), rel=1e-3, abs=0)
     found = read(DECAY, "time_to", "A", 200, threshold=1e-19, direction="down")
