@@ -85,5 +85,6 @@ def _memory() -> Figure:
             done.set()
             watcher.join()
     right = abs(result.parameters["c2.weight"].estimate - 0.4) < 1e-3 and max(peaks) < _MOST_BYTES
-    text = f"{seconds:.1f} s; all processes together peak at {max(peaks) / 1e9:.2f} GB (limit 2)"
+    before, most = peaks[0] / 1e9, max(peaks) / 1e9
+    text = f"{seconds:.1f} s; the whole service goes from {before:.2f} to {most:.2f} GB (limit 2)"
     return Figure("Two log-normals, 10,000,000 cells", text, right)

@@ -88,7 +88,7 @@ class Objective:
         return self._run(x, spans, Mode.DERIVATIVES, steps, tolerance, damping, targets)
 
     def aim(
-        self, x: Floats, targets: Floats, spans: Ints | None = None, tolerance: float = 0.01
+        self, x: Floats, targets: Floats, spans: Ints | None = None, tolerance: float = 1.0
     ) -> Floats:
         """Move each point until the fields are near its targets, without a look at the cells.
 

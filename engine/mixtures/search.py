@@ -93,6 +93,11 @@ def blocks_of_starts(model: Model) -> list[int]:
     return [len(part) for part in np.array_split(np.arange(starts), count)]
 
 
+def _refines_last(model: Model, blocks: int) -> bool:
+    """With many conditions, refining costs too much to be done in each block."""
+    return blocks > 1 and len(model.present) > _MANY
+
+
 class Search:
     def __init__(self, objective: Objective, random: np.random.Generator) -> None:
         self.objective, self.model = objective, objective.model
@@ -120,7 +125,9 @@ class Search:
             lone = seeder.lone
             x = objective.aim(np.tile(x[0], (len(lone), 1)), weighed(objective, lone))
             found = ranked([*found, *self._climbed(x)])[:starts]
-        return self._refined(found, max(1, (2 if self._costly else _MOST_REFINED) // blocks))
+        if _refines_last(self.model, blocks):
+            return found
+        return self.refined(found, max(1, (2 if self._costly else _MOST_REFINED) // blocks))
 
     def _climbed(self, x: Floats) -> list[Optimum]:
         """Among many conditions some are always off the straight path, and all share one damping.
@@ -141,7 +148,7 @@ class Search:
         x = objective.climb(x, spans=objective.spans, near=True).x
         return optima(objective.climb(x, near=True, steps=2 * _STEPS_IN_TURN))
 
-    def _refined(self, found: list[Optimum], most: int) -> list[Optimum]:
+    def refined(self, found: list[Optimum], most: int) -> list[Optimum]:
         """Improve the most promising of the different optima, until the best is confirmed."""
         if not self._alternatives or found[0].value == -np.inf:
             return found
@@ -174,7 +181,7 @@ class Search:
                 starts = np.vstack([starts, objective.aim(starts.repeat(len(targets), 0), targets)])
             found, held = self._climbed(starts), optima(objective.judged(starts[0]))[0]
             drifted = len(found[0].collapsed) > len(held.collapsed)
-            better = ranked([*found, *([polish(objective, held)] if drifted else [])])[0]
+            better = ranked([*found, *([polish(objective, held, SAME)] if drifted else [])])[0]
             # Conditions need no second look if the shared parameters have hardly moved.
             settled = len(spans) > 1 and not drifted and better.value < held.value + _SMALL_MOVE
             if settled or better.rank >= best.rank or any(map(better.matches, [best, *others])):
@@ -199,7 +206,7 @@ class Search:
             starts = objective.aim(np.tile(x, (len(wanted), 1)), wanted, spans)
             own = self.model.home >= 0
             lent = [] if attempt else [np.where(own, other, x) for other in known]
-            points = objective.climb(np.vstack([x, *lent, starts]), spans=spans)
+            points = objective.climb(np.vstack([x, *lent, starts]), SAME / 10, spans)
             collapsed = np.pad(points.collapsed.cumsum(axis=1), ((0, 0), (1, 0)))
             counts, values = collapsed[:, spans[:, 1]] - collapsed[:, spans[:, 0]], points.values
             values[0] += SAME / 10
@@ -210,7 +217,7 @@ class Search:
             same = (values >= values[best] - SAME) & (counts == counts[best])
             found = np.where(same[0], found, 0) + same[1 + len(lent) :].sum(axis=0)
             # Where starts collapse, a sound optimum may be hiding close to them.
-            unsure = found < _CONFIRMATIONS * (1 + 3 * (values > values[best] + SAME).any(axis=0))
+            unsure = found < _CONFIRMATIONS * (1 + (values > values[best] + SAME).any(axis=0))
             spans, found = spans[unsure], found[unsure]
         return x
 
@@ -222,9 +229,9 @@ def search_block(model: Model, seed: int, block: int, cancelled: Ints) -> list[O
     return search.run(blocks[block], block, len(blocks))
 
 
-def polish(exact: Objective, rough: Optimum) -> Optimum:
+def polish(exact: Objective, rough: Optimum, tolerance: float = FINE) -> Optimum:
     """An idle component lies on a plateau, and is held there if it would drift into a collapse."""
-    fine = optima(exact.climb(rough.x, FINE, near=True))[0]
+    fine = optima(exact.climb(rough.x, tolerance, near=True))[0]
     drifted = np.setdiff1d(fine.collapsed, rough.collapsed)
     if not len(drifted):
         return fine
@@ -236,17 +243,25 @@ def polish(exact: Objective, rough: Optimum) -> Optimum:
         elif slot.owner >= 0:
             held[model.slots[owned[:, slot.owner], s]] = True
     held[drifted] = True
-    still = optima(exact.holding(held[: model.size], rough.x).climb(rough.x, FINE, near=True))[0]
+    still = optima(exact.holding(held[: model.size], rough.x).climb(rough.x, tolerance, near=True))[
+        0
+    ]
     return ranked([fine, still])[0]
 
 
-def polished(exact: Objective, found: Iterable[Optimum]) -> tuple[Optimum, Starts]:
-    """The best of the optima, on all cells and to full precision."""
-    found = ranked(found)
+def concluded(
+    model: Model, found: Iterable[Optimum], seed: int, cancelled: Ints
+) -> tuple[Optimum, Starts]:
+    """The best of all blocks' optima, on all cells and to full precision."""
+    found, blocks = ranked(found), len(blocks_of_starts(model))
+    if _refines_last(model, blocks):
+        thinned = Objective(model, model.sample.thinned, cancelled)
+        found = Search(thinned, np.random.default_rng([seed, blocks])).refined(found, 1)
+    exact = Objective(model, model.sample.cells, cancelled)
     if found[0].value == -np.inf:
-        raise InvalidInputError(_no_start(exact.model))
+        raise InvalidInputError(_no_start(model))
     tried: list[tuple[Optimum, Optimum]] = []
-    margin = _CONTENDER if exact.cells is not exact.model.sample.thinned else 0
+    margin = _CONTENDER if exact.cells is not model.sample.thinned else 0
     for each in found:
         if any(each.matches(before) for before, _ in tried):
             continue
@@ -258,7 +273,7 @@ def polished(exact: Objective, found: Iterable[Optimum]) -> tuple[Optimum, Start
         tried.append((each, polish(exact, each)))
     best = ranked(after for _, after in tried)[0]
     if best.value == -np.inf:
-        raise InvalidInputError(_no_start(exact.model))
+        raise InvalidInputError(_no_start(model))
     leading = [before for before, after in tried if after.matches(best)]
     reached = sum(any(each.matches(lead) for lead in leading) for each in found)
     ends = [
@@ -304,4 +319,4 @@ def best_fit(model: Model, seed: int, cancelled: Ints) -> tuple[Optimum, Starts]
     """All blocks, one after the other."""
     blocks = range(len(blocks_of_starts(model)))
     found = [each for block in blocks for each in search_block(model, seed, block, cancelled)]
-    return polished(Objective(model, model.sample.cells, cancelled), found)
+    return concluded(model, found, seed, cancelled)

@@ -73,8 +73,8 @@ class Uncertainty:
         """Intervals are symmetric on each quantity's `Scale`. None for one that has no value."""
         values, slopes = quantities(self.x)
         root, ridges, steps = self.covariance
-        errors, size = _norms(slopes @ root), _norms(slopes * steps)
-        pinned = (size > 0) & (_norms(slopes * np.where(self.at_bound, 0, steps)) == 0)
+        errors, size = _norms(slopes @ root), _norms(slopes, steps)
+        pinned = (size > 0) & (_norms(slopes, np.where(self.at_bound, 0, steps)) == 0)
         unknown = pinned | (_norms(slopes @ ridges) > _STRAY * size)
         reach = Z_95 * errors
         if self._jackknife:
@@ -118,8 +118,11 @@ def _widened(
     return np.maximum(errors, between), np.maximum(Z_95 * errors, reach)
 
 
-def _norms(matrix: sparse.sparray) -> Floats:
-    return np.asarray(np.sqrt((matrix * matrix).sum(axis=1)))
+def _norms(matrix: sparse.csr_array, factors: Floats | None = None) -> Floats:
+    """Of each row, after each column is multiplied by its factor."""
+    entries = matrix.data if factors is None else matrix.data * factors[matrix.indices]
+    rows = np.repeat(np.arange(matrix.shape[0]), np.diff(matrix.indptr))
+    return np.sqrt(np.bincount(rows, entries * entries, matrix.shape[0]))
 
 
 def _split(matrices: Floats, least: float) -> tuple[Floats, Floats]:

@@ -10,7 +10,6 @@ import polars as pl
 from heterocell.engine.arrays import Ints
 from heterocell.engine.mixtures.fit import Attempt, Fit, Study, attempt_of
 from heterocell.engine.mixtures.membership import membership_columns, memberships, with_memberships
-from heterocell.engine.mixtures.objective import Objective
 from heterocell.engine.mixtures.observations import is_empty
 from heterocell.engine.mixtures.ode import solvers
 from heterocell.engine.mixtures.report import gathered, report
@@ -18,7 +17,7 @@ from heterocell.engine.mixtures.sample import partition, subset
 from heterocell.engine.mixtures.search import (
     Optimum,
     blocks_of_starts,
-    polished,
+    concluded,
     row_work,
     search_block,
 )
@@ -92,8 +91,8 @@ class Mixture(Kind[MixtureRequest]):
             attempts = [Attempt(*each) for each in (*current.state["attempts"], *values)]
             return self._after(sorted(attempts, key=lambda each: each.candidate["components"]))
         model = study.model(len(study.spec.components))
-        exact = Objective(model, study.sample.cells, self.cancelled)
-        return self._after([attempt_of(model, *polished(exact, map(Optimum.unpacked, values)))])
+        best = concluded(model, map(Optimum.unpacked, values), self.seed, self.cancelled)
+        return self._after([attempt_of(model, *best)])
 
     @classmethod
     def warm_up(cls) -> None:
