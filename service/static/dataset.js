@@ -4,7 +4,7 @@ import { analyses } from "./analyses.js";
 import { get } from "./api.js";
 import { count, el, field, fill, notify, percent, reporting, select, table } from "./dom.js";
 import { succeeded } from "./job.js";
-import { datasetTitle } from "./library.js";
+import { datasetTitle, markCurrent } from "./library.js";
 import { Parallel } from "./parallel.js";
 import { densityRecipe } from "./recipes.js";
 
@@ -52,6 +52,7 @@ class View {
       el("div.stage", {}, plot.node), parts.brushes, parts.classes, parts.recipe), side);
     await this.layOut();
     fill(side, analyses(this));
+    markCurrent();
     let timer;
     addEventListener("resize", () => {
       clearTimeout(timer);
