@@ -34,36 +34,48 @@ def simulate(client: Client, cells: int) -> str:
     return str(client.run({**request, "vary": VARY, "readouts": readouts, "seed": 1}).dataset)
 
 
-def peer_score(x: np.ndarray, y: np.ndarray, members: Sequence[int]) -> float:
+def peer_score(x: np.ndarray, y: np.ndarray, threads: int, members: Sequence[int]) -> float:
     """With the settings that are our defaults at this size."""
     from sklearnex.svm import SVC, SVR
 
     train, test = x[:TRAIN, members], x[TRAIN:, members]
     if y.dtype == bool:
-        model = SVC(gamma=0.04, class_weight="balanced", n_jobs=1).fit(train, y[:TRAIN])
+        model = SVC(gamma=0.04, class_weight="balanced", n_jobs=threads).fit(train, y[:TRAIN])
         return float(roc_auc_score(y[TRAIN:], model.decision_function(test)))
     logs = np.log(y[:TRAIN])
-    model = SVR(gamma=0.04, epsilon=0.01, n_jobs=1).fit(train, (logs - logs.mean()) / logs.std())
+    model = SVR(gamma=0.04, epsilon=0.01, n_jobs=threads).fit(
+        train, (logs - logs.mean()) / logs.std()
+    )
     predicted = np.exp(model.predict(test) * logs.std() + logs.mean())
     return float(np.median(np.abs(predicted / y[TRAIN:] - 1)))
+
+
+def time_peer(x: np.ndarray, y: np.ndarray, sets: list[list[int]]) -> tuple[float, list[float]]:
+    """With one set on each core or all cores on each set, whichever is faster in a trial."""
+    with ProcessPoolExecutor(CORES, multiprocessing.get_context("spawn")) as pool:
+        ways = [
+            lambda some: list(pool.map(partial(peer_score, x, y, 1), some)),
+            lambda some: list(map(partial(peer_score, x, y, CORES), some)),
+        ]
+        for way in ways:
+            way(sets[:CORES])
+        trial = sets[:: max(1, len(sets) // (2 * CORES))][: 2 * CORES]
+        fastest = min(ways, key=lambda way: timed(partial(way, trial))[0])
+        return timed(partial(fastest, sets))
 
 
 def against_peer(
     client: Client, name: str, request: dict[str, Any], target: float, stride: int = 1
 ) -> Comparison:
-    """The peer fits one set on each core, which is faster than sharing the cores in one fit."""
     request = {"kind": "markers", "train_size": TRAIN, "test_size": TEST, "seed": 1, **request}
     client.run(request)
     ours, result = timed(lambda: client.run(request), repeats=3)
     table = client.table(request["dataset"]).dropna(subset=request["target"]).head(TRAIN + TEST)
     x = np.log(table[result.features].to_numpy(float))
     y = table[request["target"]].to_numpy(bool if result.classes else float)
-    score = partial(peer_score, (x - x.mean(axis=0)) / x.std(axis=0), y)
     compared = result.scores[::stride]
     sets = [[result.features.index(marker) for marker in each.markers] for each in compared]
-    with ProcessPoolExecutor(CORES, multiprocessing.get_context("spawn")) as pool:
-        list(pool.map(score, sets[:CORES]))
-        peer, theirs = timed(lambda: list(pool.map(score, sets)))
+    peer, theirs = time_peer((x - x.mean(axis=0)) / x.std(axis=0), y, sets)
     leads = np.subtract([each.observed for each in compared], theirs) * (
         1 if result.classes else -1
     )
