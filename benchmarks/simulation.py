@@ -122,7 +122,8 @@ def _growth() -> Comparison:
     """On a service of its own, so that no other job counts towards the peak."""
     others = _descendants("self")
     with heterocell.local(workers=CORES, progress=False) as client:
-        client.run(_population(100_000))
+        # Until the workers have loaded every kind of job, they are slower.
+        timed(lambda: client.run(_population(1_000_000)), 2)
         small, _ = timed(lambda: client.run(_population(1_000_000)), 3)
         large, _ = timed(lambda: client.run(_population(10_000_000)))
         peak = max(map(_peak_bytes, _descendants("self") - others))

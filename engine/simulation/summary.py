@@ -31,7 +31,7 @@ _CAUSES = {
     Status.NEGATIVE_COUNT: "used a molecule that was not there; make rates 0 without reactants",
     Status.INPUT_MISSING: "lack a value in the given table",
 }
-_VALUES_AT_ONCE = 4_000_000
+_VALUES_AT_ONCE = 1_000_000
 Read = Callable[[list[str], int, int], pl.DataFrame]
 """Some columns of the job's dataset, from one row up to another."""
 
@@ -65,6 +65,7 @@ def summarise(
             outcome.summary[name] = _summary(kind, known, cells)
         if cells and (warning := _warning(name, kind, known, cells)):
             warnings.append(warning)
+        del values, known
     return outcomes[-1], dict(zip(names, outcomes, strict=False)), warnings
 
 
@@ -80,9 +81,10 @@ def _columns(read: Read, names: list[str], rows: int) -> Iterator[tuple[str, Flo
     for first in range(0, len(names), together):
         columns = {name: np.empty(rows) for name in names[first : first + together]}
         for place, piece in _pieces(read, list(columns), rows):
-            for name, values in columns.items():
-                values[place] = piece[name].cast(pl.Float64).to_numpy()
-        yield from columns.items()
+            for name in columns:
+                columns[name][place] = piece[name].cast(pl.Float64).to_numpy()
+        for name in list(columns):
+            yield name, columns.pop(name)
 
 
 def _finite_sorted(values: Floats) -> Floats:
