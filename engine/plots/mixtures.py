@@ -119,7 +119,8 @@ def _weight_against(
         low, middle, high = _ends([_weight(fit, each, name) for each in conditions], 0)
         axes.vlines(x, low, high, color=colour, linewidth=0.8)
         if column not in used and np.diff(x).all():
-            band = np.fmin(low, middle), np.fmax(high, middle)
+            # A weight of 0 or 1 has no interval. Where another has none, the band has a gap.
+            band = np.where(np.isnan(low) & np.isin(middle.round(4), (0, 1)), middle, [low, high])
             axes.fill_between(x, *band, color=colour, alpha=0.15, linewidth=0)
             axes.plot(x, middle, color=colour, linewidth=0.8)
         (entries[f"{short(name, 20)}, in a condition"],) = axes.plot(

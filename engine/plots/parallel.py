@@ -106,7 +106,7 @@ def _margins(dimensions: Sequence[Dimension]) -> tuple[int, int]:
         else 0
         for each in (dimensions[0], dimensions[-1])
     )
-    left = _LONGEST_LABEL if _is_crowded(dimensions) else left
+    left = max(left, len(dimensions[0].axis.name) + 4) if _is_crowded(dimensions) else left
     return tuple(25 + _LETTER * np.clip([left, right], 9, _LONGEST_LABEL))
 
 

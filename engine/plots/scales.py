@@ -13,7 +13,7 @@ _SAMPLE = 20_000
 
 def suits_log(values: Floats) -> bool:
     """All are positive, and their logarithms are clearly the more symmetric."""
-    if len(values) < 3 or values.min() <= 0 or values.max() / 8 < values.min():
+    if len(values) < 3 or values.min() <= 0 or values.max() / 4 < values.min():
         return False
     low, middle, high = np.quantile(values[:: 1 + len(values) // _SAMPLE], [0.02, 0.5, 0.98])
     if low == high:
