@@ -30,6 +30,7 @@ from heterocell.engine.simulation.workspace import Space, Status
 from heterocell.schemas.problems import InvalidInputError, suggestion
 from heterocell.schemas.simulation import OverRun, SimulationRequest
 
+MAX_STATES = 200
 _RTOL, _MAX_STEPS, _REMEMBERED = 1e-8, 5000, 512
 _Callback = ctypes.CFUNCTYPE(None, *[ctypes.POINTER(ctypes.c_double)] * 3)
 
@@ -67,7 +68,11 @@ class Sensitivities:
         inputs = {name: given_input(name) for name in names}
         system = build_system(replace(network, events=[]), inputs, [])
         value = system.resolve(parse(of, "ode.outputs", partial(meaning, network)))
-        direction = [symbol(("direction", name)) for name in names]
+        if len(system.rates) > MAX_STATES:
+            raise InvalidInputError(
+                f"ode.model: it has {len(system.rates):,} variables that change; a fit takes up to "
+                f"{MAX_STATES}. Reduce the model."
+            )
         states, jumping = list(system.rates), _causes_of_jumps(list(system.rates.values()))
         if not jumping.isdisjoint(states):
             raise InvalidInputError(
@@ -75,6 +80,12 @@ class Sensitivities:
                 "follow. Write the switch as a Hill function."
             )
         self.jumping = [name for name, each in inputs.items() if each in jumping]
+        self._system, self._inputs, self._value = system, inputs, value
+
+    @cached_property
+    def _program(self) -> Program:
+        system, inputs, value = self._system, self._inputs, self._value
+        states, direction = list(system.rates), [symbol(("direction", name)) for name in inputs]
         # A derivative is kept as its sum with the state, so that one tolerance suits both.
         once, twice = ([symbol((order, state.value)) for state in states] for order in (1, 2))
         moving = [*inputs.values(), *states, *once]
@@ -101,9 +112,7 @@ class Sensitivities:
             factors=system.factors | dict.fromkeys([*once, *twice], ONE),
         )
         watched = Watched(sampled=[value, *along([value]), *along(along([value]))])
-        self._program = _ReusingProgram(
-            system, [*inputs.values(), *direction, symbol(("spare",))], watched
-        )
+        return _ReusingProgram(system, [*inputs.values(), *direction, symbol(("spare",))], watched)
 
     def __call__(self, inputs: Floats, directions: Floats, times: Floats) -> Floats:
         """By row of inputs, direction, time and order. NaN where the solver fails."""

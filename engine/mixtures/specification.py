@@ -16,6 +16,7 @@ from heterocell.schemas.mixture_results import FamilyName
 from heterocell.schemas.problems import InvalidInputError, quoted, suggestion
 from heterocell.schemas.resources import Column
 
+MAX_DERIVATIVES = 100_000
 # The owners of slots that belong to no component.
 DECLARED, REPLICATE = -1, -2
 # Stands for the condition among the columns, none of which has an empty name.
@@ -38,6 +39,22 @@ class Solved(NamedTuple):
 
 def presence(component: int) -> Expr:
     return symbol(("present", component))
+
+
+def _second_derivatives(roots: Sequence[Expr]) -> int:
+    """At most how many are not zero, over all nodes."""
+    slots: dict[Expr, set[Expr]] = {}
+    pairs: dict[Expr, int] = {}
+    for node in ex.walk(roots):
+        inner = [slots[each] for each in node.args]
+        slots[node] = {node} if isinstance(node.value, Slot) else set[Expr]().union(*inner)
+        most, count = len(slots[node]) ** 2, sum(pairs[each] for each in node.args)
+        if node.op == "mul":
+            count += len(inner[0]) * len(inner[1])
+        elif node.args and node.op not in ("add", "sub", "neg", "select"):
+            count = most
+        pairs[node] = min(count, most)
+    return sum(pairs.values())
 
 
 def _is_left_out(field: Expr) -> bool:
@@ -86,6 +103,11 @@ class Specification:
         self.names = self._names()
         self._check()
         self.scale, self.offset = self._replicate_terms(replicate)
+        if _second_derivatives(self.outputs) > MAX_DERIVATIVES:
+            raise InvalidInputError(
+                f"components: the formulas take over {MAX_DERIVATIVES:,} terms to differentiate "
+                "twice. Shorten them, or use name[column] in place of many parameters."
+            )
 
     def column(self, name: str, field: str) -> str:
         return find_column(name, self.columns, field).name

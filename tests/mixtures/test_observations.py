@@ -188,3 +188,18 @@ ODE = {"model": "caspase", "time": 5, "outputs": {"y": {"of": "C3a"}}}
 def test_faults_are_named(given, message):
     with pytest.raises(ValueError, match=message):
         fit(CELLS, **given)
+
+
+def test_formulas_too_large_to_differentiate_are_refused_but_a_wide_regression_is_not():
+    names = [f"p{k}" for k in range(60)]
+    cells = {name: np.random.default_rng(k).normal(size=80) for k, name in enumerate(names)}
+    parameters = {f"b{name}": {} for name in names}
+    linear = " + ".join(f"b{name} * {name}" for name in names)
+    result = fit(cells | {"x": X}, components=[{"mu": linear}], parameters=parameters, starts=1)
+    assert result.n_parameters == 61
+    with pytest.raises(ValueError, match="terms to differentiate"):
+        fit(
+            cells | {"x": X},
+            components=[{"mu": "asinh(" * 40 + linear + ")" * 40}],
+            parameters=parameters,
+        )
