@@ -41,8 +41,12 @@ def figures(
     other: Metric = "median_relative_error" if metric == "r2" else "r2"
     for name, scores, own in zip((metric, other), record["score"].T, errors.T, strict=False):
         columns[name] = rounded(shown(name, scores))
-        ends = rounded(intervals(name, scores, own, class_sizes))
-        columns[f"{name}_ci"] = [None if None in each else each for each in ends]
+        ends = intervals(name, scores, own, class_sizes)
+        if name == metric and "observed" in record:
+            # The correction for winning is uncertain itself, so the interval spans both scores.
+            both = np.hstack([ends, intervals(name, record["observed"], own, class_sizes)])
+            ends = np.c_[both.min(axis=1), both.max(axis=1)]
+        columns[f"{name}_ci"] = [None if None in each else each for each in rounded(ends)]
     if metric == "auc":
         columns["tpr"], columns["fpr"] = rounded(record["rates"].T)
         if len(class_sizes) > 2:

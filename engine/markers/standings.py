@@ -43,6 +43,7 @@ class Standings:
         self.n_listed = sum(map(search.is_listed, sets))
         self.record = {name: array[order] for name, array in record.items()}
         self.observed: Floats = self.record["score"][:, 0].copy()
+        self.record["observed"] = self.observed
         self.group_scores: Floats = by_group(analysis, fits["score"][:, 0])[order]
         settings = by_group(analysis, fits["setting"])[order]
         self.settings: Floats = np.median(settings, axis=1)

@@ -76,6 +76,14 @@ def test_a_clear_winner_keeps_its_score():
     assert (best.name, best.auc) == ("x0", best.observed)
 
 
+def test_the_winners_interval_holds_on_few_cells():
+    shifts, covered = np.array([1.5] + [0] * 19), []
+    for seed in range(20):
+        best = quick(shifted(40, shifts, seed), seed, max_size=1).scores[0]
+        covered.append(holds(best.auc_ci, norm.cdf(shifts[int(best.name[1:])] / 2**0.5)))
+    assert sum(covered) >= 18
+
+
 def test_equal_markers_are_tied_and_a_worse_one_is_not():
     results = [quick(shifted(3000, [1] * 6 + [0.5], seed), seed, max_size=1) for seed in range(40)]
     tied = [{each.name for each in result.scores if each.tied_with_best} for result in results]
