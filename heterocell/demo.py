@@ -105,11 +105,17 @@ def _show_markers(console: Console, result: MarkersResult) -> None:
 
 def _show_fit(console: Console, result: MixtureResult) -> None:
     rows = (
-        [name, f"{part.weight:.1%}", f"{part.median:,.0f} min", f"{part.sigma:.2f}"]
+        [name, f"{part.weight:.1%}"]
+        + (
+            ["never", ""]
+            if part.median is None
+            else [f"{part.median:,.0f} min", f"{part.sigma:.2f}"]
+        )
         for name, part in result.conditions["all"].items()
     )
     console.print(_table(["Subpopulation", "Share", "Median time", "σ of log time"], rows))
     console.print(
-        f"Two log-normals; {result.observations.right:,} survivors count as censored at 720 min. "
+        "Two log-normals, and cells that never die. "
+        f"{result.observations.right:,} survivors count as censored at 720 min. "
         f"Log-likelihood {result.log_likelihood:,.1f}, BIC {result.bic:,.1f}."
     )

@@ -5,8 +5,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, Tag, model_validator
 
 from heterocell.schemas.base import JobRequest, Label, Name, Request, Where, by_json_type, example
-from heterocell.schemas.marker_results import ApplyResult, Task
-from heterocell.schemas.marker_results import MarkersResult as MarkersResult
+from heterocell.schemas.marker_results import ApplyResult, MarkersResult, Task
 
 MAX_SETS = 20_000
 MAX_FEATURES = 2000

@@ -18,10 +18,8 @@ from heterocell.schemas.base import (
     by_json_type,
     example,
 )
-from heterocell.schemas.mixture_results import FamilyName, FittedComponent, MixtureResult
+from heterocell.schemas.mixture_results import FamilyName
 from heterocell.schemas.problems import suggestion
-
-__all__ = ["FittedComponent", "MixtureRequest", "MixtureResult"]
 
 MAX_COMPONENTS = 12
 _BOUND = r"[<>]=? *[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?"

@@ -26,8 +26,8 @@ from heterocell.schemas.fit_uses import (
     SynthesisResult,
 )
 from heterocell.schemas.jobs import AnyResult
-from heterocell.schemas.marker_results import ApplyResult
-from heterocell.schemas.markers import MarkersRequest, MarkersResult
+from heterocell.schemas.marker_results import ApplyResult, MarkersResult
+from heterocell.schemas.markers import MarkersRequest
 from heterocell.schemas.mixture import MixtureRequest
 from heterocell.schemas.mixture_results import MixtureResult
 from heterocell.schemas.simulation import SimulationRequest, SimulationResult
