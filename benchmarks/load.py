@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -19,14 +20,14 @@ from harness import CORES, Comparison, Figure, timed
 sys.path.append(str(Path(__file__).resolve().parents[1] / "tests"))
 from service_support import Postgres, Redis, Service, caspase
 
-JOBS, CLIENTS, LARGE = 1000, 50, 1_000_000
+JOBS, CLIENTS, LARGE = 1000, 50, 2_000_000
 
 
 def _warm(client: Client) -> None:
     for _ in range(4):
         client.run(caspase(50_000))
     # Until each worker has loaded the other kinds of job too.
-    time.sleep(10)
+    time.sleep(5)
 
 
 def _crowd(service: Service, backend: str) -> Iterator[Figure]:
@@ -78,12 +79,16 @@ def compare(client: Client) -> Iterator[Comparison | Figure]:
                 yield from _crowd(service, "PostgreSQL and Redis")
         except pytest.skip.Exception as missing:
             yield Figure("PostgreSQL and Redis", f"Not measured: {missing}")
-        runs = []
-        for workers in (2, 1):
-            with Service(Path(folder, str(workers)), workers) as service:
-                _warm(service.admin)
-                runs.append(timed(lambda service=service: service.admin.run(caspase(LARGE)), 3))
-    (two, on_two), (one, on_one) = runs
+        with ExitStack() as stack:
+            clients = [stack.enter_context(Service(Path(folder, str(n)), n)).admin for n in (2, 1)]
+            for each in clients:
+                _warm(each)
+            # In turns, so that a slow spell of the machine falls on both.
+            runs = [
+                [timed(partial(each.run, caspase(LARGE))) for each in clients] for _ in range(3)
+            ]
+    two, one = (float(np.median([pair[i][0] for pair in runs])) for i in (0, 1))
+    on_two, on_one = (result for _, result in runs[0])
     same = on_two.summary == on_one.summary
     yield Comparison(
         f"{LARGE:,} caspase cells on 2 workers",

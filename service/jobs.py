@@ -53,10 +53,10 @@ def _prepare(call: Context, job: str, request: AnyRequest) -> Store:
         made = new_datasets(job, kind.declare())
 
     def store(connection: sa.Connection) -> None:
-        jobs.add(connection, job, call.project, stored_request(request), made, backlog)
+        jobs.add(connection, job, call.project, stored_request(request), made)
         for target, destination in zip(targets, request.deliver, strict=True):
             deliveries.add(connection, call.project, job, target, destination)
-        jobs.enqueue(connection, job, backlog, inputs)
+        jobs.enqueue(connection, job, call.project, inputs)
 
     return store
 

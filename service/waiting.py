@@ -1,8 +1,11 @@
 """Long polling. One query serves all waiting calls, and young jobs are looked at more often."""
 
 import asyncio
+import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 
 import sqlalchemy as sa
 from sqlalchemy.exc import SQLAlchemyError
@@ -12,39 +15,46 @@ from heterocell.store.database import Database
 from heterocell.store.tables import jobs
 
 # A poll adds at most this share to the time that a job has taken, within these bounds.
-_DELAY_SHARE, _SHORTEST, _LONGEST = 0.03, 0.004, 0.1
+_DELAY_SHARE, _SHORTEST, _LONGEST = 0.02, 0.003, 0.04
+_STATUSES = sa.select(jobs.c.id, jobs.c.status).where(jobs.c.id.in_(sa.bindparam("ids")))
 
 
 class Watcher:
     def __init__(self, database: Database) -> None:
         self._database = database
-        # By event: its job, and when the wait began.
-        self._waits: dict[asyncio.Event, tuple[str, float]] = {}
-        self._task: asyncio.Task[None] | None = None
+        # By what ends a wait: its job, and when it began.
+        self._waits: dict[Callable[[], object], tuple[str, float]] = {}
+        self._asked = threading.Event()
+        threading.Thread(target=self._watch, daemon=True).start()
 
     async def until_ended(self, job: str, seconds: float) -> None:
         ended = asyncio.Event()
-        self._waits[ended] = job, time.monotonic()
-        if self._task is None or self._task.done():
-            self._task = asyncio.create_task(self._poll())
+        end = partial(asyncio.get_running_loop().call_soon_threadsafe, ended.set)
+        self._waits[end] = job, time.monotonic()
+        self._asked.set()
         try:
             with suppress(TimeoutError):
                 await asyncio.wait_for(ended.wait(), seconds)
         finally:
-            del self._waits[ended]
+            del self._waits[end]
 
-    async def _poll(self) -> None:
-        while self._waits:
-            youngest = time.monotonic() - max(began for _, began in self._waits.values())
-            await asyncio.sleep(min(max(_DELAY_SHARE * youngest, _SHORTEST), _LONGEST))
-            asked = {event: job for event, (job, _) in self._waits.items()}
-            with suppress(SQLAlchemyError):
-                going = await asyncio.to_thread(self._unfinished, set(asked.values()))
-                for event, job in asked.items():
-                    if job not in going:
-                        event.set()
+    def _watch(self) -> None:
+        while self._asked.wait():
+            self._asked.clear()
+            try:
+                with self._database.read() as connection:
+                    self._poll(connection)
+            except SQLAlchemyError:
+                time.sleep(10 * _LONGEST)
+                self._asked.set()
 
-    def _unfinished(self, ids: set[str]) -> set[str]:
-        with self._database.read() as connection:
-            rows = connection.execute(sa.select(jobs.c.id, jobs.c.status).where(jobs.c.id.in_(ids)))
-            return {job for job, status in rows if status in UNFINISHED}
+    def _poll(self, connection: sa.Connection) -> None:
+        while waits := self._waits.copy():
+            youngest = time.monotonic() - max(began for _, began in waits.values())
+            time.sleep(min(max(_DELAY_SHARE * youngest, _SHORTEST), _LONGEST))
+            rows = connection.execute(_STATUSES, {"ids": [job for job, _ in waits.values()]})
+            going = {job for job, status in rows if status in UNFINISHED}
+            connection.rollback()
+            for end, (job, _) in waits.items():
+                if job not in going:
+                    end()

@@ -119,12 +119,10 @@ def open_round(
     connection.execute(
         rounds.insert(), {"job": job, "number": number, "plan": plan, "shared": shared}
     )
-    row = connection.execute(
-        sa.select(jobs.c.backlog, jobs.c.progress).where(jobs.c.id == job)
-    ).one()
-    share = max(progress - row.progress, 0) / size
+    so_far = connection.scalar(sa.select(jobs.c.progress).where(jobs.c.id == job)) or 0
+    share, turn = max(progress - so_far, 0) / size, job_queries.present_turn(connection)
     common = {"job": job, "step": "run", "round": number, "share": share, "state": "ready"}
-    rows = [common | {"position": i, "priority": row.backlog + i} for i in range(size)]
+    rows = [common | {"position": i, "priority": turn + i} for i in range(size)]
     connection.execute(chunks.insert(), rows)
 
 

@@ -35,11 +35,10 @@ def add(
     project: str,
     request: dict[str, Any],
     made: Mapping[str, NewDataset],
-    backlog: int = 0,
     parent: str | None = None,
 ) -> None:
     own = {"id": job, "project": project, "kind": request["kind"], "request": request}
-    state = {"status": "queued", "progress": 0, "backlog": backlog, "parent": parent}
+    state = {"status": "queued", "progress": 0, "parent": parent}
     connection.execute(jobs.insert(), own | state)
     tags.add(connection, request.get("metadata", {}), job=job)
     for dataset, (name, columns) in made.items():
@@ -47,13 +46,26 @@ def add(
         connection.execute(datasets.insert(), row | {"metadata": request.get("metadata", {})})
 
 
-def enqueue(connection: sa.Connection, job: str, backlog: int, inputs: Sequence[Input]) -> None:
+def present_turn(connection: sa.Connection) -> int:
+    """The priority of the chunk that is next. Work that starts here neither waits nor jumps."""
+    first = sa.select(sa.func.min(chunks.c.priority)).where(chunks.c.state == "ready")
+    return connection.scalar(first) or 0
+
+
+def _next_turn(connection: sa.Connection, project: str) -> int:
+    """Behind the project's own queued jobs, so that projects take turns."""
+    queued = chunks.c.state == "ready", chunks.c.step == "plan", jobs.c.project == project
+    last = connection.scalar(sa.select(sa.func.max(chunks.c.priority)).join(jobs).where(*queued))
+    return present_turn(connection) if last is None else last + 1
+
+
+def enqueue(connection: sa.Connection, job: str, project: str, inputs: Sequence[Input]) -> None:
     rows = [{"job": job, "position": i, **each._asdict()} for i, each in enumerate(inputs)]
     if rows:
         connection.execute(job_inputs.insert(), rows)
     state = "blocked" if any(each.producer for each in inputs) else "ready"
-    plan = {"job": job, "step": "plan", "round": 0, "position": 0, "priority": backlog}
-    connection.execute(chunks.insert(), plan | {"state": state})
+    plan = {"job": job, "step": "plan", "round": 0, "position": 0, "state": state}
+    connection.execute(chunks.insert(), plan | {"priority": _next_turn(connection, project)})
     if state == "blocked":
         unblock(connection, chunks.c.job == job)
 
@@ -75,7 +87,8 @@ def unblock(connection: sa.Connection, which: sa.ColumnElement[bool]) -> None:
             doomed[job] = lost
         elif producers.keys() == {"succeeded"}:
             blocked = chunks.c.job == job, chunks.c.state == "blocked"
-            connection.execute(chunks.update().where(*blocked).values(state="ready"))
+            ready = {"state": "ready", "priority": present_turn(connection)}
+            connection.execute(chunks.update().where(*blocked).values(ready))
     # A loop, since a chain of jobs can be longer than the stack is deep.
     while doomed:
         job, lost = doomed.popitem()

@@ -82,8 +82,6 @@ jobs = _resource(
     sa.Column("started_at", UtcTime),
     sa.Column("finished_at", UtcTime),
     _owner("parent", "jobs.id", index=True),
-    # The project's unfinished jobs at submission: a crowded project's chunks wait longer.
-    _required("backlog", sa.Integer),
     _required("request", _JSON),
     sa.Index(None, "status", "project"),
 )

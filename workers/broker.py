@@ -4,21 +4,41 @@ import logging
 import sqlite3
 import threading
 from contextlib import closing
+from functools import cached_property
+from queue import Empty
 from typing import Any
 
 import sqlalchemy as sa
 from celery import Celery
 from kombu.exceptions import OperationalError
-from kombu.transport.sqlalchemy import Transport
+from kombu.transport.sqlalchemy import Channel, Transport
 
 from heterocell.store.settings import Settings
 
 TASK = "heterocell.drain"
 _QUEUE = "heterocell"
 _log = logging.getLogger(__name__)
-# As a transport option, this would be passed on to SQLAlchemy and refused.
-Transport.polling_interval = 0.015
 _SQL_SCHEME = "sqla+"
+
+
+class _ThriftyChannel(Channel):  # type: ignore[misc]
+    """Asks SQLite whether the file has changed, which costs far less than looking for a message."""
+
+    _empty_at: int | None = None
+
+    @cached_property
+    def _file(self) -> sqlite3.Connection:
+        return sqlite3.connect(self.session.bind.url.database, check_same_thread=False)
+
+    def _get(self, queue: str) -> Any:
+        [version] = self._file.execute("PRAGMA data_version").fetchone()
+        if version == self._empty_at:
+            raise Empty
+        try:
+            return super()._get(queue)
+        except Empty:
+            self._empty_at = version
+            raise
 
 
 def celery_app(settings: Settings) -> Celery:
@@ -37,6 +57,8 @@ def celery_app(settings: Settings) -> Celery:
         worker_proc_alive_timeout=120,
     )
     if settings.broker.startswith(f"{_SQL_SCHEME}sqlite"):
+        # As a transport option, the interval would be passed on to SQLAlchemy and refused.
+        Transport.Channel, Transport.polling_interval = _ThriftyChannel, 0.006
         app.conf.broker_transport_options = {"pool_events": [(_skip_syncing, "connect")]}
     return app
 

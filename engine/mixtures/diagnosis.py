@@ -129,5 +129,5 @@ def _components(fit: Fit) -> tuple[list[str], list[str], list[str]]:
         touching = (
             (first[0] < second[1]) & (second[0] < first[1]) & (cells[[one, other]] >= 1).all(0)
         )
-        overlapping += named(f"{fit.names[one]} and {fit.names[other]}", touching)
+        overlapping += named(" and ".join(sorted([fit.names[one], fit.names[other]])), touching)
     return empty, unseen, overlapping

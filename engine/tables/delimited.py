@@ -2,7 +2,6 @@
 
 import csv
 import io
-import mmap
 import re
 from collections import Counter
 from collections.abc import Iterator, Set
@@ -94,11 +93,12 @@ class _DelimitedFile:
 
 def _telling_sample(path: Path) -> bytes:
     """From the first part that is not plain ASCII, up to a line's end."""
-    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
-        starts = range(0, len(content), _SAMPLE_BYTES)
-        start = next((i for i in starts if not content[i : i + _SAMPLE_BYTES].isascii()), 0)
-        end = content.find(b"\n", start + _SAMPLE_BYTES)
-        return content[start : end + end % 2 if end > 0 else start + _LONGEST_ROW]
+    with path.open("rb") as file:
+        blocks = iter(lambda: file.read(_SAMPLE_BYTES), b"")
+        block = next((each for each in blocks if not each.isascii()), b"")
+        sample = block + file.readline(_LONGEST_ROW)
+        # In UTF-16, the second byte of the line's end.
+        return sample + file.read(1) if len(sample) % 2 and b"\0" in block else sample
 
 
 def _rows(text: str, separator: str, strict: bool = False) -> list[tuple[int, list[str]]]:

@@ -49,7 +49,6 @@ def upgrade() -> None:
         sa.Column("started_at", sa.DateTime()),
         sa.Column("finished_at", sa.DateTime()),
         sa.Column("parent", sa.Text()),
-        sa.Column("backlog", sa.Integer(), nullable=False),
         sa.Column("request", sa.JSON(), nullable=False),
         sa.ForeignKeyConstraint(["parent"], ["jobs.id"], ondelete="CASCADE"),
         sa.PrimaryKeyConstraint("serial"),

@@ -31,9 +31,20 @@ def test_the_migrations_give_the_tables(database):
         assert compare_metadata(MigrationContext.configure(connection), tables.metadata) == []
 
 
-def submit(connection, job, *needs):
-    jobs.add(connection, job, "lab", {"kind": "simulation"}, {})
-    jobs.enqueue(connection, job, 0, [jobs.Input(producer=each) for each in needs])
+def submit(connection, job, *needs, project="lab"):
+    jobs.add(connection, job, project, {"kind": "simulation"}, {})
+    jobs.enqueue(connection, job, project, [jobs.Input(producer=each) for each in needs])
+
+
+def test_a_projects_jobs_start_in_order_and_another_project_does_not_wait_for_all(database):
+    with database.write() as connection:
+        for job in "abcd":
+            submit(connection, job)
+        started = [chunks.claim_next(connection, "worker", 60).job for _ in range(2)]
+        submit(connection, "e")
+        submit(connection, "other", project="next door")
+        started += [chunks.claim_next(connection, "worker", 60).job for _ in range(4)]
+    assert started == ["a", "b", "c", "other", "d", "e"]
 
 
 def test_only_the_latest_claim_can_store(database):
