@@ -60,10 +60,10 @@ class _Baseline:
         ]
 
 
-def _baseline(cells: pd.DataFrame) -> tuple[float, list[float]]:
+def _baseline(cells: pd.DataFrame, cores: int) -> tuple[float, list[float]]:
     baseline = _Baseline(cells)
     starts = stats.qmc.scale(stats.qmc.LatinHypercube(26, rng=0).random(_STARTS), *_BOUNDS.T)
-    with Parallel(CORES) as pool:
+    with Parallel(cores) as pool:
 
         def fit() -> list[float]:
             parts = pool(
@@ -94,7 +94,9 @@ def compare(client: Client) -> Iterator[Comparison]:
     fitting, fit = timed(lambda: client.run(request), repeats=9)
     selecting, selected = timed(lambda: client.run(selection), repeats=5)
     cells = pd.read_csv(table)
-    theirs, values = _baseline(cells[cells["strain"].isin(_STRAINS)])
+    cells = cells[cells["strain"].isin(_STRAINS)]
+    theirs, values = _baseline(cells, CORES)
+    serial, _ = _baseline(cells, 1)
     best = selected.ranking[0]
     accuracy = (
         f"log-likelihood {fit.log_likelihood:.2f} with no collapsed component, against "
@@ -102,7 +104,8 @@ def compare(client: Client) -> Iterator[Comparison]:
     )
     # The selected model lies inside the full one, which must do at least as well.
     sound = fit.n_parameters == 26 and fit.log_likelihood >= best.log_likelihood - 0.01
-    yield Comparison("Mad2 fit, 26 parameters", fitting, _PEER, theirs, 5, sound, accuracy)
+    for peer, seconds in ((f"{_PEER}, in one process", serial), (f"{_PEER}, on all cores", theirs)):
+        yield Comparison("Mad2 fit, 26 parameters", fitting, peer, seconds, 5, sound, accuracy)
     name = f"Mad2 backward selection, {len(selected.ranking)} models"
     accuracy = f"BIC {best.bic:.2f}, against MEMO's 5379.68"
     right = abs(best.bic - 5379.68) < 0.03
