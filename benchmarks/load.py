@@ -1,6 +1,5 @@
 """The service under many small jobs, on both backends, and a large job on more workers."""
 
-import sys
 import tempfile
 import time
 from collections import Counter
@@ -11,14 +10,11 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-import pytest
 
 from heterocell import Client, HeterocellError
 
-from harness import CORES, Comparison, Figure, timed
-
-sys.path.append(str(Path(__file__).resolve().parents[1] / "tests"))
-from service_support import Postgres, Redis, Service, caspase
+from backends import Service, caspase, each_backend
+from harness import Comparison, Figure, timed
 
 JOBS, CLIENTS, LARGE = 1000, 50, 2_000_000
 
@@ -27,7 +23,7 @@ def _warm(client: Client) -> None:
     for _ in range(4):
         client.run(caspase(50_000))
     # Until each worker has loaded the other kinds of job too.
-    time.sleep(5)
+    time.sleep(3)
 
 
 def _crowd(service: Service, backend: str) -> Iterator[Figure]:
@@ -64,29 +60,14 @@ def _crowd(service: Service, backend: str) -> Iterator[Figure]:
 
 
 def compare(client: Client) -> Iterator[Comparison | Figure]:
-    with tempfile.TemporaryDirectory() as folder:
-        with Service(Path(folder, "sqlite"), workers=CORES) as service:
-            yield from _crowd(service, "SQLite")
-        try:
-            with ExitStack() as stack:
-                cluster = {
-                    "HETEROCELL_DATABASE_URL": stack.enter_context(
-                        Postgres(durable=True)
-                    ).new_database(),
-                    "HETEROCELL_BROKER_URL": stack.enter_context(Redis()).new_broker(),
-                }
-                service = stack.enter_context(Service(Path(folder, "cluster"), CORES, **cluster))
-                yield from _crowd(service, "PostgreSQL and Redis")
-        except pytest.skip.Exception as missing:
-            yield Figure("PostgreSQL and Redis", f"Not measured: {missing}")
-        with ExitStack() as stack:
-            clients = [stack.enter_context(Service(Path(folder, str(n)), n)).admin for n in (2, 1)]
-            for each in clients:
-                _warm(each)
-            # In turns, so that a slow spell of the machine falls on both.
-            runs = [
-                [timed(partial(each.run, caspase(LARGE))) for each in clients] for _ in range(3)
-            ]
+    for backend, service in each_backend():
+        yield from _crowd(service, backend)
+    with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
+        clients = [stack.enter_context(Service(Path(folder, str(n)), n)).admin for n in (2, 1)]
+        for each in clients:
+            _warm(each)
+        # In turns, so that a slow spell of the machine falls on both.
+        runs = [[timed(partial(each.run, caspase(LARGE))) for each in clients] for _ in range(3)]
     two, one = (float(np.median([pair[i][0] for pair in runs])) for i in (0, 1))
     on_two, on_one = (result for _, result in runs[0])
     same = on_two.summary == on_one.summary

@@ -1,6 +1,7 @@
 """The long-running commands: the API with its workers, and workers alone."""
 
 import fcntl
+import gc
 import os
 import signal
 import socket
@@ -73,6 +74,7 @@ def serve(settings: Settings, host: str, port: int, workers: int) -> None:
 
         services = Services(settings, database, wake, Watcher(database), sandbox)
         app = create_app(services)
+        gc.freeze()
         Courier(services).start()
         config = uvicorn.Config(
             app,

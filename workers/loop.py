@@ -1,8 +1,8 @@
 """A worker process: claim a chunk, run it, commit it, and go on while there are more."""
 
+import gc
 import logging
 import os
-import pkgutil
 import threading
 import time
 from collections.abc import Callable
@@ -16,7 +16,6 @@ from heterocell.store import chunks
 from heterocell.store.chunks import Claim, LostClaimError
 from heterocell.store.database import Database, is_disk_full
 from heterocell.store.settings import Settings
-from heterocell.workers import kinds
 from heterocell.workers.contract import kind_named
 from heterocell.workers.pulse import Pulse
 from heterocell.workers.steps import JobSteps
@@ -25,7 +24,7 @@ _log = logging.getLogger(__name__)
 # More work often follows at once, and SQL shows it sooner than the broker.
 _LINGER_SECONDS, _LINGER_POLL_SECONDS = 0.3, 0.003
 _CACHED_JOBS = 4
-_WARMED_FIRST = ("simulation", "markers", "mixture")
+_WARMED = ("simulation", "markers", "mixture")
 
 
 class Worker:
@@ -55,12 +54,13 @@ class Worker:
 
     def _warm_up(self) -> None:
         """Between jobs, one kind at a time."""
-        names = [module.name for module in pkgutil.iter_modules(kinds.__path__)]
-        for name in dict.fromkeys([*(each for each in _WARMED_FIRST if each in names), *names]):
+        for name in _WARMED:
             while self._called.is_set():
                 time.sleep(_LINGER_POLL_SECONDS)
             with self._busy:
                 kind_named(name).warm_up()
+                # Or else each full collection walks all that has been loaded, for about 0.2 s.
+                gc.freeze()
 
     def _claim(self) -> Claim | None:
         with self._database.read() as connection:

@@ -20,6 +20,7 @@ from heterocell.store.settings import Settings
 GROUP_VARIABLE = "HETEROCELL_WORKER_GROUP"
 _log = logging.getLogger(__name__)
 _THREAD_POOLS = ("OMP_NUM", "OPENBLAS_NUM", "MKL_NUM", "NUMBA_NUM", "POLARS_MAX")
+ONE_THREAD = {f"{pool}_THREADS": "1" for pool in _THREAD_POOLS}
 _RESTART_SECONDS, _STOP_SECONDS = 1.0, 5.0
 
 
@@ -61,7 +62,7 @@ class Supervisor(threading.Thread):
     def _spawn(self, group: str) -> subprocess.Popen[bytes]:
         environment = {
             **{name: value for name, value in os.environ.items() if name != "HETEROCELL_API_KEY"},
-            **{f"{pool}_THREADS": "1" for pool in _THREAD_POOLS},
+            **ONE_THREAD,
             "HETEROCELL_DATA_DIR": str(self._settings.data_dir.absolute()),
             GROUP_VARIABLE: group,
         }

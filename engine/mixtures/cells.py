@@ -86,8 +86,9 @@ class Cells:
 
     def thinned(self, condition: Ints) -> "Cells":
         """A small copy with nearly the same likelihood. `condition` is by group."""
-        if self.rows.window is None and len(self.runs) <= _MOST_GROUPS + 4 * condition[-1]:
-            return self._binned()
+        if self.can_be_binned(condition):
+            bins = _BINS // (len(self.runs) - 1)
+            return self.binned(int(np.clip(bins, _FEWEST_BINS, _MOST_BINS)))
         conditions = condition[self.group]
         cells = np.bincount(conditions, self.rows.cells)
         wanted = np.maximum(_SUBSAMPLE * cells / cells.sum(), _FEWEST_SAMPLED)
@@ -97,10 +98,12 @@ class Cells:
         taken = np.diff(np.floor(np.cumsum(self.rows.cells / stride) + 0.5), prepend=0)
         return Cells(self.group, replace(self.rows, count=taken * stride))[taken > 0]
 
-    def _binned(self) -> "Cells":
-        """Each bin becomes two rows with its mean and spread. Tails and gaps get finer bins."""
+    def can_be_binned(self, condition: Ints) -> bool:
+        return self.rows.window is None and len(self.runs) <= _MOST_GROUPS + 4 * int(condition[-1])
+
+    def binned(self, bins: int) -> "Cells":
+        """Each bin of a run becomes two rows with its mean and spread. Tails get finer bins."""
         rows, lengths = self.rows, np.diff(self.runs)
-        bins = int(np.clip(_BINS // len(lengths), _FEWEST_BINS, _MOST_BINS))
         if lengths.max() <= 3 * bins:
             return self
         ranks = (1 - np.cos(np.linspace(0, np.pi, 2 * bins // 3, endpoint=False))) / 2

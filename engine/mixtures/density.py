@@ -11,7 +11,7 @@ from scipy.sparse import csgraph
 from heterocell.engine.arrays import Bools, Floats
 from heterocell.engine.mixtures.fit import Fit
 from heterocell.engine.mixtures.layout import Scale
-from heterocell.engine.mixtures.objective import FINE
+from heterocell.engine.mixtures.objective import FINE, Objective
 from heterocell.engine.mixtures.parameters import Setting
 from heterocell.engine.mixtures.report import free_weights
 from heterocell.engine.mixtures.search import SAME
@@ -81,13 +81,13 @@ class Density:
             outer = np.log(np.maximum(np.where(low, x - lower, upper - x), 1e-10))
         return np.asarray(np.select([low & high, low | high], [between, outer], x))
 
-    def __call__(self, u: Floats) -> Floats:
+    def __call__(self, u: Floats, objective: Objective) -> Floats:
         x, values = self.point(u)
         possible = np.asarray(np.isfinite(x).all(axis=1))
         if possible.any():
             possible[possible] = self.keeps_labels(x[possible])
         values[~possible] = -np.inf
-        values[possible] += self._objective.values(x[possible]) + self._log_prior(x[possible])
+        values[possible] += objective.values(x[possible]) + self._log_prior(x[possible])
         return values
 
     def _log_prior(self, x: Floats) -> Floats:

@@ -54,6 +54,10 @@ class Family:
     def log_density(self, z: Expr, shape: Expr) -> Expr:
         raise NotImplementedError
 
+    def log_slope(self, slope: Expr, x: Expr, *fields: Expr) -> Expr:
+        """The log of dz/dx, which some families can give more cheaply."""
+        return log(slope)
+
     def in_upper_tail(self, z: Expr, shape: Expr) -> Expr:
         return z > 0
 
@@ -70,6 +74,9 @@ class Family:
 
     def quantile(self, p: Any, *fields: Any) -> Any:
         raise NotImplementedError
+
+    def draw(self, count: int, random: np.random.Generator, *fields: Any) -> Any:
+        return self.quantile(random.random(count), *fields)
 
     def resembling(self, centre: Floats, spread: Floats) -> tuple[Any, ...]:
         """Fields that give about this mean and standard deviation on the family's axis."""
@@ -118,6 +125,9 @@ class LogNormal(Normal):
 
     def standard(self, x: Expr, *fields: Expr) -> Expr:
         return super().standard(log(x), *fields)
+
+    def log_slope(self, slope: Expr, x: Expr, *fields: Expr) -> Expr:
+        return -log(fields[1]) - log(x)
 
     def cdf(self, x: Any, *fields: Any) -> Any:
         with np.errstate(divide="ignore"):
@@ -198,6 +208,9 @@ class StudentT(Normal):
     def quantile(self, p: Any, *fields: Any) -> Any:
         return fields[0] + fields[1] * special.stdtrit(fields[2], p)
 
+    def draw(self, count: int, random: np.random.Generator, *fields: Any) -> Any:
+        return fields[0] + fields[1] * random.standard_t(fields[2], count)
+
     def resembling(self, centre: Floats, spread: Floats) -> tuple[Any, ...]:
         return centre, 0.8 * spread, 6.0
 
@@ -233,6 +246,9 @@ class Gamma(Family):
 
     def quantile(self, p: Any, *fields: Any) -> Any:
         return special.gammaincinv(fields[0], p) / fields[1]
+
+    def draw(self, count: int, random: np.random.Generator, *fields: Any) -> Any:
+        return random.standard_gamma(fields[0], count) / fields[1]
 
     def resembling(self, centre: Floats, spread: Floats) -> tuple[Any, ...]:
         shape = (1 + np.sqrt(1 + 4 * spread**2)) / (2 * spread**2)

@@ -9,7 +9,7 @@ from heterocell.engine.arrays import Floats, Ints
 from heterocell.engine.formulas.derivatives import gradients
 from heterocell.engine.formulas.expression import Expr
 from heterocell.engine.mixtures.families import Family
-from heterocell.engine.mixtures.kernels import Seen, addresses, probability_kernel
+from heterocell.engine.mixtures.kernels import Seen, addresses, probability
 from heterocell.engine.mixtures.layout import plain
 from heterocell.engine.mixtures.likelihood import tabulate, tabulation_space
 from heterocell.engine.native.kernel import Kernel
@@ -47,7 +47,7 @@ class FieldProgram:
         """The first outputs, for each column of the inputs."""
         self.prepare(1)
         which = np.arange(slots.shape[1])
-        out = _run(self.kernel, self.address, 0, Seen.EXACT, slots, constants, which, outputs)
+        out = _run(self.kernel, (self.address, 0, 0), Seen.EXACT, slots, constants, which, outputs)
         self.finish()
         return out
 
@@ -59,14 +59,14 @@ def probabilities(
     family: Family, seen: Seen, bounds: Floats, fields: Floats, which: Ints, outputs: int = 1
 ) -> Floats:
     """The first outputs of a family's kernel, by column of bounds. `which` picks their fields."""
-    kernel, fraction = probability_kernel(family, seen), addresses(family, [seen])[-1]
-    return _run(kernel, kernel.address, fraction, seen, bounds, fields, which, outputs)
+    kernel, setup = probability(family, seen)
+    codes = kernel.address, setup.address, addresses(family, [seen])[-1]
+    return _run(kernel, codes, seen, bounds, fields, which, outputs)
 
 
 def _run(
     kernel: Kernel,
-    address: int,
-    fraction: int,
+    codes: tuple[int, int, int],
     seen: Seen,
     first: Floats,
     second: Floats,
@@ -75,5 +75,5 @@ def _run(
 ) -> Floats:
     out = np.empty((outputs, len(which)))
     space = tabulation_space(len(first) + len(second), kernel.n_outputs)
-    tabulate(address, fraction, int(seen), plain(first), plain(second), plain(which), out, space)
+    tabulate(*codes, int(seen), plain(first), plain(second), plain(which), out, space)
     return out

@@ -20,7 +20,10 @@ def distances(fit: Fit, cells: Cells) -> Floats:
     Under the fitted CDF, a cell is spread evenly over its range. If the model is right, all cells
     together are then spread evenly from 0 to 1, whatever their censoring and covariates.
     """
-    low, high = (fit.cdf(bound, cells.group) for bound in cells.rows.bounds())
+    lower, upper = cells.rows.bounds()
+    low, wide = fit.cdf(lower, cells.group), lower < upper
+    high = low.copy()
+    high[wide] = fit.cdf(upper[wide], cells.group[wide])
     if cells.rows.window:
         first, last = (fit.cdf(bound, cells.group) for bound in cells.rows.window)
         low, high = ((each - first) / np.maximum(last - first, 1e-300) for each in (low, high))

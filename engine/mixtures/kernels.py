@@ -1,7 +1,7 @@
 """Machine code for a family's probabilities, each with its first and second derivatives.
 
-A kernel reads a row's bounds and a component's fields. It gives log p, then p'/p by field, then the
-lower triangle of p''/p.
+A kernel reads a row's bounds, and what its setup has made of a component's fields. It gives log p,
+then p'/p by field, then the lower triangle of p''/p.
 """
 
 from collections.abc import Sequence
@@ -12,12 +12,13 @@ from typing import NamedTuple
 from heterocell.engine.formulas import expression as ex
 from heterocell.engine.formulas.derivatives import gradients
 from heterocell.engine.formulas.expression import ONE, ZERO, Expr, apply, exp, log, select, symbol
+from heterocell.engine.formulas.hoisting import hoist
 from heterocell.engine.mixtures.families import NEVER, Family
 from heterocell.engine.native.kernel import Kernel
 
 # Stands for log 0, and stays a number in sums.
 IMPOSSIBLE = -1e300
-MAX_OUTPUTS = 15
+MAX_OUTPUTS, MAX_SETUP = 15, 24
 # A continued fraction's state: the value, a count, three jets, and whether the last one moved.
 FRACTION_ROWS = 12
 
@@ -82,7 +83,7 @@ def _supported(family: Family, x: Expr) -> tuple[Expr, Expr]:
 def _density(family: Family) -> list[Expr]:
     (fields, shape), (inside, x) = _fields(family), _supported(family, _LOWER)
     z = family.standard(x, *fields)
-    value = family.log_density(z, shape) + log(_slopes(z, [x])[0])
+    value = family.log_density(z, shape) + family.log_slope(_slopes(z, [x])[0], x, *fields)
     first = _slopes(value, fields)
     second = [_slopes(slope, fields) for slope in first]
     squares = [second[i][j] + first[i] * first[j] for i, j in _pairs(len(fields))]
@@ -133,14 +134,26 @@ def _mass(family: Family, seen: Seen) -> list[Expr]:
     return [select(possible, scale + log(mass), IMPOSSIBLE), *changes]
 
 
+class Probability(NamedTuple):
+    kernel: Kernel
+    # From the fields to themselves, followed by all that depends on them alone.
+    setup: Kernel
+
+
 @cache
-def probability_kernel(family: Family, seen: Seen) -> Kernel:
+def probability(family: Family, seen: Seen) -> Probability:
     if family is NEVER:
         outputs = [ex.constant(0 if seen == Seen.ABOVE else IMPOSSIBLE)]
     else:
         outputs = _density(family) if seen == Seen.EXACT else _mass(family, seen)
     inputs = [_LOWER, _UPPER, *_FRACTIONS[_LOWER], *_FRACTIONS[_UPPER]]
-    return Kernel(inputs, _fields(family)[0], outputs)
+    fields, by_row = _fields(family)[0], {"kernel": outputs}
+    held = hoist(by_row, fields, hot=by_row.keys())
+    assert len(fields) + len(held) <= MAX_SETUP
+    return Probability(
+        Kernel(inputs, [*fields, *held.values()], by_row["kernel"]),
+        Kernel(fields, [], [*fields, *held]),
+    )
 
 
 @cache
@@ -162,8 +175,12 @@ def fraction_kernel(family: Family) -> Kernel:
 
 
 def addresses(family: Family, needed: Sequence[int]) -> list[int]:
-    """By `Seen`, then that of the continued fraction; 0 for those that are not needed."""
-    found = [probability_kernel(family, seen).address if seen in needed else 0 for seen in Seen]
+    """Kernels by `Seen`, their setups, then the continued fraction; 0 where it is not needed."""
+    found = [
+        probability(family, seen)[part].address if seen in needed else 0
+        for part in range(2)
+        for seen in Seen
+    ]
     has_fraction = family.shape and any(seen != Seen.EXACT for seen in needed)
     return [*found, fraction_kernel(family).address if has_fraction else 0]
 

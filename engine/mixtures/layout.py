@@ -93,7 +93,7 @@ class Terms(NamedTuple):
 # NODES points of each row's interval. Only COUNTED segments give a spread its support.
 START, STOP, FIRST, LAST, SEEN, FACTOR, NODES, SIGN, COUNTED = range(9)
 # In `Wiring.owners`, and in a row of `Terms.addresses`.
-ABSENT, FRACTION = -2, 4
+ABSENT, SETUP, FRACTION = -2, 4, 8
 GAUSS_NODES = 8
 _nodes, _weights = np.polynomial.legendre.leggauss(GAUSS_NODES)
 GAUSS_PLACES, GAUSS_LOG_WEIGHTS = (_nodes + 1) / 2, np.log(_weights / 2)

@@ -4,7 +4,13 @@ import math
 
 from heterocell.engine.arrays import Floats, Ints
 from heterocell.engine.mixtures import layout as at
-from heterocell.engine.mixtures.kernels import FRACTION_ROWS, IMPOSSIBLE, MAX_OUTPUTS, Seen
+from heterocell.engine.mixtures.kernels import (
+    FRACTION_ROWS,
+    IMPOSSIBLE,
+    MAX_OUTPUTS,
+    MAX_SETUP,
+    Seen,
+)
 from heterocell.engine.mixtures.layout import Mode, Scale, Scratch, Sums, Terms, Unknowns, Wiring
 from heterocell.engine.native.lanes import (
     Buffer,
@@ -34,7 +40,8 @@ _TERM = MAX_OUTPUTS + 1
 
 def scratch_for(wiring: Wiring) -> Scratch:
     fields, components = len(wiring.fields), len(wiring.offsets)
-    rows = _FIELDS + 3 * fields + fields * (fields + 1) // 2 + at.GAUSS_NODES * components * _TERM
+    rows = _FIELDS + 3 * fields + fields * (fields + 1) // 2
+    rows += components * (at.GAUSS_NODES * _TERM + MAX_SETUP)
     inputs = wiring.slots.shape[1] + wiring.constants.shape[1]
     return Scratch(Buffer(rows), Buffer(inputs + fields + len(wiring.slopes) + len(wiring.bends)))
 
@@ -63,6 +70,7 @@ def _probability(
 @compiled
 def tabulate(
     kernel: int,
+    setup: int,
     fraction: int,
     seen: int,
     first: Floats,
@@ -73,7 +81,8 @@ def tabulate(
 ) -> None:
     """Run a kernel on each column of `first`, beside the column `which` of `second`."""
     others = space + max(_ROW, len(first))
-    results = others + len(second)
+    prepared = others + len(second) if setup else others
+    results = others + len(second) + MAX_SETUP
     for start in range(0, len(which), WIDTH):
         for lane in range(WIDTH):
             column = min(start + lane, len(which) - 1)
@@ -81,14 +90,16 @@ def tabulate(
                 space[i, lane] = first[i, column]
             for i in range(len(second)):
                 others[i, lane] = second[i, which[column]]
-        _probability(kernel, fraction, seen, others, space, results)
+        if setup:
+            call(setup, others, others, prepared)
+        _probability(kernel, fraction, seen, prepared, space, results)
         for i in range(len(out)):
             for lane in range(min(WIDTH, len(which) - start)):
                 out[i, start + lane] = results[i, lane]
 
 
 def tabulation_space(inputs: int, outputs: int) -> Buffer:
-    return Buffer(_ROW + inputs + outputs)
+    return Buffer(_ROW + inputs + MAX_SETUP + outputs)
 
 
 @inner
@@ -146,6 +157,14 @@ def _segment(
     outputs, stride = hessian + n_fields * (n_fields + 1) // 2, len(offsets) * _TERM
     begin, end = offsets[first], n_fields if factor >= 0 else offsets[last]
     law_start, law_size = offsets[law] + 1, n_fields - offsets[law] - 1
+    prepared = outputs + at.GAUSS_NODES * stride
+    for k in range(first, last):
+        if owners[k] != at.ABSENT:
+            call(
+                codes[k, at.SETUP + seen], fields + offsets[k] + 1, space, prepared + k * MAX_SETUP
+            )
+    if factor >= 0:
+        call(codes[law, at.SETUP + factor], fields + law_start, space, prepared + law * MAX_SETUP)
     total = spread(0.0)
     for start in range(segment[at.START], stop, WIDTH):
         for lane in range(WIDTH):
@@ -163,26 +182,14 @@ def _segment(
                 common = spread(at.GAUSS_LOG_WEIGHTS[node])
             if factor >= 0:
                 out = outputs + node * stride + law * _TERM
-                _probability(
-                    codes[law, factor],
-                    codes[law, at.FRACTION],
-                    factor,
-                    fields + law_start,
-                    space,
-                    out,
-                )
+                own = prepared + law * MAX_SETUP
+                _probability(codes[law, factor], codes[law, at.FRACTION], factor, own, space, out)
                 common += out[0]
             for k in range(first, last):
                 if owners[k] != at.ABSENT:
                     out = outputs + node * stride + k * _TERM
-                    _probability(
-                        codes[k, seen],
-                        codes[k, at.FRACTION],
-                        seen,
-                        fields + offsets[k] + 1,
-                        space,
-                        out,
-                    )
+                    own = prepared + k * MAX_SETUP
+                    _probability(codes[k, seen], codes[k, at.FRACTION], seen, own, space, out)
                     out[0] += common
                     peak = larger(peak, out[0] + outputs[k * _TERM + MAX_OUTPUTS])
         mass = spread(0.0)

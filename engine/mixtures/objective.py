@@ -34,6 +34,8 @@ class Objective:
         self.model, self.cells, self.cancelled = model, cells, cancelled
         self.terms = terms_of(model.spec, cells, model.sample.reading.reach)
         self.unknowns = model.unknowns
+        # Added to every value.
+        self.offset = 0.0
         size, fields = model.size, model.offsets[-1]
         skyline = self.unknowns.row[-1] + size if size else 0
         shapes = (size, skyline, size, (size, 3), fields, (fields, fields))
@@ -139,4 +141,4 @@ class Objective:
             model.wiring, self.unknowns, self.terms, climbs, self._sums, self._work, *self._scratch
         )
         model.program.finish()
-        return Points(x, values, collapsed > 0)
+        return Points(x, values + self.offset, collapsed > 0)

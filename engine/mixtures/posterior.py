@@ -8,6 +8,7 @@ import math
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import emcee
@@ -21,6 +22,7 @@ from heterocell.engine.mixtures.density import Density, unstated
 from heterocell.engine.mixtures.fit import Fit
 from heterocell.engine.mixtures.report import finite
 from heterocell.engine.mixtures.search import search_block
+from heterocell.engine.mixtures.stand_ins import holds_at, stand_ins
 from heterocell.schemas.fit_uses import Marginal
 from heterocell.schemas.problems import InvalidInputError
 
@@ -32,6 +34,8 @@ _FIRST_STEPS, _MOST_STEPS, _KEPT = 150, 10_000, 150
 _MOST_ROUNDS, _BRIDGE_DRAWS, _FITTED_DRAWS, _TAIL_DF = 6, 2000, 4000, 10
 # Optima this far below the best can still hold some of the posterior.
 _RIVAL = 5.0
+# So many draws of each round are checked on all cells.
+_CHECKED_DRAWS = 32
 
 
 def check_size(parameters: int) -> None:
@@ -100,7 +104,7 @@ class Sampling:
     def __init__(self, fit: Fit, seed: int, ess: int) -> None:
         check_size(fit.model.size)
         self._fit, self._seed, self._ess, self._density = fit, seed, ess, Density(fit)
-        self._has_evidence = not unstated(fit)
+        self._has_evidence, self._stand_ins = not unstated(fit), stand_ins(fit)
 
     def begin(self) -> Arrays:
         """The first chains start at the fit, and the last at rival optima if there are any."""
@@ -111,7 +115,7 @@ class Sampling:
             if rival and fit.objective.values(each.x)[0] > fit.optimum.value - _RIVAL:
                 modes += [each] if density.keeps_labels(each.x[None])[0] else []
         count, (root, _, steps) = max(24, 2 * fit.model.size + 2), fit.uncertainty.covariance
-        walkers = []
+        walkers, height = [], partial(density, objective=self._stand_ins[0])
         for chain in range(CHAINS):
             x = modes[min(max(chain - max(CHAINS - len(modes), 1), 0), len(modes) - 1)].x
             moves = (root @ random.standard_normal((root.shape[1], count))).T
@@ -121,14 +125,14 @@ class Sampling:
                 inside = (
                     x + moves == np.clip(x + moves, *fit.model.unknowns[:2])
                 ) | fit.uncertainty.at_bound
-                lost = ~(
-                    density(u) > density(density.coordinates(x)[None]) - 10 * len(x)
-                ) | ~inside.all(axis=1)
+                high = height(u) > height(density.coordinates(x)[None]) - 10 * len(x)
+                lost = ~high | ~inside.all(axis=1)
                 if not lost.any():
                     break
                 moves[lost] *= -0.5
             walkers.append(u + 0.1 * fit.uncertainty.at_bound * random.standard_normal(u.shape))
-        return {"walkers": np.array(walkers), "round": np.array(0), "steps": np.array(_FIRST_STEPS)}
+        counts = {"round": np.array(0), "steps": np.array(_FIRST_STEPS), "stand_in": np.array(0)}
+        return {"walkers": np.array(walkers), **counts}
 
     def run_chain(self, state: Arrays, chain: int) -> Arrays:
         walkers, steps = state["walkers"][chain], int(state["steps"])
@@ -138,7 +142,8 @@ class Sampling:
             (emcee.moves.DEMove(), 1),
             *([(emcee.moves.MHMove(proposal), 2)] if proposal else []),
         ]
-        sampler = emcee.EnsembleSampler(*walkers.shape, self._density, moves=moves, vectorize=True)
+        density = partial(self._density, objective=self._stand_ins[int(state["stand_in"])])
+        sampler = emcee.EnsembleSampler(*walkers.shape, density, moves=moves, vectorize=True)
         start = emcee.State(
             walkers, random_state=np.random.RandomState(random.integers(2**32)).get_state()
         )
@@ -155,15 +160,23 @@ class Sampling:
             own = proposal.log_density(found["draws"].reshape(-1, walkers.shape[1]))
             ratios = (
                 sampler.get_log_prob().ravel() - own,
-                self._density(drawn) - proposal.log_density(drawn),
+                density(drawn) - proposal.log_density(drawn),
             )
             found["evidence"] = np.array(_bridge(*ratios))
         return found
 
     def advance(self, state: Arrays, chains: Sequence[Arrays]) -> Arrays | Summary:
-        """A round that falls short becomes the warm-up of a longer one."""
+        """A round that falls short becomes the warm-up of a longer one.
+
+        One whose stand-in does not hold is run again, on a finer one.
+        """
         draws, number = np.array([each["draws"] for each in chains]), int(state["round"])
-        steps = int(state["steps"])
+        steps, stand_in = int(state["steps"]), int(state["stand_in"])
+        some = np.random.default_rng(number).choice(
+            draws.reshape(-1, draws.shape[-1]), _CHECKED_DRAWS
+        )
+        if not holds_at(self._stand_ins[stand_in], self._fit, self._density.point(some)[0]):
+            return {**state, "stand_in": np.array(stand_in + 1)}
         if number:
             summary = self._summary(draws, chains)
             if not summary.falls_short(self._ess) or number == _MOST_ROUNDS or steps == _MOST_STEPS:
@@ -172,7 +185,7 @@ class Sampling:
             steps = min(int(steps * min(max(1.3 * self._ess / least, 1.5), 3)), _MOST_STEPS)
         late = draws[:, draws.shape[1] // 2 :].reshape(-1, draws.shape[-1])
         counts = {"round": np.array(number + 1), "steps": np.array(steps)}
-        return {"walkers": draws[:, -1], **counts, **_Proposal.fitted(late)}
+        return {**state, "walkers": draws[:, -1], **counts, **_Proposal.fitted(late)}
 
     def whole(self) -> Summary:
         """All chains of all rounds, one after the other."""

@@ -9,9 +9,10 @@ from scipy import special
 from heterocell.engine.arrays import Floats
 from heterocell.engine.mixtures.fit import Fit
 from heterocell.engine.mixtures.layout import Scale
-from heterocell.engine.mixtures.objective import FINE
+from heterocell.engine.mixtures.objective import FINE, Objective
 from heterocell.engine.mixtures.report import free_weights
 from heterocell.engine.mixtures.search import Optimum, polish
+from heterocell.engine.mixtures.stand_ins import holds_at
 from heterocell.engine.statistics import Z_95
 from heterocell.schemas.fit_uses import Profile, ProfilePoint
 
@@ -19,6 +20,8 @@ from heterocell.schemas.fit_uses import Profile, ProfilePoint
 _DEPTH_STEP, _LAST_DEPTH, _PRECISION = 0.3, 2.6, 1e-3
 _MOST_POINTS, _MOST_REFINEMENTS, _MOST_HALVINGS = 60, 12, 12
 _LARGEST_LOGIT = 18.0
+# From each end inwards, one point in so many is checked on all cells.
+_CHECK_STRIDE = 4
 # How much stiffer than the likelihood the spring is that holds a weight in place.
 _STIFFNESS = 1e4
 
@@ -33,8 +36,8 @@ class _Point(NamedTuple):
 class _Profiler:
     """Walks along one parameter, on the scale of its search."""
 
-    def __init__(self, fit: Fit, index: int) -> None:
-        self.fit, self._index = fit, index
+    def __init__(self, fit: Fit, objective: Objective, index: int) -> None:
+        self.fit, self._objective, self._index = fit, objective, index
         self.bounds = fit.objective.unknowns.lower[index], fit.objective.unknowns.upper[index]
         self.start = float(fit.x[index])
         root, _, steps = fit.uncertainty.covariance
@@ -49,9 +52,7 @@ class _Profiler:
         """Where it ended, its value, and all parameters."""
         held = np.arange(len(x)) == self._index
         x = np.where(held, place, x)
-        best = polish(
-            self.fit.objective.holding(held, x), Optimum(x, 0, self.fit.optimum.collapsed)
-        )
+        best = polish(self._objective.holding(held, x), Optimum(x, 0, self.fit.optimum.collapsed))
         return place, best.value, best.x
 
     def _point(self, place: float, guesses: list[Floats]) -> _Point:
@@ -105,8 +106,9 @@ class _WeightProfiler(_Profiler):
     Wherever the spring lets it settle, the others are at their best: a point of the profile.
     """
 
-    def __init__(self, fit: Fit, condition: int, component: int) -> None:
-        self.fit, self.bounds = fit, (-_LARGEST_LOGIT, _LARGEST_LOGIT)
+    def __init__(self, fit: Fit, objective: Objective, condition: int, component: int) -> None:
+        self.fit, self._objective = fit, objective
+        self.bounds = -_LARGEST_LOGIT, _LARGEST_LOGIT
         self._place = int(np.searchsorted(fit.objective.condition, condition))
         self._field = fit.model.offsets[component]
         self.start = self._logit(fit.x)
@@ -128,22 +130,26 @@ class _WeightProfiler(_Profiler):
         return float(special.expit(place))
 
     def climb(self, place: float, x: Floats) -> tuple[float, float, Floats]:
-        objective = self.fit.objective
+        objective = self._objective
         targets = np.zeros((1, len(objective.terms.groups), self.fit.model.offsets[-1], 2))
         targets[0, self._place, self._field] = self.natural(place), self._strength
         x = objective.climb(x, FINE, targets=targets).x[0]
         return self._logit(x), float(objective.values(x)[0]), x
 
 
-def profile(fit: Fit, name: str) -> tuple[Profile, float]:
-    """Also how far above the fit's own optimum it rose."""
+def profile(fit: Fit, objectives: list[Objective], name: str) -> tuple[Profile, float]:
+    """On the first of the stand-ins that holds. Also how far above the fit's optimum it rose."""
     weights = free_weights(fit)
-    walker = (
-        _WeightProfiler(fit, *weights[name])
-        if name in weights
-        else _Profiler(fit, fit.labels.index(name))
-    )
-    (lower, below), (upper, above) = walker.side(-1), walker.side(1)
+    for objective in objectives:
+        walker = (
+            _WeightProfiler(fit, objective, *weights[name])
+            if name in weights
+            else _Profiler(fit, objective, fit.labels.index(name))
+        )
+        (lower, below), (upper, above) = walker.side(-1), walker.side(1)
+        checked = [each.x for side in (below, above) for each in side[::-_CHECK_STRIDE]]
+        if holds_at(objective, fit, np.array(checked or [fit.x])):
+            break
     constant = fit.model.log_prior(fit.x)[1]
     points = [(each.place, each.value) for each in below + above if each.value > -np.inf]
     points = sorted([*points, (walker.start, fit.optimum.value)])

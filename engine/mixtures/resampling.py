@@ -120,11 +120,15 @@ class Resampler:
             axis=0
         )
         component = (random.random(len(like)) * odds[-1] > odds).sum(axis=0)
-        shares, values = random.random(len(like)), np.empty(len(like))
+        values = np.empty(len(like))
         for k, part in enumerate(parts):
             own = np.flatnonzero(component == k)
-            share = low[k, own] + (high - low)[k, own] * shares[own] if window else shares[own]
-            values[own] = part.family.quantile(share, *fit.fields_of(k, group[own]))
+            given = fit.fields_of(k, group[own])
+            if window:
+                shares = low[k, own] + (high - low)[k, own] * random.random(len(own))
+                values[own] = part.family.quantile(shares, *given)
+            else:
+                values[own] = part.family.draw(len(own), random, *given)
         if fit.spec.positive:
             values = np.maximum(values, np.finfo(float).tiny)
         return np.clip(values, window[0][like], window[1][like]) if window else values, component
@@ -143,7 +147,7 @@ class Resampler:
         if self._law_side:
             law, sign = fit.spec.parts[-1].family, 1 if self._law_side == Seen.ABOVE else -1
             fields = fit.fields_of(len(fit.names), self._group[like])
-            stop = law.quantile(random.random(len(like)), *fields)
+            stop = law.draw(len(like), random, *fields)
             first = sign * stop < np.minimum(sign * values, latest if sign > 0 else -earliest)
             if any(reach := fit.sample.reading.reach):
                 stop = self._ranges(stop, random)[1] - reach[1]

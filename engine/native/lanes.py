@@ -135,6 +135,12 @@ def _llvm_function(name: str) -> Emit:
     return emit
 
 
+def _store(builder: Any, rows: Any, row: Any, x: Any) -> None:
+    """The fence keeps LLVM from making a masked store, which takes some AMD cores 20 cycles."""
+    fenced = _llvm_function("arithmetic.fence")(builder, x)
+    builder.store(fenced, _vector_address(builder, rows, row), align=8)
+
+
 def _only_compiled(name: str) -> Any:
     def stub(*arguments: Any) -> Any:
         raise TypeError(f"{name} works in compiled code only")
@@ -222,12 +228,7 @@ _define(
     types.float64,
     lambda builder, rows, index: builder.load(_number_address(builder, rows, index)),
 )
-_define(
-    operator.setitem,
-    (_RowsType, types.Integer, _LanesType),
-    types.none,
-    lambda builder, rows, row, x: builder.store(x, _vector_address(builder, rows, row), align=8),
-)
+_define(operator.setitem, (_RowsType, types.Integer, _LanesType), types.none, _store)
 _define(
     operator.setitem,
     (_RowsType, types.BaseTuple, types.Float),

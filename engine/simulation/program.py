@@ -12,6 +12,7 @@ from heterocell.engine.arrays import Ints
 from heterocell.engine.formulas import expression as ex
 from heterocell.engine.formulas.derivatives import gradients
 from heterocell.engine.formulas.expression import ONE, ZERO, Expr, apply, select, symbol
+from heterocell.engine.formulas.hoisting import hoist
 from heterocell.engine.native.kernel import Kernel
 from heterocell.engine.native.machine import WIDTH
 from heterocell.engine.simulation import linear, noise, saturation
@@ -26,7 +27,6 @@ from heterocell.schemas.simulation import Method
 _SHIFT, _TIME_WEIGHT = symbol(("shift",)), symbol(("time weight",))
 # With fixed pivots, one that is this much below the shift would magnify rounding.
 _SMALLEST_PIVOT = 1e-6
-# In these kernels, dividing by a constant is multiplying by its inverse.
 _HOT = ("factor", "stage", "denominators")
 
 
@@ -94,7 +94,7 @@ class Program:
             "denominators": denominators,
             "inspect": [*switches.latches.values(), *self._event_values(switches)],
         }
-        self._derived, self._stage_rows = _hoist(self._outputs, self._base), step.rows
+        self._derived, self._stage_rows = hoist(self._outputs, self._base, _HOT), step.rows
         self._constants = [*self._base, *self._derived.values(), *step.kept]
         self._layout = partial(
             Code,
@@ -242,27 +242,3 @@ def _refuse_smooth_time(
                 f"method: {subject} changes smoothly with time, which the stochastic methods "
                 "cannot follow exactly. Make it piecewise constant, or use 'ode'."
             )
-
-
-def _hoist(groups: dict[str, list[Expr]], base: Sequence[Expr]) -> dict[Expr, Expr]:
-    """Replace, in place, what stays the same between events by a symbol. Returns those symbols."""
-    roots = [root for group in groups.values() for root in group]
-    moving = ex.depending_on(roots, set(ex.symbols_in(roots)) - set(base))
-    derived: dict[Expr, Expr] = {}
-
-    def held(node: Expr) -> Expr:
-        return derived.setdefault(node, symbol(("derived", len(derived)))) if node.args else node
-
-    for name, group in groups.items():
-
-        def rule(node: Expr, args: list[Expr], hot: bool = name in _HOT) -> Expr | None:
-            if node not in moving or not node.args:
-                return None
-            if hot and node.op == "div" and node.args[1] not in moving:
-                return args[0] * held(1 / args[1])
-            pairs = zip(node.args, args, strict=True)
-            return apply(node.op, *(new if old in moving else held(new) for old, new in pairs))
-
-        pairs = zip(group, ex.rebuild(group, rule), strict=True)
-        groups[name] = [new if old in moving else held(new) for old, new in pairs]
-    return derived

@@ -10,7 +10,6 @@ from scipy import special
 from heterocell.engine.mixtures.comparison import Pair, same_rows
 from heterocell.engine.mixtures.density import unstated
 from heterocell.engine.mixtures.fit import Fit, score
-from heterocell.engine.mixtures.posterior import Sampling
 from heterocell.engine.mixtures.resampling import bootstrap_chunks, check_bootstrap, p_value
 from heterocell.schemas.base import Notice
 from heterocell.schemas.fit_hypotheses import (
@@ -116,6 +115,9 @@ class Comparison(Kind[ComparisonRequest]):
         fit = self._fits[task["evidence"]]
         if not fit.model.size:
             return Output((fit.optimum.value, True))
+        # Here, since its libraries take a second to load.
+        from heterocell.engine.mixtures.posterior import Sampling
+
         summary = Sampling(fit, self.seed, _EVIDENCE_ESS).whole()
         return Output((summary.log_evidence, not summary.falls_short(_EVIDENCE_ESS)))
 

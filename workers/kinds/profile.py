@@ -1,8 +1,11 @@
 """Profiles the likelihood, some parameters in each chunk."""
 
 from collections.abc import Iterable
+from functools import cached_property
 
+from heterocell.engine.mixtures.objective import Objective
 from heterocell.engine.mixtures.profile import profile
+from heterocell.engine.mixtures.stand_ins import stand_ins
 from heterocell.schemas.base import Notice
 from heterocell.schemas.fit_uses import MAX_PROFILES, Profile, ProfileRequest, ProfileResult
 from heterocell.schemas.problems import InvalidInputError, quoted, suggestion
@@ -32,12 +35,16 @@ class Profiles(FitKind[ProfileRequest]):
             raise InvalidInputError(f"parameters: name at most {MAX_PROFILES} of the fit's.")
         return names
 
+    @cached_property
+    def _stand_ins(self) -> list[Objective]:
+        return stand_ins(self.fit)
+
     def plan(self) -> Round:
         names = self._names()
         return Round([names[start:stop] for start, stop in shared_out(len(names), _MOST_CHUNKS)])
 
     def run(self, task: list[str], current: Round) -> Output:
-        found = {name: profile(self.fit, name) for name in task}
+        found = {name: profile(self.fit, self._stand_ins, name) for name in task}
         return Output({name: (each.model_dump(), rise) for name, (each, rise) in found.items()})
 
     def merge(self, current: Round, outputs: Iterable[Output]) -> Finished:

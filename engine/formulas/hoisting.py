@@ -1,0 +1,41 @@
+"""Takes out of a loop what does not change in it."""
+
+from collections.abc import Collection, Sequence
+
+from heterocell.engine.formulas.expression import (
+    Expr,
+    apply,
+    depending_on,
+    rebuild,
+    symbol,
+    symbols_in,
+)
+
+
+def hoist(
+    groups: dict[str, list[Expr]], base: Sequence[Expr], hot: Collection[str]
+) -> dict[Expr, Expr]:
+    """Replace, in place, what depends on `base` alone by a symbol. Returns the symbol of each.
+
+    In the `hot` groups, dividing by such a value is multiplying by its inverse.
+    """
+    roots = [root for group in groups.values() for root in group]
+    moving = depending_on(roots, set(symbols_in(roots)) - set(base))
+    derived: dict[Expr, Expr] = {}
+
+    def held(node: Expr) -> Expr:
+        return derived.setdefault(node, symbol(("derived", len(derived)))) if node.args else node
+
+    for name, group in groups.items():
+
+        def rule(node: Expr, args: list[Expr], is_hot: bool = name in hot) -> Expr | None:
+            if node not in moving or not node.args:
+                return None
+            if is_hot and node.op == "div" and node.args[1] not in moving:
+                return args[0] * held(1 / args[1])
+            pairs = zip(node.args, args, strict=True)
+            return apply(node.op, *(new if old in moving else held(new) for old, new in pairs))
+
+        pairs = zip(group, rebuild(group, rule), strict=True)
+        groups[name] = [new if old in moving else held(new) for old, new in pairs]
+    return derived
