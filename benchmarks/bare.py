@@ -15,6 +15,7 @@ from heterocell.schemas.jobs import Job
 from heterocell.store.database import Database
 from heterocell.workers.contract import Kind, Round, kind_named
 from heterocell.workers.inputs import StoredInputs
+from heterocell.workers.loop import WARMED
 from heterocell.workers.supervisor import ONE_THREAD
 
 from harness import CORES
@@ -24,8 +25,13 @@ from harness import CORES
 def bare_pool() -> Iterator[ProcessPoolExecutor]:
     with ProcessPoolExecutor(CORES, get_context("spawn")) as pool:
         with patch.dict(os.environ, ONE_THREAD):
-            list(pool.map(time.sleep, [1] * CORES))
+            list(pool.map(_warm_up, range(CORES)))
         yield pool
+
+
+def _warm_up(_: int) -> None:
+    for name in WARMED:
+        kind_named(name).warm_up()
 
 
 @lru_cache(1)

@@ -65,7 +65,7 @@ def _job(ways: Ways, request: Request, bare: Callable[[Job], float]) -> Iterator
     file.write_text(json.dumps(request))
     first, result = timed(lambda: ways.sdk.run(request))
     job = ways.sdk.job(result.id)
-    work = min(bare(job), bare(job))
+    work = min(bare(job) for _ in range(2 if first > _LONG else 4))
     seconds, text = _each_way(
         partial(ways.run_over_http, file.read_bytes()),
         partial(ways.sdk.run, request),
@@ -77,7 +77,7 @@ def _job(ways: Ways, request: Request, bare: Callable[[Job], float]) -> Iterator
         yield Figure(kind, text)
     else:
         yield Figure(kind, f"{text}; the service adds {added:.0%}", added < _MOST_ADDED)
-    for name in result.plots():
+    for name in {name.split("-")[0]: name for name in reversed(result.plots())}.values():
         path, picture = f"jobs/{job.id}/plots/{name}", ways.folder / f"{name}.png"
         _, text = _each_way(
             partial(ways.http, f"{path}.png"),

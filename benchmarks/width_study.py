@@ -23,6 +23,8 @@ P => ; 0.02 * P
 ligand = 1; bind = 0.05; off = 0.6; induce = 0.05
 """
 _DOSES = 6
+# A tenth of the default, since each draw costs the same.
+_DRAWS = 19
 
 
 def measurements(cells: int) -> pl.DataFrame:
@@ -66,6 +68,7 @@ def requests(client: Client, table: str, cells: int) -> Iterator[Request]:
     yield {**mixture, "components": "auto"}
     two = {**mixture, "components": 2, "shared": ["shape", "rate"]}
     fit, other = client.run(two).id, client.run({**two, "shared": ["shape"]}).id
-    yield {"kind": "comparison", "fits": [fit, other]}
-    for kind in ("selection", "profile", "prediction", "synthesis", "goodness_of_fit", "posterior"):
+    yield {"kind": "comparison", "fits": [fit, other], "draws": _DRAWS}
+    yield {"kind": "goodness_of_fit", "fit": fit, "draws": _DRAWS}
+    for kind in ("selection", "profile", "prediction", "synthesis", "posterior"):
         yield {"kind": kind, "fit": fit}

@@ -24,7 +24,7 @@ _log = logging.getLogger(__name__)
 # More work often follows at once, and SQL shows it sooner than the broker.
 _LINGER_SECONDS, _LINGER_POLL_SECONDS = 0.3, 0.003
 _CACHED_JOBS = 4
-_WARMED = ("simulation", "markers", "mixture")
+WARMED = ("simulation", "markers", "mixture")
 
 
 class Worker:
@@ -54,7 +54,7 @@ class Worker:
 
     def _warm_up(self) -> None:
         """Between jobs, one kind at a time."""
-        for name in _WARMED:
+        for name in WARMED:
             while self._called.is_set():
                 time.sleep(_LINGER_POLL_SECONDS)
             with self._busy:

@@ -118,6 +118,13 @@ def test_never_has_all_its_mass_beyond_every_time():
 
 
 @EVERY_FAMILY
+def test_draws_follow_scipys_law(name):
+    fields, law = LAWS[name]
+    values = FAMILIES[name].draw(20_000, np.random.default_rng(1), *fields)
+    assert stats.kstest(values, law(*fields).cdf).pvalue > 0.01
+
+
+@EVERY_FAMILY
 def test_fields_are_recovered_from_the_familys_own_censored_samples(name):
     fields, random = LAWS[name][0], np.random.default_rng(1)
     values = FAMILIES[name].quantile(random.random(20_000), *fields)
