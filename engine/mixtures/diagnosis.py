@@ -44,7 +44,7 @@ def diagnose(fit: Fit, fitted: Fitted, attempts: Sequence[Attempt]) -> Iterator[
         ),
         "components_overlap": (
             overlapping,
-            "The components {} overlap so much that single cells cannot be told apart.",
+            "These components overlap so much that single cells cannot be told apart: {}.",
         ),
         "at_bound": (
             [k for k, v in estimates.items() if v.at_bound and ".weight" not in k],
