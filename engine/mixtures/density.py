@@ -11,11 +11,9 @@ from scipy.sparse import csgraph
 from heterocell.engine.arrays import Bools, Floats
 from heterocell.engine.mixtures.fit import Fit
 from heterocell.engine.mixtures.layout import Scale
-from heterocell.engine.mixtures.objective import FINE, Objective
+from heterocell.engine.mixtures.objective import Objective
 from heterocell.engine.mixtures.parameters import Setting
 from heterocell.engine.mixtures.report import free_weights
-from heterocell.engine.mixtures.search import SAME
-from heterocell.engine.mixtures.seeds import weighed
 from heterocell.engine.mixtures.specification import CONDITION
 
 
@@ -126,7 +124,7 @@ class Density:
         for one, other in combinations(range(len(fit.names)), 2):
             both = np.flatnonzero(model.wiring.constants[self._groups][:, [one, other]].all(axis=1))
             alone = self._swap_in_each_condition(one, other)
-            if not len(both) or not (alone or self._are_mirrored(one, other)):
+            if not len(both) or not (alone or (one, other) in fit.mirrored):
                 continue
             mirrors[one, other] = 1
             own = np.arange(1, offsets[one + 1] - offsets[one]) + width * both[:, None]
@@ -159,24 +157,6 @@ class Density:
             and left_out
             and columns == {CONDITION}
             and bool(parts[0].fields)
-        )
-
-    def _are_mirrored(self, one: int, other: int) -> bool:
-        fit, offsets, parts = self.fit, self.fit.model.offsets, self.fit.spec.components
-        present = fit.model.present
-        if (
-            parts[one].family is not parts[other].family
-            or not parts[one].fields
-            or (present[:, one] != present[:, other]).any()
-        ):
-            return False
-        own, others = (slice(offsets[k], offsets[k + 1]) for k in (one, other))
-        fields = fit.fields[self._objective.terms.groups]
-        swapped = fields.copy()
-        swapped[:, own], swapped[:, others] = fields[:, others], fields[:, own]
-        x = self._objective.aim(fit.x, weighed(self._objective, swapped[None]), tolerance=FINE)
-        return bool(abs(self._objective.values(x)[0] - fit.optimum.value) < SAME) and np.allclose(
-            fit.model.fields(x[0], self._objective.terms.groups), swapped, rtol=1e-2
         )
 
     def quantities(self, u: Floats) -> dict[str, Floats]:

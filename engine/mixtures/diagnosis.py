@@ -46,6 +46,11 @@ def diagnose(fit: Fit, fitted: Fitted, attempts: Sequence[Attempt]) -> Iterator[
             overlapping,
             "These components overlap so much that single cells cannot be told apart: {}.",
         ),
+        "names_could_swap": (
+            _swappable(fit),
+            "The model fits as well with these names swapped: {}. The one listed first has the "
+            "lower median. To choose otherwise, list them the other way round, or give a start.",
+        ),
         "at_bound": (
             [k for k, v in estimates.items() if v.at_bound and ".weight" not in k],
             "The estimate of {} lies at a bound, so it has no standard error.",
@@ -68,6 +73,15 @@ def diagnose(fit: Fit, fitted: Fitted, attempts: Sequence[Attempt]) -> Iterator[
             "intervals and so has no spread to estimate. To fit it, give that spread as a number."
         )
         yield Notice(code="subpopulation_unresolved", message=message)
+
+
+def _swappable(fit: Fit) -> list[str]:
+    """Named components, unless a start or a structure says which is which."""
+    request, given = fit.spec.request, [part.name for part in fit.spec.components]
+    started = any(each.start is not None for each in request.parameters.values())
+    if started or request.structure or not any(given):
+        return []
+    return [f"{fit.names[i]} and {fit.names[j]}" for i, j in fit.mirrored if given[i] or given[j]]
 
 
 def _best_collapsed_bic(attempts: Sequence[Attempt]) -> float:

@@ -10,6 +10,7 @@ from scipy import sparse
 
 from heterocell.engine.arrays import Floats, Ints
 from heterocell.engine.mixtures.kernels import Seen
+from heterocell.engine.mixtures.mirrors import alike_pairs, mirror_image
 from heterocell.engine.mixtures.model import Model
 from heterocell.engine.mixtures.objective import FINE, Objective
 from heterocell.engine.mixtures.sample import Sample
@@ -92,7 +93,8 @@ class Study:
     def fit(self, attempts: Sequence[Attempt]) -> "Fit":
         best = winner(attempts)
         model = self.model(best.candidate["components"])
-        return Fit(model, *in_order(model, np.array(best.x, dtype=float)), self.cancelled)
+        x = _named_in_order(model, np.array(best.x, dtype=float), self.cancelled)
+        return Fit(model, *in_order(model, x), self.cancelled)
 
 
 def winner(attempts: Sequence[Attempt]) -> Attempt:
@@ -124,17 +126,43 @@ def medians(model: Model, fields: Floats) -> Floats:
     return np.stack(found, axis=-1)
 
 
+def _overall_medians(model: Model, x: Floats) -> Floats:
+    with np.errstate(invalid="ignore"):
+        overall = model.cells / model.cells.sum() @ medians(model, model.fields(x))
+    return np.asarray(np.nan_to_num(overall, nan=np.inf, posinf=np.inf))
+
+
+def _named_in_order(model: Model, x: Floats, cancelled: Ints) -> Floats:
+    """Of mirror images, the nearest to the stated starts, else that whose medians rise."""
+    spec = model.spec
+    if spec.interchangeable or spec.request.structure:
+        return x
+    starts = np.array([each.stated and each.stated.start for each in model.settings], dtype=float)
+
+    def disorder(point: Floats, pair: tuple[int, int]) -> tuple[float, float]:
+        away = np.abs(model.natural(point) - starts) / (np.abs(starts) + np.abs(model.natural(x)))
+        first, second = _overall_medians(model, point)[list(pair)]
+        return round(float(np.nansum(away)), 3), first - second
+
+    for pair in alike_pairs(model):
+        if any(spec.components[k].name for k in pair):
+            image = mirror_image(model, x, pair, cancelled)
+            if image is not None and disorder(image, pair) < disorder(x, pair):
+                x = (
+                    Objective(model, model.sample.cells, cancelled)
+                    .climb(image, FINE, near=True)
+                    .x[0]
+                )
+    return x
+
+
 def in_order(model: Model, x: Floats) -> tuple[Floats, list[str]]:
-    """The point and the components' names, such that the unnamed ones rise in their median."""
+    """The point and the names, such that unnamed or interchangeable components rise in median."""
     spec, condition = model.spec, model.groups.condition
     unnamed = [k for k, part in enumerate(spec.components) if part.name is None]
-    if len(unnamed) < 2 or spec.request.structure:
+    if len(spec.components if spec.interchangeable else unnamed) < 2 or spec.request.structure:
         return x, spec.names
-    by_group = medians(model, model.fields(x))
-    with np.errstate(invalid="ignore"):
-        overall = np.nan_to_num(
-            model.cells / model.cells.sum() @ by_group, nan=np.inf, posinf=np.inf
-        )
+    by_group, overall = medians(model, model.fields(x)), _overall_medians(model, x)
     if not spec.interchangeable:
         names = list(spec.names)
         for k, name in zip(
@@ -143,7 +171,9 @@ def in_order(model: Model, x: Floats) -> tuple[Floats, list[str]]:
             names[k] = name
         return x, names
     order = np.tile(np.argsort(overall, kind="stable"), (len(condition), 1))
-    if all(slot.column == CONDITION for slot in spec.slots if 0 <= slot.owner < len(unnamed)):
+    if all(
+        slot.column == CONDITION for slot in spec.slots if 0 <= slot.owner < len(spec.components)
+    ):
         order = np.argsort(by_group[np.searchsorted(condition, condition)], axis=1, kind="stable")
     return _permuted(model, x, order), spec.names
 
@@ -177,6 +207,16 @@ class Fit:
     def optimum(self) -> Optimum:
         _, values, collapsed = self.objective.judged(self.x)
         return Optimum(self.x, float(values[0, 0]), np.flatnonzero(collapsed[0]))
+
+    @cached_property
+    def mirrored(self) -> list[tuple[int, int]]:
+        """The pairs of components that could swap places."""
+        return [
+            pair
+            for pair in alike_pairs(self.model)
+            if self.spec.interchangeable
+            or mirror_image(self.model, self.x, pair, self.cancelled) is not None
+        ]
 
     @cached_property
     def labels(self) -> list[str]:

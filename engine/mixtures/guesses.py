@@ -1,6 +1,7 @@
 """Points that know only the scale of the data, from which the seeds of a search set out."""
 
 import math
+from copy import copy
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from heterocell.engine.formulas import expression as ex
 from heterocell.engine.formulas.expression import Expr
 from heterocell.engine.mixtures.layout import Scale
 from heterocell.engine.mixtures.model import Model
+from heterocell.engine.mixtures.objective import Objective
 from heterocell.engine.mixtures.ode import solvers
 from heterocell.engine.mixtures.parameters import Setting
 from heterocell.engine.mixtures.specification import DECLARED, Slot
@@ -16,6 +18,7 @@ from heterocell.engine.mixtures.specification import DECLARED, Slot
 _NEGATIVE_SHARE = 0.15
 # On the log scale: bounds further apart than this say nothing about the value.
 _VAGUE = 100
+_STEADYING = 0.01
 
 
 def guesses(model: Model, starts: int, random: np.random.Generator) -> Floats:
@@ -23,11 +26,28 @@ def guesses(model: Model, starts: int, random: np.random.Generator) -> Floats:
     x, columns = np.empty((starts, model.size)), dict[int, list[int]]()
     for p, setting in enumerate(model.settings):
         columns.setdefault(id(setting), []).append(p)
-    sizes = _Sizes(model).solved() if any(each.neutral is None for each in model.settings) else {}
+    sizes = _sizes(model)
     for places in columns.values():
-        size = sizes.get(model.keys[places[0]].name, 1.0)
-        x[:, places] = _guesses(model.settings[places[0]], size, starts, random)[:, None]
+        setting, size = model.settings[places[0]], sizes[places[0]]
+        x[:, places] = _guesses(setting, size, starts, random)[:, None]
     return x
+
+
+def steadied(objective: Objective) -> Objective:
+    """A twin whose steps stay near a parameter's size where the fields have no slope in it.
+
+    In a * f(b) with a at 0, no damping could otherwise hold b, and the climb would not set out.
+    """
+    twin, model = copy(objective), objective.model
+    loose = [each.neutral is None and each.scale == Scale.LINEAR for each in model.settings]
+    floor = _STEADYING * model.reached_cells * loose / _sizes(model) ** 2
+    twin.unknowns = objective.unknowns._replace(floor=np.maximum(objective.unknowns.floor, floor))
+    return twin
+
+
+def _sizes(model: Model) -> Floats:
+    sizes = _Sizes(model).solved() if any(each.neutral is None for each in model.settings) else {}
+    return np.array([sizes.get(key.name, 1.0) for key in model.keys])
 
 
 def _guesses(setting: Setting, size: float, starts: int, random: np.random.Generator) -> Floats:

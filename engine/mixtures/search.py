@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from heterocell.engine.arrays import Floats, Ints
-from heterocell.engine.mixtures.guesses import guesses
+from heterocell.engine.mixtures.guesses import guesses, steadied
 from heterocell.engine.mixtures.layout import GAUSS_NODES
 from heterocell.engine.mixtures.model import Model
 from heterocell.engine.mixtures.objective import FINE, Objective, Points
@@ -100,7 +100,7 @@ def _refines_last(model: Model, blocks: int) -> bool:
 
 class Search:
     def __init__(self, objective: Objective, random: np.random.Generator) -> None:
-        self.objective, self.model = objective, objective.model
+        self.objective, self.model = steadied(objective), objective.model
         self._seeder, self._random = Seeder(objective, random), random
         self._alternatives = int(self.model.present.sum(axis=1).max()) - 1
         self._variations = 3 * self._alternatives

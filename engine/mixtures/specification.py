@@ -146,11 +146,10 @@ class Specification:
 
     @cached_property
     def interchangeable(self) -> bool:
-        """Whether the components differ in nothing but their place in the list."""
+        """Whether the components differ in nothing but their names and places in the list."""
         first = self.components[0]
         return not self.request.structure and all(
-            part.name is None
-            and part.weight is None
+            part.weight is None
             and part.family is first.family
             and all(
                 field is first.fields[name]
