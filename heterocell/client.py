@@ -80,7 +80,7 @@ class Client(Calls):
         """`observe` can be just the column of values."""
         model = {"family": family, "components": components, "parameters": parameters}
         return self.run_as(
-            Fit, dataset=data, observe=_observed(observe), condition=condition, **model, **fields
+            Fit, dataset=data, observe=observe, condition=condition, **model, **fields
         )
 
     def transform(
@@ -100,9 +100,8 @@ class Client(Calls):
         condition: str | None = None,
         **fields: Any,
     ) -> Description:
-        each = list(map(_observed, observe)) if isinstance(observe, list) else _observed(observe)
         return self.run_as(
-            Description, datasets=list(data), observe=each, condition=condition, **fields
+            Description, datasets=list(data), observe=observe, condition=condition, **fields
         )
 
     def run_as(self, result: type[Kind], /, **fields: Any) -> Kind:
@@ -132,6 +131,8 @@ class Client(Calls):
         def stored(value: Any, is_model: bool) -> Any:
             if isinstance(value, list):
                 return [stored(each, is_model) for each in value]
+            if hasattr(value, "to_frame"):
+                value = value.to_frame()
             if hasattr(value, "to_parquet") or hasattr(value, "write_parquet"):
                 return self.upload_dataset(value).id
             if not isinstance(value, str | os.PathLike):
@@ -156,7 +157,3 @@ class Client(Calls):
         if isinstance(request.get("stack"), list):
             nested["stack"] = list(map(within, request["stack"]))
         return {**within(request), **nested}
-
-
-def _observed(observe: Any) -> Any:
-    return {"value": observe} if isinstance(observe, str) else observe

@@ -75,8 +75,15 @@ class Result(JobResult):
         return {**super().__getstate__(), "__pydantic_private__": {"_job": self._job}}
 
     def __str__(self) -> str:
-        table = self.table().iloc[:, :_SHOWN_COLUMNS].to_string(max_rows=_SHOWN_ROWS, index=False)
-        return "\n".join([table, *(f"Warning: {each.message}" for each in self.warnings)])
+        tables = tables_of(self)
+        main, figures = next(iter(tables)), tables["overview"][0].items()
+        lines = [self.table().iloc[:, :_SHOWN_COLUMNS].to_string(max_rows=_SHOWN_ROWS, index=False)]
+        if main != "overview":
+            lines.append(", ".join(f"{k} {v:.6g}" for k, v in figures if isinstance(v, float)))
+        if others := [name for name in tables if name not in (main, "overview")]:
+            lines.append(f"Other tables: {', '.join(others)}")
+        lines += (f"Warning: {each.message}" for each in self.warnings)
+        return "\n".join(filter(None, lines))
 
     def _repr_html_(self) -> str:
         frames = [

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from heterocell.schemas.base import JobResult
+from heterocell.schemas.fit_uses import PredictionResult
 
 Row = dict[str, Any]
 # The first of these that a result has is its main table.
@@ -17,12 +18,14 @@ _LONGEST_LIST = 20
 
 
 def tables_of(result: JobResult) -> dict[str, list[Row]]:
-    """The main table comes first. `overview` has the single values. Curves are left out."""
+    """The main table comes first. `overview` has the single values. Long lists are left out."""
     tables: dict[str, list[Row]] = {}
     single: Row = {}
-    for name, value in result.model_dump(
-        mode="json", by_alias=True, exclude={"provenance"}
-    ).items():
+    fields = result.model_dump(mode="json", by_alias=True, exclude={"provenance"})
+    if isinstance(result, PredictionResult):
+        fields["curves"] = list(_curves(fields))
+        fields["conditions"] = {k: v["components"] for k, v in fields["conditions"].items()}
+    for name, value in fields.items():
         if name == "datasets" and _holds_objects(value):
             value = {each["dataset"]: each["conditions"] for each in value}
         if _holds_objects(value):
@@ -31,6 +34,17 @@ def tables_of(result: JobResult) -> dict[str, list[Row]]:
             single.update(_cells(name, value))
     first = [name for name in _MAIN if name in tables][:1]
     return {**{name: tables[name] for name in first}, "overview": [single], **tables}
+
+
+def _curves(prediction: Row) -> Iterator[Row]:
+    for condition, each in prediction["conditions"].items():
+        for k, value in enumerate(prediction["values"]):
+            bands = {
+                name: {end: values[k] for end, values in each[name].items()}
+                for name in ("density", "survival")
+                if each[name]
+            }
+            yield {"condition": condition, "value": value, **bands}
 
 
 def _holds_objects(value: Any) -> bool:

@@ -3,7 +3,7 @@
 import re
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import ConfigDict, Field, Tag, model_validator
+from pydantic import BeforeValidator, ConfigDict, Field, Tag, model_validator
 
 from heterocell.schemas.base import (
     Formula,
@@ -89,6 +89,13 @@ class Observe(Request):
             if self.value is None or not re.fullmatch(_BOUND, bound):
                 raise ValueError(f"censored: give {word!r} of column value a bound such as '>40'.")
         return self
+
+
+def _as_value(given: Any) -> Any:
+    return {"value": given} if isinstance(given, str) else given
+
+
+ObserveOrColumn = Annotated[Observe, BeforeValidator(_as_value, Observe | Name)]
 
 
 class Distribution(Request):
@@ -215,7 +222,7 @@ class MixtureRequest(JobRequest):
     dataset: Name = Field(description="A dataset, or a job that yields one.")
     where: Where | None = None
     condition: Name | None = None
-    observe: Observe
+    observe: ObserveOrColumn
     family: FamilyName | None = None
     components: Annotated[
         Annotated[int, Field(ge=1, le=MAX_COMPONENTS), Tag("number")]

@@ -7,6 +7,7 @@ from pydantic import BeforeValidator, Field, model_validator
 from heterocell.schemas.base import Name, Positive, Range, Request
 
 Cv = Annotated[float, Field(ge=0, le=1e6, description="Standard deviation over mean.")]
+_DISTRIBUTION_WITH = {"sd": "normal", "shape": "gamma", "min": "uniform", "fit": "mixture"}
 
 
 class LogNormal(Request):
@@ -76,7 +77,12 @@ class Fitted(Request):
 
 
 def _lognormal_by_default(given: Any) -> Any:
-    return {"distribution": "lognormal", **given} if isinstance(given, dict) else given
+    if not isinstance(given, dict) or "distribution" in given:
+        return given
+    for field in sorted(given.keys() & _DISTRIBUTION_WITH.keys()):
+        other = _DISTRIBUTION_WITH[field]
+        raise ValueError(f"a log-normal has no {field}. Give cv, or the distribution {other!r}.")
+    return {"distribution": "lognormal", **given}
 
 
 Distribution = Annotated[

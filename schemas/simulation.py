@@ -1,8 +1,8 @@
 """The simulation job."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, Field, Tag, model_validator
+from pydantic import BaseModel, BeforeValidator, Field, Tag, model_validator
 
 from heterocell.schemas.base import (
     Formula,
@@ -49,9 +49,17 @@ class OverRun(Request):
 Readout = Annotated[Crossing | ValueAt | OverRun, Field(discriminator="type")]
 
 
+def _each_by_itself(given: Any) -> Any:
+    is_list = isinstance(given, list) and all(isinstance(each, str) for each in given)
+    return {each: each for each in given} if is_list else given
+
+
+_Formulas = Annotated[dict[Name, Formula], Field(min_length=1, max_length=1000)]
+
+
 class Trajectories(Request):
     times: list[Time] = Field(min_length=1, max_length=100_000)
-    of: dict[Name, Formula] = Field(min_length=1, max_length=1000)
+    of: Annotated[_Formulas, BeforeValidator(_each_by_itself, _Formulas | list[Name])]
     cells: Annotated[
         Annotated[int, Field(ge=0), Tag("number")]
         | Annotated[list[Annotated[int, Field(ge=0)]], Field(max_length=100_000), Tag("list")],

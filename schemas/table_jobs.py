@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, Field, Tag, model_validator
+from pydantic import BaseModel, Discriminator, Field, Tag, model_validator
 
 from heterocell.schemas.base import (
     Formula,
@@ -13,10 +13,9 @@ from heterocell.schemas.base import (
     Request,
     RowCounts,
     Where,
-    by_json_type,
     example,
 )
-from heterocell.schemas.mixture import Observe
+from heterocell.schemas.mixture import ObserveOrColumn
 from heterocell.schemas.mixture_results import Censoring
 
 _ROWS = {"used": 900, "filtered": 100, "failed": 0, "missing": 0}
@@ -68,6 +67,9 @@ class TransformRequest(JobRequest):
     stack: list[Part] | None = Field(
         None, min_length=1, max_length=2000, description="In place of `dataset`."
     )
+    recode: dict[Name, Annotated[dict[Name, Name], Field(max_length=1000)]] = Field(
+        {}, max_length=200, description="By column of text: labels, and what replaces each."
+    )
     join: Join | None = None
     derive: dict[Name, Formula] = Field(
         {}, max_length=200, description="Each may use those before it."
@@ -109,8 +111,8 @@ class DescribeRequest(JobRequest):
     kind: Literal["describe"] = "describe"
     datasets: list[Name] = Field(min_length=1, max_length=20)
     observe: Annotated[
-        Annotated[Observe, Tag("object")] | Annotated[list[Observe], Tag("list")],
-        by_json_type("one for all datasets, or a list with one for each"),
+        Annotated[ObserveOrColumn, Tag("one")] | Annotated[list[ObserveOrColumn], Tag("list")],
+        Discriminator(lambda given: "list" if isinstance(given, list) else "one"),
     ]
     condition: Name | None = None
     where: Where | None = None

@@ -18,6 +18,15 @@ from heterocell.store.database import is_disk_full
 MEDIA_TYPE = "application/problem+json"
 _log = logging.getLogger(__name__)
 _MOST_FAULTS = 5
+_AN_OBJECT = "give an object, as in {field: value}; {} takes every default"
+_WANTED = {
+    "model_type": _AN_OBJECT,
+    "model_attributes_type": _AN_OBJECT,
+    "dict_type": "give an object, as in {name: value}",
+    "list_type": "give a list, as in [value], also for a single value",
+    "string_type": "give one piece of text",
+    "float_parsing": "give a number",
+}
 _HEADERS = {
     401: {"WWW-Authenticate": "Bearer"},
     429: {"Retry-After": "1"},
@@ -74,6 +83,7 @@ def _explain(fault: Mapping[str, Any], body: Any) -> str:
     place, *steps = fault["loc"]
     path = _path(steps, body, fault["type"] == "missing") if place == "body" else steps
     message, context = fault["msg"].removeprefix("Value error, "), fault.get("ctx", {})
+    message = _WANTED.get(fault["type"], message)
     if fault["type"].startswith("union_tag"):
         path.append(context["discriminator"].strip("'"))
         message = "Field required"

@@ -14,6 +14,7 @@ from heterocell.engine.mixtures.membership import membership_columns, membership
 from heterocell.engine.mixtures.report import report
 from heterocell.engine.mixtures.specification import Specification
 from heterocell.engine.tables.selection import RowFilter, Selection
+from heterocell.schemas.base import Notice
 from heterocell.schemas.fit_uses import OnFit
 from heterocell.schemas.mixture import MixtureRequest
 from heterocell.schemas.mixture_results import MixtureResult
@@ -105,6 +106,14 @@ class FitKind(Kind[Request]):
     @cached_property
     def fit(self) -> Fit:
         return self.source.restored(self.inputs.kept(self.request.fit))
+
+    def independence_warnings(self) -> list[Notice]:
+        """For jobs whose intervals come from the likelihood alone."""
+        message = (
+            "These intervals treat cells as independent. The fit's own respect its replicates."
+        )
+        found = [Notice(code="replicates_ignored", message=message)]
+        return found if self.source.spec.replicate else []
 
     @property
     def fitted(self) -> MixtureResult | None:

@@ -40,9 +40,22 @@ _INFIX: dict[str, tuple[int, Callable[[Expr, Expr], Expr]]] = {
 }
 _OF_ONE: dict[str, Callable[[Expr], Expr]] = {
     **{name: partial(apply, name) for name in ("exp", "log", "sqrt", "asinh", "abs")},
+    "log2": lambda argument: ex.log(argument) / math.log(2),
     "log10": lambda argument: ex.log(argument) / math.log(10),
 }
 _OF_MANY = {"min": ex.minimum, "max": ex.maximum}
+_ODD_NAME = "Put `backticks` around an odd name."
+_BY_KIND = {
+    "stray": _ODD_NAME,
+    "name": _ODD_NAME,
+    "text": "Only where and derive compare a column with quoted text.",
+}
+_INSTEAD = {
+    **dict.fromkeys(("&", "and"), "Write 'and'."),
+    **dict.fromkeys(("|", "or"), "Write 'or'."),
+    **dict.fromkeys(("!", "~"), "Write 'not'."),
+    "in": "Join comparisons with 'or', or give where as {column: [values]}.",
+}
 
 
 class PerLevel(NamedTuple):
@@ -131,7 +144,7 @@ class _Parser:
     def _call(self, name: str, depth: int) -> Expr:
         if name not in _OF_ONE | _OF_MANY:
             hint = suggestion(name, _OF_ONE | _OF_MANY)
-            raise InvalidInputError(f"there is no function {name!r}. {hint}")
+            raise InvalidInputError(f"there is no function {name!r}. {hint} {_ODD_NAME}")
         arguments = [self._expression(0, depth)]
         while name in _OF_MANY and self._take(","):
             arguments.append(self._expression(0, depth))
@@ -153,7 +166,7 @@ class _Parser:
     def _refuse(self, wanted: str) -> NoReturn:
         token = self.tokens[-1]
         found = "the formula ends" if token.kind == "end" else f"found {token.text[:40]!r}"
-        hint = " Put `backticks` around an odd name." if token.kind in ("stray", "name") else ""
+        hint = _INSTEAD.get(token.text.lower()) or _BY_KIND.get(token.kind or "", "")
         raise InvalidInputError(
-            f"expected {wanted} at character {token.position + 1}, but {found}.{hint}"
+            f"expected {wanted} at character {token.position + 1}, but {found}. {hint}".strip()
         )

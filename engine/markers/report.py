@@ -162,8 +162,9 @@ def _cautions(analysis: Analysis, standings: Standings, result: MarkersResult) -
     ends = [s.auc_ci if isinstance(s, ClassificationScore) else s.r2_ci for s in scores]
     if not ends[0] or ends[0][0] <= chance:
         together = len(ends) > 1 and ends[1] and ends[1][0] > chance
+        more = " Raise max_size." * (len(analysis.table.features) > analysis.request.max_size)
         found["no_marker_found"] = "The best set cannot be told from chance" + (
-            ", but all features together can. Raise max_size." if together else "."
+            f", but all features together can.{more}" if together else "."
         )
     if (fewest := int(standings.class_sizes.min())) < _FEW_TEST_CELLS:
         label = result.classes[standings.class_sizes.argmin()].label if result.classes else None

@@ -71,7 +71,7 @@ def read_table(request: MarkersRequest, roles: Roles, selection: Selection) -> T
     if missing.any():
         y, values = y[~missing], [each[~missing] for each in values]
     if variable.levels is None:
-        target = _define_quantity(request, variable, y, selection)
+        target = _define_quantity(request, roles.target, variable, y, selection)
     if not_reached:
         known = "reached its threshold" if variable.censored else "are within its detector's limits"
         message = (
@@ -239,13 +239,16 @@ def _with_transform(
 
 
 def _define_quantity(
-    request: MarkersRequest, variable: Variable, y: Floats, selection: Selection
+    request: MarkersRequest, column: Column, variable: Variable, y: Floats, selection: Selection
 ) -> Target:
     if y.min() == y.max():
         raise InvalidInputError(
             f"target: column {variable.name!r} is {y[0]:g} in every row that is used, so there "
             "is nothing to predict. Choose another target, or keep more rows."
         )
+    # A probability of 1e-9 means 0: neither its logarithm nor its relative error says anything.
+    if column.role == "membership" and request.transform != "log":
+        return Target(variable, "r2", [], [])
     variable = replace(_with_transform(request, variable, y, selection), censored=False)
     return Target(variable, "median_relative_error" if y.min() > 0 else "r2", [], [])
 

@@ -19,6 +19,7 @@ VANISHED = 0.01
 _IN_SIGHT = 0.02
 # In BIC.
 _CLEAR_GAIN = 20
+_MANY_MISSING = 0.1
 
 
 def diagnose(fit: Fit, fitted: Fitted, attempts: Sequence[Attempt]) -> Iterator[Notice]:
@@ -102,6 +103,13 @@ def _of_the_fit(fit: Fit, fitted: Fitted) -> Iterator[Notice]:
             "it. Give observe.interval to say otherwise; 0 means exact."
         )
         yield Notice(code="values_rounded", message=message)
+    rows = fit.sample.selection.counts
+    if rows.missing > _MANY_MISSING * (rows.used + rows.missing):
+        message = (
+            f"{rows.missing:,} rows lack a value and are left out. If they are cells that had no "
+            "event, give each its last time, and say so with observe.event."
+        )
+        yield Notice(code="rows_left_out", message=message)
     if fitted.cumulative_incidence:
         message = (
             "The components give the time to the event if no other fate came first, taking the "

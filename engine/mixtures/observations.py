@@ -21,6 +21,7 @@ from heterocell.engine.tables.columns import (
     truths,
 )
 from heterocell.engine.tables.selection import Selection
+from heterocell.schemas.base import Label
 from heterocell.schemas.mixture import Fates, Limits, Observe, Truncation
 from heterocell.schemas.problems import InvalidInputError, quoted
 from heterocell.schemas.resources import Column
@@ -130,7 +131,10 @@ class Reader:
         empty = {field: is_empty(frame[name]) for field, name in self.names.items()}
         either = [empty[field] for field in ("value", "until", "lower", "upper") if field in empty]
         needed = [empty[field] for field in ("event", "count") if field in empty]
-        return np.asarray(np.any([np.all(either, axis=0), *needed], axis=0))
+        valueless = np.asarray(np.all(either, axis=0))
+        if "event" in self.names and valueless.any():
+            _refuse_lost_fate(frame[self.names["event"]], valueless)
+        return np.asarray(np.any([valueless, *needed], axis=0))
 
     def read(self, selection: Selection, positive: bool) -> Reading:
         """`positive`: no component has values at or below 0."""
@@ -182,16 +186,20 @@ class Reader:
                 observed = truths(series, "observe.event", selection.rows).to_numpy()
             return observed, ~observed, None
         present, codes = coded(series)
-        roles = np.full(len(present), -1)
-        for role, wanted in enumerate((event.observed, event.competing, event.censored)):
-            for label in filter(None, (match_label(each, present) for each in wanted)):
-                if roles[present.index(label)] not in (-1, role):
-                    raise InvalidInputError(f"observe.event: {label!r} is listed twice. Keep one.")
-                roles[present.index(label)] = role
-        listed = quoted([*event.observed, *event.competing, *event.censored])
-        self._refuse(selection, roles[codes] < 0, f"one of {listed}", "event")
-        names = [label for label, role in zip(present, roles, strict=True) if role < 2]
-        fate = np.where(roles < 2, np.cumsum(roles < 2) - 1, -1)[codes]
+        groups = (event.observed, event.competing, event.censored)
+        listed = [each for group in groups for each in group]
+        role_at = np.repeat(np.arange(len(groups)), list(map(len, groups)))
+        # By label: its place in `listed`. Spellings that share one are one fate.
+        places = np.full(len(present), -1)
+        for k, label in enumerate(present):
+            if len(set(role_at[found := _listed_as(label, listed)])) > 1:
+                raise InvalidInputError(f"observe.event: {label!r} is listed twice. Keep one.")
+            places[k] = found[0] if found else -1
+        self._refuse(selection, places[codes] < 0, f"one of {quoted(listed)}", "event")
+        roles = role_at[places]
+        fates = list(dict.fromkeys(places[roles < 2].tolist()))
+        names = [present[places.tolist().index(place)] for place in fates]
+        fate = np.array([fates.index(k) if k in fates else -1 for k in places.tolist()])[codes]
         return roles[codes] == 0, roles[codes] == 2, (names, fate) if event.competing else None
 
     def _values(
@@ -232,6 +240,8 @@ class Reader:
         if values.has_nulls():
             word = selection.frame[self.names["value"]][values.is_null().arg_true()[0]][:80]
             hint = f'If it stands for a bound, give observe.censored such as {{"{word}": ">40"}}.'
+            if any(map(str.isdigit, word)):
+                hint = "Write each value as one plain number, and a duration in one unit."
             self._refuse(selection, values.is_null().to_numpy(), "a number", hint=hint)
         return values.to_numpy()
 
@@ -264,6 +274,26 @@ class Reader:
         outside = emptied | (inside.lower > inside.upper) | (ends[0] >= ends[1])
         self._refuse(selection, outside, "inside the row's window of observe.truncation")
         return inside
+
+
+def _refuse_lost_fate(event: pl.Series, valueless: Bools) -> None:
+    """Survivors are often written down with no time. To leave them out would bias everything."""
+    (fates, codes), known = coded(event), ~is_empty(event)
+    lacking, rows = (
+        np.bincount(codes[each], minlength=len(fates)) for each in (known & valueless, known)
+    )
+    for k in np.flatnonzero(2 * lacking > rows) if (2 * lacking < rows).any() else ():
+        raise InvalidInputError(
+            f"observe: {lacking[k]:,} of the {rows[k]:,} rows with {quoted([fates[k]])} in column "
+            f"{event.name!r} have no value. Fill in when each was last seen, since leaving "
+            "them out would bias the result. If that is what you want, do it with where."
+        )
+
+
+def _listed_as(label: str, listed: Sequence[Label]) -> list[int]:
+    """The places that name a label: as it is spelled, or else in another way."""
+    exact = [k for k, each in enumerate(listed) if each == label]
+    return exact or [k for k, each in enumerate(listed) if match_label(each, [label])]
 
 
 @contextmanager

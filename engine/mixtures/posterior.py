@@ -34,6 +34,8 @@ _FIRST_STEPS, _MOST_STEPS, _KEPT = 150, 10_000, 150
 _MOST_ROUNDS, _BRIDGE_DRAWS, _FITTED_DRAWS, _TAIL_DF = 6, 2000, 4000, 10
 # Optima this far below the best can still hold some of the posterior.
 _RIVAL = 5.0
+# In log density, which spreads by about the root of half the number of parameters.
+_STRAY = 3.0
 # So many draws of each round are checked on all cells.
 _CHECKED_DRAWS = 32
 
@@ -153,8 +155,9 @@ class Sampling:
                 start, iterations=kept, thin_by=steps // kept, skip_initial_state_check=True
             ):
                 if self._fit.cancelled[0]:
-                    break
+                    return {}
         found = {"draws": sampler.get_chain()}
+        found["walkers"] = _without_strays(found["draws"], sampler.get_log_prob(), random)
         if proposal and self._has_evidence:
             drawn = proposal.draw(_BRIDGE_DRAWS, random)
             own = proposal.log_density(found["draws"].reshape(-1, walkers.shape[1]))
@@ -185,7 +188,8 @@ class Sampling:
             steps = min(int(steps * min(max(1.3 * self._ess / least, 1.5), 3)), _MOST_STEPS)
         late = draws[:, draws.shape[1] // 2 :].reshape(-1, draws.shape[-1])
         counts = {"round": np.array(number + 1), "steps": np.array(steps)}
-        return {**state, "walkers": draws[:, -1], **counts, **_Proposal.fitted(late)}
+        walkers = np.array([each["walkers"] for each in chains])
+        return {**state, "walkers": walkers, **counts, **_Proposal.fitted(late)}
 
     def whole(self) -> Summary:
         """All chains of all rounds, one after the other."""
@@ -205,6 +209,15 @@ class Sampling:
             return Summary(parameters, draws, None, None)
         each = np.array([chain["evidence"] for chain in chains]) + self._density.log_constant
         return Summary(parameters, draws, finite(each.mean()), finite(stats.sem(each)))
+
+
+def _without_strays(draws: Floats, heights: Floats, random: np.random.Generator) -> Floats:
+    """Where the next round starts. A walker that is still far out takes a recent draw's place."""
+    walkers, half = draws[-1].copy(), len(draws) // 2
+    lowest = np.median(heights[-1]) - _STRAY * (2 + math.sqrt(draws.shape[-1]))
+    strays = heights[-1] < lowest
+    walkers[strays] = random.choice(draws[half:][heights[half:] >= lowest], strays.sum())
+    return np.asarray(walkers)
 
 
 def _marginal(draws: Floats) -> Marginal:

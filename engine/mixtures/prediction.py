@@ -21,7 +21,7 @@ from heterocell.engine.mixtures.specification import (
     Slot,
     Specification,
 )
-from heterocell.engine.tables.columns import match_label
+from heterocell.engine.tables.columns import TRUTHS, match_label
 from heterocell.schemas.base import Label
 from heterocell.schemas.fit_uses import Band, Prediction
 from heterocell.schemas.mixture import LogNormalPrior
@@ -43,7 +43,9 @@ def checked(spec: Specification, at: At) -> dict[str, dict[str, Label]]:
                 hint = suggestion(column, used)
                 raise InvalidInputError(f"at.{name}: the model does not use {column!r}. {hint}")
             if column in spec.covariates and isinstance(value, str):
-                raise InvalidInputError(f"at.{name}.{column}: give a number.")
+                if value.lower() not in TRUTHS:
+                    raise InvalidInputError(f"at.{name}.{column}: give a number.")
+                own[column] = TRUTHS[value.lower()]
         lacking = [column for column in spec.covariates if column not in own]
         if lacking and spec.condition not in own:
             raise InvalidInputError(f"at.{name}: give a value for {quoted(lacking)}.")

@@ -111,10 +111,13 @@ def _weight_against(
         (each for each in fit.result.conditions if each in own), key=own.__getitem__
     )
     x = np.array([own[each] for each in conditions], dtype=float)
-    # Of two weights, one says it all.
-    shades = dict(
-        zip(names[: 1 if len(names) == 2 else None], colours.palette(len(names)), strict=False)
-    )
+    shades = dict(zip(names, colours.palette(len(names)), strict=True))
+    if len(names) == 2:
+        # Of two weights, one says it all.
+        stated = [part.name for part in fit.spec.components if part.weight and part.name in names]
+        shown = str(next(iter(stated), names[0]))
+        shades = {shown: shades[shown]}
+    source = "the formula " * (column in used)
     for name, colour in shades.items() if conditions else ():
         low, middle, high = _ends([_weight(fit, each, name) for each in conditions], 0)
         axes.vlines(x, low, high, color=colour, linewidth=0.8)
@@ -123,7 +126,7 @@ def _weight_against(
             band = np.where(np.isnan(low) & np.isin(middle.round(4), (0, 1)), middle, [low, high])
             axes.fill_between(x, *band, color=colour, alpha=0.15, linewidth=0)
             axes.plot(x, middle, color=colour, linewidth=0.8)
-        (entries[f"{short(name, 20)}, in a condition"],) = axes.plot(
+        (entries[f"{short(name, 20)}, {source}in a condition"],) = axes.plot(
             x, middle, "o", color=colour, markerfacecolor="white", zorder=3
         )
     if column in used:

@@ -123,7 +123,7 @@ def _dose_response(result: SimulationResult, name: str, doses: dict[str, Floats]
         parts = (
             f"{k} = {spelled(v[place], 4)}" for k, v in others.items() if np.isfinite(v[place])
         )
-        lines.setdefault(", ".join(parts) or labels[place], []).append(place)
+        lines.setdefault(", ".join(parts) or "Nothing else changed", []).append(place)
     joined = len(lines) <= _MOST_LINES
     lines = lines if joined else {"": dosed.tolist()}
     figure, grid = figures.panels([""] * len(responses))

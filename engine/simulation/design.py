@@ -25,6 +25,8 @@ MAX_TREATMENTS = 1000
 _RESERVED = ("cell", "condition", "subpopulation", "status")
 # Rounding a smaller count to whole molecules would change it by over half a percent.
 _LARGE_COUNT = 100
+# An amount below this is in moles, also where it is varied or comes from a formula.
+_TINY_COUNT = 1e-3
 
 
 def treatments_of(interventions: Sequence[Intervention]) -> dict[Treatment, Intervention]:
@@ -204,13 +206,18 @@ class Design:
             name: constant(self.request.set.get(name, 1)) for name in self.equations.outline.given
         }
         start = Resolver.at_start(self.network, given)
+        usual = Resolver.at_start(
+            self.network, {k: constant(v) for k, v in self.request.set.items()}
+        )
         for name in {name for r in self.network.reactions.values() for name in r.changes}:
             variable = self.network.variables[name]
             is_stated = (
                 variable.initial and variable.initial.op == "constant" and name not in self.shown
             )
             count = start(symbol(name) * variable.volume).value if is_stated else 0
-            if variable.in_moles or (count < _LARGE_COUNT and abs(count - round(count)) > 1e-9):
+            is_broken = count < _LARGE_COUNT and abs(count - round(count)) > 1e-9
+            is_tiny = 0 < usual(symbol(name) * variable.volume).value < _TINY_COUNT
+            if variable.in_moles or is_broken or is_tiny:
                 raise InvalidInputError(
                     f"method: {self.request.method} counts molecules, but the amount of {name!r} "
                     "is not a count. Give molecules_per_unit: 6.022e23 for moles, or 1 to round."

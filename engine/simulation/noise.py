@@ -113,11 +113,10 @@ def _until_switch(guards: Sequence[Guard]) -> Expr:
     return left
 
 
-def _status(channels: Sequence[Channel], rates: Sequence[Expr], counts: Sequence[Expr]) -> Expr:
+def _status(total: Expr, rates: Sequence[Expr], counts: Sequence[Expr]) -> Expr:
     lowest_rate, lowest_count = (reduce(ex.minimum, each, ONE) for each in (rates, counts))
     status = select(lowest_count < 0, Status.NEGATIVE_COUNT, 0)
     status = select(lowest_rate < 0, Status.NEGATIVE_RATE, status)
-    total = ex.total(channel.propensity for channel in channels)
     return select(abs(total) < math.inf, status, Status.NOT_FINITE)
 
 
@@ -141,7 +140,7 @@ def gillespie_step(
             changes[state] = select(chosen, change, changes[state])
     ahead = {state: state + change for state, change in changes.items()}
     counts = [value for state, value in ahead.items() if state in species]
-    return [*ahead.values(), step, _status(channels, propensities, counts)]
+    return [*ahead.values(), step, _status(running[-1], propensities, counts)]
 
 
 def _normal(index: int) -> Expr:
@@ -182,4 +181,4 @@ def langevin_step(
     factors = linear.factorize(jacobian, 2 / step)
     halves = linear.solve(factors, list(factors.entries.values()), list(pushes.values()))
     ahead = [state + 2 * half for state, half in zip(states, halves, strict=True)]
-    return [*ahead, step, _status(channels, [], [])]
+    return [*ahead, step, _status(ex.total(propensities), [], [])]

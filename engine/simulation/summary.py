@@ -110,6 +110,9 @@ def _summary(kind: str, known: Floats, cells: int) -> Summary:
 
 
 def _warning(name: str, kind: str, known: Floats, cells: int) -> Notice | None:
+    if kind == "time_to" and len(known) == cells and known[-1] == 0:
+        message = f"Every cell starts past the threshold of {name!r}. Check it, and its direction."
+        return Notice(code="reached_at_start", message=message)
     if kind in ("reaches", "time_to"):
         reached = known[-1] if kind == "reaches" else len(known)
         message = f"No cell reached the threshold of {name!r}. Check it, or raise t_end."

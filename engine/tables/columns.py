@@ -33,6 +33,8 @@ def find_column(name: str, columns: Sequence[Column], field: str) -> Column:
 
 def numbers(series: pl.Series, field: str, rows: pl.Series | None = None) -> Floats:
     """NaN where empty. `rows` holds each value's row in its dataset, from 0, for the message."""
+    if series.dtype == pl.String and series.str.to_lowercase().is_in(list(TRUTHS)).all():
+        series = truths(series, field)
     values = series.cast(pl.Float64, strict=False)
     refuse_first(values.is_null() & series.is_not_null(), series, field, "a number", rows)
     return values.to_numpy()
@@ -55,14 +57,19 @@ def truths(series: pl.Series, field: str, rows: pl.Series | None = None) -> pl.S
 
 
 def refuse_first(
-    faulty: pl.Series, series: pl.Series, field: str, wanted: str, rows: pl.Series | None = None
+    faulty: pl.Series,
+    series: pl.Series,
+    field: str,
+    wanted: str,
+    rows: pl.Series | None = None,
+    remedy: str = "leave the row out with where",
 ) -> None:
     if faulty.any():
         index = faulty.arg_true()[0]
         row = (index if rows is None else rows[index]) + 1
         raise InvalidInputError(
             f"{field}: row {row} of column {series.name!r} holds {quoted([series[index]])}, "
-            f"which is not {wanted}. Correct it, or leave the row out with where."
+            f"which is not {wanted}. Correct it, or {remedy}."
         )
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import polars as pl
 
-from heterocell.engine.tables.columns import find_column, labels
+from heterocell.engine.tables.columns import find_column, labels, match_name
 from heterocell.schemas.base import Label
 from heterocell.schemas.problems import InvalidInputError, quoted
 from heterocell.schemas.resources import TYPES, Column, ColumnType, Detector
@@ -89,6 +89,17 @@ def _common_detector(columns: Sequence[Column]) -> Detector | None:
         upper=min((d.upper for d in detectors if d.upper is not None), default=None),
         bins=detectors[0].bins if same_bins else None,
     )
+
+
+def recode(table: Table, name: str, replacements: Mapping[str, str]) -> Table:
+    """Labels match in any letter case, unless the list itself tells two spellings apart."""
+    column = find_column(name, table.columns, "recode")
+    if column.type != "text":
+        raise InvalidInputError(f"recode: column {column.name!r} holds no text. Use derive.")
+    cells = table.frame[column.name]
+    matches = {label: match_name(label, replacements) for label in cells.drop_nulls().unique()}
+    new = {label: replacements[match] for label, match in matches.items() if match}
+    return Table(table.columns, table.frame.with_columns(cells.replace(new)))
 
 
 def join(table: Table, other: Table, spec: Join) -> tuple[Table, pl.Series]:

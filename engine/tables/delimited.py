@@ -29,7 +29,7 @@ _DECIMAL_COMMA = re.compile(r"[<>]?[-+]?\d+(,\d+)?([eE][-+]?\d+)?")
 
 def read_delimited(path: Path, options: ReadOptions, limits: Limits) -> Upload:
     try:
-        file = _DelimitedFile(path)
+        file = _DelimitedFile(path, bool(options.names_to))
         reading = Reading(format="csv", encoding=file.encoding, header_line=file.header_line)
         reading.separator = file.separator if len(file.header) > 1 else None
         return from_text(file.header, file.blocks, reading, options, limits)
@@ -38,7 +38,7 @@ def read_delimited(path: Path, options: ReadOptions, limits: Limits) -> Upload:
 
 
 class _DelimitedFile:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, is_wide: bool) -> None:
         self._path, self.encoding = path, encoding_of(_telling_sample(path))
         with self._open() as file:
             head = "".join(islice(iter(lambda: file.readline(_LONGEST_ROW), ""), HEAD_ROWS))
@@ -49,7 +49,7 @@ class _DelimitedFile:
         # Text in which quotes stand only around whole cells.
         self._regular = rf"\A(?:{cell}[\n{code}])*{cell}\z"
         numbered = _rows(head, self.separator)
-        index = find_header([cells for _, cells in numbered])
+        index = find_header([cells for _, cells in numbered], is_wide)
         self.header_line, self.header = numbered[index]
 
     def blocks(self, numeric: Set[int]) -> Iterator[pl.DataFrame]:

@@ -15,8 +15,11 @@ _NAME: TypeAdapter[str] = TypeAdapter(Name)
 _ESCAPED = re.compile(r"\A'(?=[-=+@\t\r])")
 
 
-def find_header(rows: Sequence[Sequence[str]]) -> int:
-    """The first row that names the columns in use, unless it is set apart as a title."""
+def find_header(rows: Sequence[Sequence[str]], is_wide: bool) -> int:
+    """The first row that names the columns in use, unless it is set apart as a title.
+
+    The columns of a wide sheet may be named by numbers, such as doses.
+    """
     filled = [{i: cell.strip() for i, cell in enumerate(row) if cell.strip()} for row in rows]
     lines = [index for index, cells in enumerate(filled) if cells]
     if not lines:
@@ -38,10 +41,11 @@ def find_header(rows: Sequence[Sequence[str]]) -> int:
             break
         if is_apart or filled[header].get(0, "").startswith("# "):
             header = index
-    if all(map(_NUMBER.fullmatch, filled[header].values())):
+    if not is_wide and all(map(_NUMBER.fullmatch, filled[header].values())):
         raise InvalidInputError(
             f"The first row, {quoted(filled[header].values())}, holds only numbers. "
-            "Add a row of column names above it."
+            "Add a row of column names above it. If these are doses or times that name the "
+            "columns, give names_to and values_to."
         )
     return header
 

@@ -35,7 +35,8 @@ def span_of(frame: pl.DataFrame, column: Column, field: str, strict: bool = Fals
             for pattern in ("^[<≤]", "^[>≥]", "^[<>][^=]")
         )
         bare = series.str.replace(r"^[<>≤≥]=?\s*", "").cast(pl.Float64, strict=False)
-        refuse_first(bare.is_null() & series.is_not_null(), series, field, "a number")
+        remedy = "replace it by a bound such as '>40' with a transform's recode"
+        refuse_first(bare.is_null() & series.is_not_null(), series, field, "a number", None, remedy)
         series = bare
     values = numbers(series, field)
     if column.censored:

@@ -58,7 +58,7 @@ def read_workbook(path: Path, options: ReadOptions, limits: Limits) -> Upload:
     limits.check(sheet.width, 8 * sheet.width * sheet.height)
     rows: list[list[Any]] = sheet.to_python(preserve_errors=True)
     top, left = sheet.start or (0, 0)
-    index = find_header([list(map(_text, row)) for row in rows[:HEAD_ROWS]])
+    index = find_header([list(map(_text, row)) for row in rows[:HEAD_ROWS]], bool(options.names_to))
     # A label that is merged over several rows holds for each.
     for (first, column), (last, _) in sheet.merged_cell_ranges or ():
         for row in (

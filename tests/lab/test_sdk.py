@@ -41,6 +41,11 @@ def test_a_fit_leads_on_to_the_jobs_on_it(client):
     assert fit.predict(values=np.array([3.0])).conditions["<b>"].survival.estimate == pytest.approx(
         [0.25], abs=0.01
     )
+    prediction = fit.predict(values=[3, 50])
+    assert prediction.table()["weight.estimate"].tolist() == pytest.approx([0.75, 0.25], abs=0.01)
+    curves = prediction.table("curves")
+    assert curves["survival.estimate"].tolist() == pytest.approx([0.25, 0], abs=0.01)
+    assert f"bic {fit.bic:.6g}" in str(fit)
     assert "&lt;b&gt;" in fit._repr_html_()
     assert "<b>" not in fit._repr_html_()
     assert fit.plot()._repr_png_().startswith(b"\x89PNG")
@@ -157,3 +162,10 @@ def test_a_word_among_numbers_is_refused_until_it_is_declared_censored(client):
     observe = {"value": "Ct", "censored": {"undetermined": ">40"}}
     fit = client.fit_mixture(wells, observe, family="normal", components=1)
     assert (fit.observations.right, fit.rows.missing) == (1, 1)
+
+
+def test_a_value_of_the_wrong_shape_is_told_the_right_one(client):
+    with pytest.raises(RequestError, match=r"shared: give a list"):
+        client.fit_mixture(CELLS["x"], "x", family="normal", shared="sigma")
+    with pytest.raises(RequestError, match=r"vary.km8: .* 'normal'"):
+        client.simulate("caspase", t_end=1, cells=1, vary={"km8": {"sd": 3}})

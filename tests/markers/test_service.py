@@ -1,5 +1,7 @@
 import runpy
 
+import numpy as np
+import pandas as pd
 import pytest
 from markers.samples import request, score, shifted
 
@@ -49,3 +51,14 @@ def test_the_example_on_uncertain_parameters(client, capsys):
     assert result.scores[0].name == "km8+km10"
     assert len(result.by.groups) + len(result.by.skipped) == 8
     assert "km8+km10" in capsys.readouterr().out
+
+
+def test_a_membership_probability_is_regressed_on_its_own_scale(client):
+    random = np.random.default_rng(0)
+    kind = random.random(3000) < 0.5
+    cells = {"x": random.normal(5 * kind), "size": random.normal(1.5 * kind)}
+    cells = pd.DataFrame({**cells, "noise": random.normal(size=3000)})
+    fit = client.fit_mixture(cells, "x", family="normal", components=2, seed=1)
+    result = client.score_markers(fit, "p_c2", max_size=1, seed=1)
+    assert (result.metric, result.scores[0].name) == ("r2", "size")
+    assert result.scores[0].r2 > 0.2

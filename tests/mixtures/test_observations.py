@@ -7,6 +7,7 @@ from lifelines import AalenJohansenFitter
 from mixtures.studies import bench_of, codes, fit, request, two_normals
 
 from heterocell.engine.mixtures.rounding import grid_step
+from heterocell.schemas.problems import InvalidInputError
 from heterocell.schemas.resources import Bins, Detector
 
 BOUNDS = {"lower": "low", "upper": "high"}
@@ -203,3 +204,34 @@ def test_formulas_too_large_to_differentiate_are_refused_but_a_wide_regression_i
             components=[{"mu": "asinh(" * 40 + linear + ")" * 40}],
             parameters=parameters,
         )
+
+
+def test_survivors_without_a_time_are_not_dropped_unasked():
+    t = np.random.default_rng(0).lognormal(4, 0.6, 400)
+    cells = {"t": np.where(t < 60, t, np.nan), "died": t < 60}
+    with pytest.raises(InvalidInputError, match=f"{sum(t >= 60)} of the .* 'false' .* last seen"):
+        fit(cells, observe={"value": "t", "event": "died"})
+    assert "rows_left_out" in {each.code for each in fit(cells, observe="t").warnings}
+    gappy = {"t": np.where(np.arange(400) % 20, t.clip(max=60), np.nan), "died": t < 60}
+    assert fit(gappy, observe={"value": "t", "event": "died"}).rows.missing == 20
+
+
+def test_spellings_of_a_fate_are_one_fate_unless_they_are_listed_apart():
+    t = np.random.default_rng(0).normal(10, 1, 90)
+    clean, typed = (["died", other, "divided"] * 30 for other in ("died", "Died"))
+    event = {"column": "fate", "observed": ["died"], "competing": ["divided"]}
+    one, other = (
+        fit({"t": t, "fate": fates}, observe={"value": "t", "event": event})
+        for fates in (clean, typed)
+    )
+    assert other.log_likelihood == one.log_likelihood
+    assert len(other.cumulative_incidence["all"].fates) == 2
+    apart = {"value": "t", "event": {**event, "censored": ["Died"]}}
+    assert fit({"t": t, "fate": typed}, observe=apart).observations.exact == 30
+
+
+def test_yes_and_no_count_as_1_and_0_in_a_formula():
+    x = np.random.default_rng(0).normal([0, 3] * 50)
+    given = {"components": [{"mu": "a + b * treated"}], "parameters": {"a": {}, "b": {}}}
+    result = fit({"x": x, "treated": ["no", "Yes"] * 50}, **given)
+    assert result.parameters["b"].estimate == pytest.approx(x[1::2].mean() - x[::2].mean())

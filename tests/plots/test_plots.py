@@ -110,6 +110,14 @@ def test_conditions_and_trajectories(client):
     assert set(conditions) <= set(texts(client, job, "conditions-died"))
 
 
+def test_a_single_dose_gives_one_line_with_its_band(client):
+    conditions = {f"c{k}": {"set": {"km8": k}} for k in (100, 500, 900)}
+    job = finished(client, caspase(10, vary={}, conditions=conditions))
+    assert not set(conditions) & set(texts(client, job, "dose-died"))
+    pixels = np.array(Image.open(io.BytesIO(client.plot(job, "dose-died").content())), dtype=int)
+    assert (pixels[..., 2] > pixels[..., 0] + 20).mean() > 0.05
+
+
 def test_a_table_of_conditions_gives_a_line_for_each_second_dose(client):
     grid = [{"k1": a, "km8": b} for a in (0, 1e-6, 1e-5, 1e-4) for b in (200, 800)]
     doses = client.upload_dataset(pd.DataFrame(grid))

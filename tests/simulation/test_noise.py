@@ -128,3 +128,18 @@ def test_an_impossible_jump_fails_the_cell(simulate, model, status):
     readouts = {"x": {"type": "final", "of": "A"}}
     _, tables = simulate(model, method="ssa", t_end=9, readouts=readouts)
     assert tables["dataset"]["status"].item() == status
+
+
+def test_a_langevin_count_near_zero_may_enter_a_hill_term(draw):
+    model = "=> V; 0.2; V => ; 0.1 * V; => A; 10 / (1 + (V / 20)^2.5); A => ; A; V = 2; A = 10"
+    counts = draw(model, 20, method="cle", max_step=0.1)
+    assert counts.mean() == pytest.approx(10, rel=0.03)
+
+
+@pytest.mark.parametrize("method", ["ssa", "cle"])
+@pytest.mark.parametrize("vary", [{}, {"A": {"cv": 0.1}}])
+def test_molar_amounts_are_not_taken_as_counts(draw, method, vary):
+    with pytest.raises(InvalidInputError, match="molecules_per_unit"):
+        draw(
+            "compartment c = 2e-12; species A in c = 1e-7; A => ; c * A", 1, None, method, vary=vary
+        )

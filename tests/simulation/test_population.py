@@ -267,3 +267,11 @@ def test_the_summary_of_a_censored_time(simulate):
     assert summary.fraction_reached == 0.6
     assert tables["dataset"]["when", "when_reached", "when_until"].row(3) == (None, False, 10)
     assert [warning.code for warning in result.warnings] == ["never_reached"]
+
+
+def test_a_threshold_that_every_cell_starts_past_draws_a_warning(simulate):
+    readouts = {"t": {"type": "time_to", "of": "A", "threshold": 5}}
+    paths = {"times": [1], "of": ["A"]}
+    result, tables = simulate("A => ; A; A = 10", t_end=1, readouts=readouts, trajectories=paths)
+    assert [each.code for each in result.warnings] == ["reached_at_start"]
+    assert tables["trajectories"]["A"].item() == pytest.approx(10 / np.e, rel=1e-5)

@@ -253,3 +253,15 @@ def test_any_file_is_read_or_refused(read, content):
         return
     assert len(frame) > 0
     assert frame.columns == [column.name for column in upload.columns]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [b"0,10\n1.5,3\n2,4\n", workbook(cells=[["Dose (nM)"], [0, 10], [1.5, 3], [2, 4]])],
+    ids=["csv", "workbook"],
+)
+def test_the_columns_of_a_wide_sheet_may_be_named_by_doses(read, content):
+    with pytest.raises(InvalidInputError, match="names_to"):
+        read(content)
+    frame = read(content, names_to="dose", values_to="t")[0]
+    assert frame.rows() == [("0", 1.5), ("0", 2), ("10", 3), ("10", 4)]

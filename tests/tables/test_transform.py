@@ -201,3 +201,12 @@ def test_a_simulated_time_stays_censored_through_the_service(client):
     )
     with pytest.raises(RequestError, match="no column 'tt'"):
         client.submit({"kind": "transform", "dataset": cells, "derive": {"h": "tt / 60"}})
+
+
+def test_a_word_that_is_recoded_as_a_bound_stays_censored_in_a_formula():
+    wells = {"wells": pl.DataFrame({"ct": ["31.5", "Undetermined", "undetermined"]})}
+    given = {"kind": "transform", "dataset": "wells", "derive": {"d": "ct - log2(1024)"}}
+    with pytest.raises(InvalidInputError, match=r"row 2 .* recode"):
+        run_kind(given, wells)
+    table = run_kind({**given, "recode": {"CT": {"Undetermined": ">40"}}}, wells)[1]["dataset"]
+    assert table.select("d", "d_until").rows() == [(21.5, 21.5), (None, 30), (None, 30)]

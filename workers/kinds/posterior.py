@@ -54,7 +54,7 @@ class Posterior(FitKind[PosteriorRequest]):
         return Finished(result, {"dataset": table}, columns={"dataset": columns})
 
     def _warnings(self, summary: Summary) -> list[Notice]:
-        warnings = []
+        warnings = self.independence_warnings()
         if short := summary.falls_short(self.request.ess):
             message = (
                 f"For {quoted(short)}, R-hat is above {GOOD_RHAT} or the effective sample size "

@@ -50,7 +50,7 @@ class Profiles(FitKind[ProfileRequest]):
     def merge(self, current: Round, outputs: Iterable[Output]) -> Finished:
         found = {name: value for output in outputs for name, value in output.value.items()}
         profiles = {name: Profile(**each) for name, (each, _) in found.items()}
-        warnings = []
+        warnings = self.independence_warnings()
         if open_ended := [name for name, each in profiles.items() if not each.identifiable]:
             message = f"The likelihood stays high up to a bound of {quoted(open_ended)}."
             warnings.append(Notice(code="not_identifiable", message=message))

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 import polars as pl
 
-from heterocell.engine.tables.combining import Table, join, stack
+from heterocell.engine.tables.combining import Table, join, recode, stack
 from heterocell.engine.tables.deriving import derive
 from heterocell.engine.tables.gates import gate
 from heterocell.engine.tables.selection import RowFilter
@@ -79,6 +79,8 @@ class Transform(OneStep[TransformRequest]):
             stack([(read(part.dataset), part.set) for part in self._parts()]),
             pl.Series(),
         )
+        for name, replacements in request.recode.items():
+            table = recode(table, name, replacements)
         if request.join:
             table, matched = join(table, read(request.join.dataset), request.join)
         for name, formula in request.derive.items():
