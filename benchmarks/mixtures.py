@@ -40,7 +40,7 @@ def _exact(client: Client) -> Comparison:
     theirs, _ = timed(lambda: peer.fit(values[:, None]))
     verdict = _verdict(likelihood, peer.score(values[:, None]) * count)
     name = "Two normals, 1,000,000 values"
-    return Comparison(name, ours, "scikit-learn GaussianMixture", theirs, 10, *verdict)
+    return Comparison(name, ours, "scikit-learn GaussianMixture", theirs, 20, *verdict)
 
 
 def _censored(client: Client) -> Comparison:
@@ -62,4 +62,4 @@ def _censored(client: Client) -> Comparison:
     logs = [np.where(seen, law.logpdf(times), law.logsf(times)) for law in laws]
     verdict = _verdict(likelihood, special.logsumexp(logs, axis=0, b=peer.w[:, None]).sum())
     name = "Two log-normals, 100,000 right-censored values"
-    return Comparison(name, ours, "surpyval MixtureModel", theirs, 10, *verdict)
+    return Comparison(name, ours, "surpyval MixtureModel", theirs, 20, *verdict)

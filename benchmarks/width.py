@@ -24,6 +24,8 @@ SMALL, LARGE = 1000, 500_000
 _PROJECT = "width"
 # Below this many seconds of work, a job is not large.
 _LONG, _MOST_ADDED = 1.0, 0.15
+# What takes fewer seconds is timed again, since a process may have loaded something first.
+_REPEATED = 1.5
 
 
 class Ways:
@@ -57,7 +59,7 @@ def _each_way(*works: Callable[[], object]) -> tuple[float, str]:
 
 
 def _seconds(work: Callable[[], object]) -> float:
-    return first if (first := timed(work)[0]) > 0.3 else timed(work, 3)[0]
+    return first if (first := timed(work)[0]) > _REPEATED else timed(work, 3)[0]
 
 
 def _job(ways: Ways, request: Request, bare: Callable[[Job], float]) -> Iterator[Figure]:
@@ -65,7 +67,7 @@ def _job(ways: Ways, request: Request, bare: Callable[[Job], float]) -> Iterator
     file.write_text(json.dumps(request))
     first, result = timed(lambda: ways.sdk.run(request))
     job = ways.sdk.job(result.id)
-    work = min(bare(job) for _ in range(2 if first > _LONG else 4))
+    work = min(bare(job) for _ in range(2 if first > _REPEATED else 4))
     seconds, text = _each_way(
         partial(ways.run_over_http, file.read_bytes()),
         partial(ways.sdk.run, request),

@@ -17,18 +17,16 @@ def _lower_triangle(rows: list[list[float]]) -> Floats:
 # fmt: off
 _GAMMA = 0.21193756319429014
 _NODES = np.array([
-    0, 0.6358126895828704, 0.4095798393397535, 0.9769306725060716, 0.4288403609558664, 1, 1, 1])
+    0, 0.6358126895828704, 0.4095798393397535, 0.9769306725060716, 0.4288403609558664, 1])
 _TIME_WEIGHTS = np.array([
-    _GAMMA, -0.42387512638858027, -0.3384627126235924, 1.8046452872882734, 2.325825639765069,
-    0, 0, 0])
-_A6 = [-7.502846399306121, 2.561846144803919, -11.627539656261098, -0.18268767659942256,
-       0.030198172008377946]
+    _GAMMA, -0.42387512638858027, -0.3384627126235924, 1.8046452872882734, 2.325825639765069, 0])
 _A = _lower_triangle([
     [3.0],
     [2.849394379747939, 0.45842242204463923],
     [-6.954028509809101, 2.489845061869568, -10.358996098473584],
     [2.8029986275628964, 0.5072464736228206, -0.3988312541770524, -0.04721187230404641],
-    _A6, [*_A6, 1], [*_A6, 1, 1]])
+    [-7.502846399306121, 2.561846144803919, -11.627539656261098, -0.18268767659942256,
+     0.030198172008377946]])
 _C = _lower_triangle([
     [-14.155112264123755],
     [-17.97296035885952, -2.859693295451294],
@@ -69,14 +67,29 @@ def _stage(code: Code, space: Space, h: Lanes, per_h: Lanes, stage: int) -> None
 
 
 @inner
+def _late_stage(code: Code, space: Space, per_h: Lanes, stage: int) -> None:
+    """It sets out from the last stage's point plus its increment, at the same time."""
+    n, trial, k = code.n, space.trial, space.stages
+    for i in range(n):
+        memory = spread(0.0)
+        for earlier in range(stage):
+            memory += _C[stage, earlier] * k[earlier * n + i]
+        trial[i] += k[(stage - 1) * n + i]
+        trial[n + 2 + i] = memory * per_h
+    call(code.stage, trial, space.constants, k + stage * n)
+
+
+@inner
 def attempt(code: Code, space: Space, settings: Settings, h: Lanes, inside: Mask) -> Lanes:
     """Fill `ahead` and, if a lane is to be read inside the step, `dense`. Errors up to 1 pass."""
     n, k, linear = code.n, space.stages, space.constants + code.linear_row
     per_h = 1 / h
     space.state[n + 1] = per_h * (1 / _GAMMA)
     call(code.factor, space.state, space.constants, linear)
-    for stage in range(_STAGES):
+    for stage in range(_STAGES - 2):
         _stage(code, space, h, per_h, stage)
+    _late_stage(code, space, per_h, _STAGES - 2)
+    _late_stage(code, space, per_h, _STAGES - 1)
     last = k + (_STAGES - 1) * n
     for i in range(n):
         space.ahead[i] = space.trial[i] + last[i]

@@ -244,3 +244,7 @@ def upgrade() -> None:
     op.create_index("ix_tags_dataset", "tags", ["dataset"])
     op.create_index("ix_tags_digest", "tags", ["digest"])
     op.create_index("ix_tags_job", "tags", ["job"])
+    if op.get_bind().dialect.name == "postgresql":
+        # Trying to compress these takes longer than storing them, and gains little.
+        for table, column in (("pieces", "parquet"), ("chunks", "output"), ("rounds", "shared")):
+            op.execute(f"ALTER TABLE {table} ALTER COLUMN {column} SET STORAGE EXTERNAL")
