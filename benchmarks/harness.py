@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
+import psutil
+
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 CORES = len(os.sched_getaffinity(0))
 Value = TypeVar("Value")
@@ -32,6 +34,10 @@ class Figure:
     name: str
     text: str
     met: bool | None = None
+
+
+def descendants() -> set[psutil.Process]:
+    return set(psutil.Process().children(recursive=True))
 
 
 def timed(work: Callable[[], Value], repeats: int = 1) -> tuple[float, Value]:

@@ -11,7 +11,7 @@ import pandas as pd
 import heterocell
 from heterocell import Client
 
-from harness import CORES, Figure, timed
+from harness import CORES, Figure, descendants, timed
 
 _CELLS, _MOST_BYTES = 10_000_000, 2e9
 _CELLS_IN_CONDITION = 200
@@ -47,15 +47,6 @@ def _conditions(client: Client, count: int) -> tuple[float, float]:
     return seconds, abs(result.parameters["mu"].estimate - 6)
 
 
-def _descendants(process: Path) -> list[Path]:
-    children = [
-        Path("/proc", each)
-        for file in process.glob("task/*/children")
-        for each in file.read_text().split()
-    ]
-    return [each for child in children for each in (child, *_descendants(child))]
-
-
 def _bytes_in_use(processes: list[Path]) -> int:
     """Pages that processes share are counted once."""
     lines = (
@@ -66,14 +57,14 @@ def _bytes_in_use(processes: list[Path]) -> int:
 
 def _memory() -> Figure:
     """In a service of its own, which has not seen the upload."""
-    others, peaks, done = set(_descendants(Path("/proc/self"))), [], threading.Event()
+    others, peaks, done = descendants(), [], threading.Event()
     with tempfile.TemporaryDirectory() as folder:
         with heterocell.local(Path(folder), workers=0, progress=False) as client:
             x = _values(np.random.default_rng(0), np.full(_CELLS, 0.4), 4.5)
             request = _COMMON | {"dataset": client.upload_dataset(pd.DataFrame({"x": x})).id}
         with heterocell.local(Path(folder), workers=CORES, progress=False) as client:
             client.run(request | {"where": "x < 40", "components": 1})
-            service = [each for each in _descendants(Path("/proc/self")) if each not in others]
+            service = [Path("/proc", str(each.pid)) for each in descendants() - others]
 
             def watch() -> None:
                 while not done.wait(0.02):

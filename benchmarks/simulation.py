@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import psutil
 from simulation_peer import Floats, Loop
 
 import heterocell
 from heterocell import Client
 from heterocell.engine.simulation.model_files import to_sbml
 
-from harness import CORES, SHARED, Comparison, timed
+from harness import CORES, SHARED, Comparison, descendants, timed
 
 _MEANS = {"km8": 464, "km9": 507, "km10": 81.9, "km12": 40}
 _CASPASE: dict[str, Any] = {
@@ -120,13 +121,13 @@ def _gillespie(client: Client) -> Comparison:
 
 def _growth() -> Comparison:
     """On a service of its own, so that no other job counts towards the peak."""
-    others = _descendants("self")
+    others = descendants()
     with heterocell.local(workers=CORES, progress=False) as client:
         # Until the workers have loaded every kind of job, they are slower.
         timed(lambda: client.run(_population(1_000_000)), 2)
         small, _ = timed(lambda: client.run(_population(1_000_000)), 3)
         large, _ = timed(lambda: client.run(_population(10_000_000)))
-        peak = max(map(_peak_bytes, _descendants("self") - others))
+        peak = max(map(_peak_bytes, descendants() - others))
     return Comparison(
         "10,000,000 caspase cells",
         large,
@@ -138,12 +139,6 @@ def _growth() -> Comparison:
     )
 
 
-def _descendants(process: str) -> set[str]:
-    lists = Path("/proc", process, "task").glob("*/children")
-    children = {child for each in lists for child in each.read_text().split()}
-    return children.union(*map(_descendants, children))
-
-
-def _peak_bytes(process: str) -> int:
-    status = Path("/proc", process, "status").read_text()
+def _peak_bytes(process: psutil.Process) -> int:
+    status = Path("/proc", str(process.pid), "status").read_text()
     return 1024 * int(status.partition("VmHWM:")[2].partition("kB")[0] or 0)

@@ -13,7 +13,7 @@ import psutil
 
 from heterocell import Client
 
-from harness import Comparison, Figure, timed
+from harness import Comparison, Figure, descendants, timed
 
 ROWS, GIGABYTE = 1_000_000, 10**9
 
@@ -27,7 +27,7 @@ def _cells() -> pl.DataFrame:
 
 
 def _peak_memory(done: threading.Event, peaks: dict[int, int]) -> None:
-    processes = psutil.Process().children(recursive=True)
+    processes = descendants()
     while not done.wait(0.05):
         for process in processes:
             with suppress(psutil.NoSuchProcess):

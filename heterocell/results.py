@@ -9,7 +9,7 @@ from pydantic import PrivateAttr
 from heterocell.calls import FilePath
 from heterocell.plot import Plot
 from heterocell.schemas.base import JobResult, Label
-from heterocell.schemas.digest import tables_of
+from heterocell.schemas.digest import Row, tables_of
 from heterocell.schemas.fit_hypotheses import ComparisonResult, GoodnessResult, SelectionResult
 from heterocell.schemas.fit_uses import (
     PosteriorResult,
@@ -31,6 +31,12 @@ if TYPE_CHECKING:
 _SHOWN_ROWS, _SHOWN_COLUMNS = 20, 12
 
 
+def _frame(rows: list[Row]) -> "pd.DataFrame":
+    import pandas as pd
+
+    return pd.DataFrame(rows)
+
+
 class Result(JobResult):
     """It can stand for its job in a request, and shows its main table in a notebook."""
 
@@ -43,12 +49,10 @@ class Result(JobResult):
 
     def table(self, name: str | None = None) -> "pd.DataFrame":
         """A part of the result, such as `parameters` or `scores`; by default the main one."""
-        import pandas as pd
-
         tables = tables_of(self)
         if name is not None and name not in tables:
             raise KeyError(f"There is no table {name!r}. {suggestion(name, tables)}")
-        return pd.DataFrame(tables[name or next(iter(tables))])
+        return _frame(tables[name or next(iter(tables))])
 
     def data(self, name: str = "dataset", columns: list[str] | None = None) -> "pd.DataFrame":
         """The rows of a dataset that the job made, such as its cells or its `trajectories`."""
@@ -77,7 +81,11 @@ class Result(JobResult):
     def __str__(self) -> str:
         tables = tables_of(self)
         main, figures = next(iter(tables)), tables["overview"][0].items()
-        lines = [self.table().iloc[:, :_SHOWN_COLUMNS].to_string(max_rows=_SHOWN_ROWS, index=False)]
+        lines = [
+            _frame(tables[main])
+            .iloc[:, :_SHOWN_COLUMNS]
+            .to_string(max_rows=_SHOWN_ROWS, index=False)
+        ]
         if main != "overview":
             lines.append(", ".join(f"{k} {v:.6g}" for k, v in figures if isinstance(v, float)))
         if others := [name for name in tables if name not in (main, "overview")]:
@@ -86,9 +94,8 @@ class Result(JobResult):
         return "\n".join(filter(None, lines))
 
     def _repr_html_(self) -> str:
-        frames = [
-            self.table(name) for name in dict.fromkeys(["overview", next(iter(tables_of(self)))])
-        ]
+        own = tables_of(self)
+        frames = [_frame(own[name]) for name in dict.fromkeys(["overview", next(iter(own))])]
         tables = (
             frame.to_html(max_rows=_SHOWN_ROWS, max_cols=_SHOWN_COLUMNS, index=False)
             for frame in frames

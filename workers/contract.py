@@ -15,6 +15,9 @@ from heterocell.schemas.base import JobRequest, JobResult
 from heterocell.schemas.jobs import AnyRequest, AnyResult
 from heterocell.schemas.resources import Column
 
+# Up to this many values, submission reads the rows to refuse faults in them.
+CHECKED_VALUES = 1_000_000
+
 Request = TypeVar("Request", bound=JobRequest)
 Arrays = dict[str, np.ndarray]
 """Of numbers, truth values or fixed-width text: nothing that would need a pickle."""

@@ -46,7 +46,7 @@ def _log_prior_mass(setting: Setting) -> float:
 
 class Density:
     def __init__(self, fit: Fit) -> None:
-        self.fit, self._objective, model = fit, fit.objective, fit.model
+        self.fit, model = fit, fit.model
         self._lower, self._upper, scales = model.unknowns[:3]
         self._closed = np.isfinite(self._lower), np.isfinite(self._upper)
         # Searched on the log scale, but with a prior on the value itself.

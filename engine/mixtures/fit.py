@@ -126,10 +126,12 @@ def medians(model: Model, fields: Floats) -> Floats:
     return np.stack(found, axis=-1)
 
 
-def _overall_medians(model: Model, x: Floats) -> Floats:
+def _medians_at(model: Model, x: Floats) -> tuple[Floats, Floats]:
+    """By group and component, and their means over all cells."""
+    by_group = medians(model, model.fields(x))
     with np.errstate(invalid="ignore"):
-        overall = model.cells / model.cells.sum() @ medians(model, model.fields(x))
-    return np.asarray(np.nan_to_num(overall, nan=np.inf, posinf=np.inf))
+        overall = model.cells / model.cells.sum() @ by_group
+    return by_group, np.nan_to_num(overall, nan=np.inf, posinf=np.inf)
 
 
 def _named_in_order(model: Model, x: Floats, cancelled: Ints) -> Floats:
@@ -141,18 +143,15 @@ def _named_in_order(model: Model, x: Floats, cancelled: Ints) -> Floats:
 
     def disorder(point: Floats, pair: tuple[int, int]) -> tuple[float, float]:
         away = np.abs(model.natural(point) - starts) / (np.abs(starts) + np.abs(model.natural(x)))
-        first, second = _overall_medians(model, point)[list(pair)]
+        first, second = _medians_at(model, point)[1][list(pair)]
         return round(float(np.nansum(away)), 3), first - second
 
     for pair in alike_pairs(model):
         if any(spec.components[k].name for k in pair):
             image = mirror_image(model, x, pair, cancelled)
             if image is not None and disorder(image, pair) < disorder(x, pair):
-                x = (
-                    Objective(model, model.sample.cells, cancelled)
-                    .climb(image, FINE, near=True)
-                    .x[0]
-                )
+                exact = Objective(model, model.sample.cells, cancelled)
+                x = exact.climb(image, FINE, near=True).x[0]
     return x
 
 
@@ -162,7 +161,7 @@ def in_order(model: Model, x: Floats) -> tuple[Floats, list[str]]:
     unnamed = [k for k, part in enumerate(spec.components) if part.name is None]
     if len(spec.components if spec.interchangeable else unnamed) < 2 or spec.request.structure:
         return x, spec.names
-    by_group, overall = medians(model, model.fields(x)), _overall_medians(model, x)
+    by_group, overall = _medians_at(model, x)
     if not spec.interchangeable:
         names = list(spec.names)
         for k, name in zip(

@@ -13,6 +13,7 @@ from heterocell.engine.arrays import Bools, Floats, Ints
 from heterocell.engine.mixtures.kernels import Seen
 from heterocell.engine.mixtures.rounding import grid_step
 from heterocell.engine.tables.columns import (
+    bounded_numbers,
     find_column,
     labels,
     match_label,
@@ -234,9 +235,8 @@ class Reader:
         """Numbers among which some are bounds, as in <5. Notes those in `kind`."""
         text = selection.frame[self.names["value"]].str.strip_chars().str.to_lowercase()
         text = text.replace({k.strip().lower(): v for k, v in self._observe.censored.items()})
-        for signs, seen in (("<≤", Seen.BELOW), (">≥", Seen.ABOVE)):
-            kind[text.str.contains(f"^[{signs}]").to_numpy()] = seen + STOPPED
-        values = text.str.replace(r"^[<>≤≥]=?\s*", "").cast(pl.Float64, strict=False)
+        values, below, above = bounded_numbers(text)
+        kind[below], kind[above] = Seen.BELOW + STOPPED, Seen.ABOVE + STOPPED
         if values.has_nulls():
             word = selection.frame[self.names["value"]][values.is_null().arg_true()[0]][:80]
             hint = f'If it stands for a bound, give observe.censored such as {{"{word}": ">40"}}.'

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 import polars as pl
 
-from heterocell.engine.arrays import Floats
+from heterocell.engine.arrays import Bools, Floats
 from heterocell.schemas.base import Label, Notice
 from heterocell.schemas.problems import InvalidInputError, quoted, suggestion
 from heterocell.schemas.resources import Column
@@ -38,6 +38,14 @@ def numbers(series: pl.Series, field: str, rows: pl.Series | None = None) -> Flo
     values = series.cast(pl.Float64, strict=False)
     refuse_first(values.is_null() & series.is_not_null(), series, field, "a number", rows)
     return values.to_numpy()
+
+
+def bounded_numbers(text: pl.Series) -> tuple[pl.Series, Bools, Bools]:
+    """Of cells such as 3, <5 and >9: the number or null; and which lie below it, and above it."""
+    below, above = (
+        text.str.contains(sign).fill_null(False).to_numpy() for sign in ("^[<≤]", "^[>≥]")
+    )
+    return text.str.replace(r"^[<>≤≥]=?\s*", "").cast(pl.Float64, strict=False), below, above
 
 
 def truths(series: pl.Series, field: str, rows: pl.Series | None = None) -> pl.Series:

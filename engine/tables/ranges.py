@@ -9,7 +9,7 @@ import polars as pl
 from heterocell.engine.arrays import Floats
 from heterocell.engine.formulas import expression as ex
 from heterocell.engine.formulas.expression import Expr
-from heterocell.engine.tables.columns import numbers, refuse_first
+from heterocell.engine.tables.columns import bounded_numbers, numbers, refuse_first
 from heterocell.schemas.resources import Column
 
 
@@ -30,11 +30,8 @@ def span_of(frame: pl.DataFrame, column: Column, field: str, strict: bool = Fals
     series = frame[column.name]
     below = above = open_end = np.zeros(len(series), dtype=bool)
     if series.dtype == pl.String:
-        below, above, open_end = (
-            series.str.contains(pattern).fill_null(False).to_numpy()
-            for pattern in ("^[<≤]", "^[>≥]", "^[<>][^=]")
-        )
-        bare = series.str.replace(r"^[<>≤≥]=?\s*", "").cast(pl.Float64, strict=False)
+        bare, below, above = bounded_numbers(series)
+        open_end = series.str.contains("^[<>][^=]").fill_null(False).to_numpy()
         remedy = "replace it by a bound such as '>40' with a transform's recode"
         refuse_first(bare.is_null() & series.is_not_null(), series, field, "a number", None, remedy)
         series = bare

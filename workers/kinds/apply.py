@@ -14,8 +14,7 @@ from heterocell.schemas.marker_results import ApplyResult, ClassCount, MarkersRe
 from heterocell.schemas.markers import ApplyRequest, MarkersRequest
 from heterocell.schemas.problems import InvalidInputError
 from heterocell.schemas.resources import Column
-from heterocell.workers.contract import Finished, Kind, Output, Reference, Round
-from heterocell.workers.kinds.markers import CHECKED_VALUES
+from heterocell.workers.contract import CHECKED_VALUES, Finished, Kind, Output, Reference, Round
 
 _CHUNK_ROWS, _CHUNK_PRODUCTS = 500_000, 10**10
 

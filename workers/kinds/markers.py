@@ -18,10 +18,7 @@ from heterocell.engine.tables.selection import RowFilter
 from heterocell.schemas.markers import MarkersRequest
 from heterocell.schemas.resources import Column
 from heterocell.store.chunks import LostClaimError
-from heterocell.workers.contract import Finished, Kind, Output, Reference, Round
-
-# Up to this many values, submission reads the rows to refuse faults in them.
-CHECKED_VALUES = 1_000_000
+from heterocell.workers.contract import CHECKED_VALUES, Finished, Kind, Output, Reference, Round
 
 
 class Markers(Kind[MarkersRequest]):

@@ -13,9 +13,7 @@ from heterocell.schemas.base import Notice
 from heterocell.schemas.problems import InvalidInputError
 from heterocell.schemas.resources import Column
 from heterocell.schemas.table_jobs import Part, TransformRequest, TransformResult
-from heterocell.workers.contract import Finished, OneStep, Reference
-
-_CHECKED_VALUES = 1_000_000
+from heterocell.workers.contract import CHECKED_VALUES, Finished, OneStep, Reference
 
 
 class Transform(OneStep[TransformRequest]):
@@ -29,10 +27,7 @@ class Transform(OneStep[TransformRequest]):
         sizes = [
             (self.inputs.n_rows(r.id), len(self.inputs.columns(r.id))) for r in self.references()
         ]
-        if (
-            sum(np.inf if rows is None else rows * width for rows, width in sizes)
-            <= _CHECKED_VALUES
-        ):
+        if sum(np.inf if rows is None else rows * width for rows, width in sizes) <= CHECKED_VALUES:
             return self.plan().columns
         table, _, _ = self._widened(lambda dataset: Table.empty(self.inputs.columns(dataset)))
         RowFilter(self.request.where, table.columns)
