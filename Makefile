@@ -1,6 +1,5 @@
 PYTHON ?= python3
 BIN := .venv/bin
-FOLDERS := engine migrations schemas service store workers
 
 .PHONY: demo test lint bench lock
 
@@ -13,15 +12,11 @@ test: .venv/with-test
 bench: .venv/with-bench
 	$(BIN)/python benchmarks/run.py $(BENCH)
 
-# The checkers cannot follow an editable install, so .layout shows the folders as installed.
 lint: .venv/with-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	mkdir -p .layout/heterocell
-	find .layout -type l -delete
-	ln -s $(addprefix ../../,$(FOLDERS) $(wildcard heterocell/*.py)) .layout/heterocell/
-	cd .layout && ../$(BIN)/mypy --config-file ../pyproject.toml --strict -p heterocell
-	cd .layout && ../$(BIN)/lint-imports --no-cache ../pyproject.toml
+	$(BIN)/mypy --strict -p heterocell
+	$(BIN)/lint-imports --no-cache
 
 # Needs uv.
 lock:

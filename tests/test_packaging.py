@@ -10,7 +10,7 @@ import pytest
 
 from support import ROOT
 
-FOLDERS = ("heterocell", "engine", "migrations", "schemas", "service", "store", "workers")
+FOLDERS = ("heterocell", "migrations", "schemas", "service", "workers")
 
 
 @pytest.fixture(scope="module")
@@ -18,7 +18,10 @@ def wheel(tmp_path_factory):
     source = tmp_path_factory.mktemp("source")
     for folder in FOLDERS:
         shutil.copytree(
-            ROOT / folder, source / folder, ignore=shutil.ignore_patterns("__pycache__")
+            ROOT / folder,
+            source / folder,
+            symlinks=True,
+            ignore=shutil.ignore_patterns("__pycache__"),
         )
     for file in ("pyproject.toml", "README.md"):
         shutil.copy(ROOT / file, source)
