@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 from heterocell.schemas.base import JobResult, RowCounts, example
+from heterocell.schemas.observations import Censoring
 
 FamilyName = Literal["normal", "lognormal", "gamma", "johnsonsu", "weibull", "student_t", "never"]
 IntervalBasis = Literal["cells treated as independent", "spread between replicates"]
@@ -56,16 +57,6 @@ class Starts(BaseModel):
     run: int
     reached_best: int
     ends: list[End] = Field([], description="Best first; those that collapsed or failed last.")
-
-
-class Censoring(BaseModel):
-    """How many cells were read in each way."""
-
-    exact: int
-    left: int
-    right: int
-    interval: int
-    rounded_to: float | None = Field(description="The grid that the values were found to sit on.")
 
 
 class Incidence(BaseModel):

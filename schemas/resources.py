@@ -85,6 +85,16 @@ class Detector(BaseModel):
     bins: Bins | None
 
 
+class Gate(BaseModel):
+    """Rows were kept only where the column lies in this range, ends included. Null is open."""
+
+    lower: float | None = None
+    upper: float | None = None
+    ambiguous: str | None = Field(
+        None, description="Why no one range says which values were kept, if none does."
+    )
+
+
 class Column(BaseModel):
     name: str
     type: ColumnType

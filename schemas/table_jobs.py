@@ -16,7 +16,7 @@ from heterocell.schemas.base import (
     example,
 )
 from heterocell.schemas.mixture import ObserveOrColumn
-from heterocell.schemas.mixture_results import Censoring
+from heterocell.schemas.observations import Censoring
 
 _ROWS = {"used": 900, "filtered": 100, "failed": 0, "missing": 0}
 _DATASET = "dataset_0a1b2c3d4e5f60718293"

@@ -9,10 +9,11 @@ import numpy as np
 import polars as pl
 
 from heterocell.engine.arrays import Ints
-from heterocell.engine.mixtures.fit import Attempt, Fit, Study
+from heterocell.engine.mixtures.fit import Fit
 from heterocell.engine.mixtures.membership import membership_columns, memberships, with_memberships
 from heterocell.engine.mixtures.report import report
 from heterocell.engine.mixtures.specification import Specification
+from heterocell.engine.mixtures.study import Attempt, Study
 from heterocell.engine.tables.selection import RowFilter, Selection
 from heterocell.schemas.base import Notice
 from heterocell.schemas.fit_uses import OnFit

@@ -8,7 +8,7 @@ from heterocell.engine.arrays import Floats
 from heterocell.engine.mixtures.kernels import Seen
 from heterocell.engine.mixtures.observations import Observations
 from heterocell.engine.mixtures.turnbull import turnbull
-from heterocell.schemas.mixture_results import Censoring
+from heterocell.schemas.observations import Censoring
 from heterocell.schemas.table_jobs import Curve, Distance, Distribution
 
 _LEVELS = (0.05, 0.25, 0.5, 0.75, 0.95)

@@ -6,8 +6,8 @@ import numpy as np
 import polars as pl
 from scipy import stats
 
-from heterocell.engine.mixtures.fit import Study
 from heterocell.engine.mixtures.specification import Specification
+from heterocell.engine.mixtures.study import Study
 from heterocell.engine.tables.selection import RowFilter
 from heterocell.schemas.mixture import MixtureRequest
 

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from heterocell.engine.arrays import Ints
-from heterocell.engine.mixtures.fit import Attempt, Fit, Study, attempt_of
+from heterocell.engine.mixtures.fit import Fit
 from heterocell.engine.mixtures.membership import membership_columns, memberships, with_memberships
 from heterocell.engine.mixtures.observations import is_empty
 from heterocell.engine.mixtures.ode import solvers
@@ -22,6 +22,7 @@ from heterocell.engine.mixtures.search import (
     search_block,
 )
 from heterocell.engine.mixtures.specification import Specification
+from heterocell.engine.mixtures.study import Attempt, Study, attempt_of
 from heterocell.engine.tables.selection import RowFilter, Selection
 from heterocell.schemas.base import Notice
 from heterocell.schemas.mixture import MixtureRequest

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from heterocell.engine.mixtures.fit import attempt_of
 from heterocell.engine.mixtures.objective import Objective
 from heterocell.engine.mixtures.resampling import bootstrap_chunks, check_bootstrap, p_value
 from heterocell.engine.mixtures.search import Optimum, polish, row_work
 from heterocell.engine.mixtures.selection import Backward, Step, carried, check_removals, removals
+from heterocell.engine.mixtures.study import attempt_of
 from heterocell.schemas.fit_hypotheses import SelectionRequest, SelectionResult
 from heterocell.schemas.mixture_results import Starts
 from heterocell.schemas.problems import InvalidInputError

@@ -6,9 +6,10 @@ from itertools import combinations
 import numpy as np
 
 from heterocell.engine.mixtures.families import NEVER
-from heterocell.engine.mixtures.fit import Attempt, Fit
+from heterocell.engine.mixtures.fit import Fit
 from heterocell.engine.mixtures.kernels import Seen
 from heterocell.engine.mixtures.specification import DECLARED
+from heterocell.engine.mixtures.study import Attempt
 from heterocell.schemas.base import Notice
 from heterocell.schemas.mixture_results import Fitted
 from heterocell.schemas.problems import quoted

@@ -6,20 +6,21 @@ import numpy as np
 
 from heterocell.engine.arrays import Floats
 from heterocell.engine.mixtures.diagnosis import VANISHED, diagnose
-from heterocell.engine.mixtures.fit import Attempt, Fit, medians, score, winner
+from heterocell.engine.mixtures.fit import Fit, medians, score
 from heterocell.engine.mixtures.incidence import cumulative_incidence
 from heterocell.engine.mixtures.layout import Scale
+from heterocell.engine.mixtures.study import Attempt, winner
 from heterocell.engine.mixtures.uncertainty import Uncertainty, parameter_quantities
 from heterocell.schemas.base import Notice
 from heterocell.schemas.mixture_results import (
     Candidate,
-    Censoring,
     Estimate,
     Fitted,
     FittedComponent,
     ReplicateFit,
     Starts,
 )
+from heterocell.schemas.observations import Censoring
 
 
 def report(fit: Fit, attempts: Sequence[Attempt]) -> tuple[Fitted, list[Notice]]:
@@ -153,11 +154,6 @@ def gathered(groups: Mapping[str, Fitted], has_condition: bool) -> Fitted:
         name: sum(getattr(each, name) for each in fits)
         for name in ("log_likelihood", "log_posterior", "n_parameters", "n_observations", "aic")
     }
-    counts = {
-        name: sum(getattr(each.observations, name) for each in fits)
-        for name in ("exact", "left", "right", "interval")
-    }
-    grids = {each.observations.rounded_to for each in fits}
 
     def place(group: str, condition: str) -> str:
         return f"{group}/{condition}" if has_condition else group
@@ -173,5 +169,5 @@ def gathered(groups: Mapping[str, Fitted], has_condition: bool) -> Fitted:
             place(g, k): v for g, each in groups.items() for k, v in each.conditions.items()
         },
         starts=min((each.starts for each in fits), key=lambda starts: starts.reached_best),
-        observations=Censoring(**counts, rounded_to=grids.pop() if len(grids) == 1 else None),
+        observations=Censoring.gathered([each.observations for each in fits]),
     )

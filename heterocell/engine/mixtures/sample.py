@@ -21,7 +21,7 @@ from heterocell.engine.tables.columns import (
     numbers,
 )
 from heterocell.engine.tables.selection import Selection
-from heterocell.schemas.mixture_results import Censoring
+from heterocell.schemas.observations import Censoring
 from heterocell.schemas.problems import InvalidInputError, suggestion
 
 MAX_LEVELS, MAX_REPLICATES = 5000, 200
@@ -228,4 +228,4 @@ def places_by_code(codes: Ints) -> list[Ints]:
 
 def subset(selection: Selection, places: Ints) -> Selection:
     counts = selection.counts.model_copy(update={"used": len(places), "missing": 0})
-    return Selection(selection.frame[places], selection.rows[places], counts, [])
+    return Selection(selection.frame[places], selection.rows[places], counts, [], selection.gates)

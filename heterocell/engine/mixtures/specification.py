@@ -89,6 +89,9 @@ class Specification:
         replicate = request.replicate
         replicate = Replicates(column=replicate) if isinstance(replicate, str) else replicate
         self.replicate = self.column(replicate.column, "replicate") if replicate else None
+        # A simulation numbers its cells, and holds each of them once in every condition.
+        ids = [column.name for column in columns if column.role == "id"]
+        self.cell_id = ids[0] if len(ids) == 1 else None
         self.ode_time, self.ode_inputs = self._ode()
         listed = request.components
         if not isinstance(listed, list):
@@ -137,7 +140,7 @@ class Specification:
 
     @property
     def needed_columns(self) -> list[str]:
-        grouping = filter(None, (self.condition, self.by))
+        grouping = filter(None, (self.condition, self.by, self.cell_id))
         return [*self.reader.names.values(), *grouping, *self.level_columns, *self.covariates]
 
     @property

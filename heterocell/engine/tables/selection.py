@@ -1,7 +1,7 @@
 """The rows of a dataset that a job works on."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import polars as pl
@@ -11,7 +11,7 @@ from heterocell.engine.tables.ranges import settled
 from heterocell.engine.tables.row_formulas import RowFormula
 from heterocell.schemas.base import Notice, RowCounts, Where
 from heterocell.schemas.problems import InvalidInputError
-from heterocell.schemas.resources import Column
+from heterocell.schemas.resources import Column, Gate
 
 
 class NoRowsError(InvalidInputError):
@@ -25,6 +25,8 @@ class Selection:
     rows: pl.Series
     counts: RowCounts
     warnings: list[Notice]
+    # By column: the range that `where`, or an earlier transform, has cut its values to.
+    gates: dict[str, Gate] = field(default_factory=dict)
 
     def without_missing(self, missing: Bools) -> "Selection":
         dropped = int(missing.sum())
@@ -34,7 +36,9 @@ class Selection:
             raise InvalidInputError("Every row lacks a value that the job needs.")
         change = {"used": len(missing) - dropped, "missing": self.counts.missing + dropped}
         kept, counts = pl.Series(~missing), self.counts.model_copy(update=change)
-        return Selection(self.frame.filter(kept), self.rows.filter(kept), counts, self.warnings)
+        return replace(
+            self, frame=self.frame.filter(kept), rows=self.rows.filter(kept), counts=counts
+        )
 
 
 class RowFilter:

@@ -1,0 +1,77 @@
+"""Which fitted component takes which name."""
+
+import numpy as np
+
+from heterocell.engine.arrays import Floats, Ints
+from heterocell.engine.mixtures.fit import medians
+from heterocell.engine.mixtures.mirrors import alike_pairs, mirror_image
+from heterocell.engine.mixtures.model import Model
+from heterocell.engine.mixtures.objective import FINE, Objective
+from heterocell.engine.mixtures.specification import CONDITION
+
+
+def _medians_at(model: Model, x: Floats) -> tuple[Floats, Floats]:
+    """By group and component, and their means over all cells."""
+    by_group = medians(model, model.fields(x))
+    with np.errstate(invalid="ignore"):
+        overall = model.cells / model.cells.sum() @ by_group
+    return by_group, np.nan_to_num(overall, nan=np.inf, posinf=np.inf)
+
+
+def named_in_order(model: Model, x: Floats, cancelled: Ints) -> Floats:
+    """Of mirror images, the nearest to the stated starts, else that whose medians rise."""
+    spec = model.spec
+    if spec.interchangeable or spec.request.structure:
+        return x
+    starts = np.array([each.stated and each.stated.start for each in model.settings], dtype=float)
+
+    def disorder(point: Floats, pair: tuple[int, int]) -> tuple[float, float]:
+        away = np.abs(model.natural(point) - starts) / (np.abs(starts) + np.abs(model.natural(x)))
+        first, second = _medians_at(model, point)[1][list(pair)]
+        return round(float(np.nansum(away)), 3), first - second
+
+    for pair in alike_pairs(model):
+        if any(spec.components[k].name for k in pair):
+            image = mirror_image(model, x, pair, cancelled)
+            if image is not None and disorder(image, pair) < disorder(x, pair):
+                exact = Objective(model, model.sample.cells, cancelled)
+                x = exact.climb(image, FINE, near=True).x[0]
+    return x
+
+
+def in_order(model: Model, x: Floats) -> tuple[Floats, list[str]]:
+    """The point and the names, such that unnamed or interchangeable components rise in median."""
+    spec, condition = model.spec, model.groups.condition
+    unnamed = [k for k, part in enumerate(spec.components) if part.name is None]
+    if len(spec.components if spec.interchangeable else unnamed) < 2 or spec.request.structure:
+        return x, spec.names
+    by_group, overall = _medians_at(model, x)
+    if not spec.interchangeable:
+        names = list(spec.names)
+        for k, name in zip(
+            sorted(unnamed, key=overall.__getitem__), (spec.names[k] for k in unnamed), strict=True
+        ):
+            names[k] = name
+        return x, names
+    order = np.tile(np.argsort(overall, kind="stable"), (len(condition), 1))
+    if all(
+        slot.column == CONDITION for slot in spec.slots if 0 <= slot.owner < len(spec.components)
+    ):
+        order = np.argsort(by_group[np.searchsorted(condition, condition)], axis=1, kind="stable")
+    return _permuted(model, x, order), spec.names
+
+
+def _permuted(model: Model, x: Floats, order: Ints) -> Floats:
+    """`order` is by group: which component takes each place."""
+    spec, values, result = model.spec, np.append(x, model.fixed), np.append(x, model.fixed)
+    places = {slot[:2]: s for s, slot in enumerate(spec.slots)}
+    reference = np.full(len(order), len(values) - 2)
+    for name in ("weight", *spec.components[0].fields):
+        if (1, name) in places:
+            columns = [places.get((k, name)) for k in range(order.shape[1])]
+            slots = np.column_stack(
+                [reference if s is None else model.slots[:, s] for s in columns]
+            )
+            moved = np.take_along_axis(values[slots], order, axis=1)
+            result[slots] = moved - moved[:, :1] if name == "weight" else moved
+    return np.clip(result[: model.size], *model.unknowns[:2])
