@@ -52,16 +52,20 @@ def truths(series: pl.Series, field: str, rows: pl.Series | None = None) -> pl.S
     """From true and false, yes and no, or 1 and 0. Any other coding is refused."""
     if series.dtype == pl.Boolean:
         return series
-    if series.dtype.is_numeric():
-        values = (series == 1).set(~series.is_in([0, 1]).fill_null(True), None)
+    if series.dtype == pl.String:
+        codes = _as_numbers(series)
     else:
-        codes = {**TRUTHS, "1": True, "0": False}
-        values = series.str.to_lowercase().replace_strict(
-            codes, default=None, return_dtype=pl.Boolean
-        )
-    wanted = "true or false, yes or no, or 1 or 0"
-    refuse_first(values.is_null() & series.is_not_null(), series, field, wanted, rows)
-    return values
+        series = series.fill_nan(None) if series.dtype.is_float() else series
+        codes = series.cast(pl.Float64)
+    faulty = ~codes.is_in([0.0, 1.0]).fill_null(False) & series.is_not_null()
+    refuse_first(faulty, series, field, "true or false, yes or no, or 1 or 0", rows)
+    return codes == 1
+
+
+def _as_numbers(text: pl.Series) -> pl.Series:
+    """Read text as numbers, with 1 for true or yes, 0 for false or no, and null for other words."""
+    digits = {word: str(int(truth)) for word, truth in TRUTHS.items()}
+    return text.str.strip_chars().str.to_lowercase().replace(digits).cast(pl.Float64, strict=False)
 
 
 def refuse_first(
