@@ -105,6 +105,10 @@ class Column(BaseModel):
         False, description="An empty value means later than the column `NAME_until`."
     )
     detector: Detector | None = None
+    gate: Gate | None = None
+    formula: str | None = Field(
+        None, description="What it was derived by, if that is a condition or uses one column."
+    )
 
 
 class Reading(BaseModel):

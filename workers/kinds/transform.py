@@ -7,7 +7,8 @@ import polars as pl
 
 from heterocell.engine.tables.combining import Table, join, recode, stack
 from heterocell.engine.tables.deriving import derive
-from heterocell.engine.tables.gates import gate
+from heterocell.engine.tables.gate_ranges import with_gates
+from heterocell.engine.tables.gates import extent_gates, gate
 from heterocell.engine.tables.selection import RowFilter
 from heterocell.schemas.base import Notice
 from heterocell.schemas.problems import InvalidInputError
@@ -60,8 +61,12 @@ class Transform(OneStep[TransformRequest]):
         result = TransformResult(
             dataset=self.dataset_id(), rows=counts, seed=self.seed, warnings=warnings
         )
+        columns = with_gates(table.columns, selection.gates)
+        if request.gates:
+            gates = extent_gates(Table(columns, selection.frame), request.gates, kept)
+            columns = with_gates(columns, gates)
         return Finished(
-            result, {"dataset": selection.frame.filter(kept)}, columns={"dataset": table.columns}
+            result, {"dataset": selection.frame.filter(kept)}, columns={"dataset": columns}
         )
 
     def _parts(self) -> list[Part]:

@@ -5,10 +5,12 @@ from typing import NamedTuple
 
 import polars as pl
 
-from heterocell.engine.tables.columns import find_column, labels, match_name
+from heterocell.engine.tables.columns import bounded_numbers, find_column, labels, match_name
+from heterocell.engine.tables.gate_ranges import common_gate
+from heterocell.engine.tables.row_formulas import RowFormula
 from heterocell.schemas.base import Label
 from heterocell.schemas.problems import InvalidInputError, quoted
-from heterocell.schemas.resources import TYPES, Column, ColumnType, Detector
+from heterocell.schemas.resources import TYPES, Column, ColumnType, Detector, Gate
 from heterocell.schemas.table_jobs import Join
 
 _TYPE_NAMES = {kind: name for name, kind in TYPES.items()}
@@ -69,13 +71,31 @@ def stack(parts: Sequence[tuple[Table, Mapping[str, Label]]]) -> Table:
             )
         kind = common_type({column.type for column in alike})
         role = alike[0].role if len({column.role for column in alike}) == 1 else None
-        update = {"name": name, "type": kind, "role": role, "detector": _common_detector(alike)}
+        same_formula = len(alike) == len(parts) and len({c.formula for c in alike}) == 1
+        update = {
+            "name": name,
+            "type": kind,
+            "role": role,
+            "detector": _common_detector(alike),
+            "gate": _common_gate(list(found.values())),
+            "formula": alike[0].formula if same_formula else None,
+        }
         columns.append(alike[0].model_copy(update=update))
         series[name] = pl.concat(
             as_type(found[i][1], kind) if i in found else _repeated(None, kind, table)
             for i, (table, _) in enumerate(parts)
         )
     return Table(columns, pl.DataFrame(series))
+
+
+def _common_gate(parts: Sequence[tuple[Column, pl.Series]]) -> Gate | None:
+    if len(parts) == 1 or not any(column.gate for column, _ in parts):
+        return parts[0][0].gate
+    gated = []
+    for column, cells in parts:
+        values = bounded_numbers(cells)[0] if column.type == "text" else cells.cast(pl.Float64)
+        gated.append((column.gate, values.to_numpy()))
+    return common_gate(gated, "the stacked parts were cut at different values")
 
 
 def _common_detector(columns: Sequence[Column]) -> Detector | None:
@@ -99,7 +119,19 @@ def recode(table: Table, name: str, replacements: Mapping[str, str]) -> Table:
     cells = table.frame[column.name]
     matches = {label: match_name(label, replacements) for label in cells.drop_nulls().unique()}
     new = {label: replacements[match] for label, match in matches.items() if match}
-    return Table(table.columns, table.frame.with_columns(cells.replace(new)))
+    columns = [
+        each.model_copy(update={"formula": None}) if _depends(each, column, table) else each
+        for each in table.columns
+    ]
+    return Table(columns, table.frame.with_columns(cells.replace(new)))
+
+
+def _depends(column: Column, source: Column, table: Table) -> bool:
+    """Tell whether a column's formula no longer gives its values once `source` has changed."""
+    try:
+        return source.name in RowFormula(column.formula, table.columns, "recode").needed
+    except InvalidInputError:
+        return True
 
 
 def join(table: Table, other: Table, spec: Join) -> tuple[Table, pl.Series]:

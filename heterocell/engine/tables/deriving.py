@@ -1,6 +1,7 @@
 """A new column from a formula. A censored value stays censored, or is given up; never exact."""
 
 from collections.abc import Iterator, Mapping
+from functools import partial
 
 import numpy as np
 import polars as pl
@@ -10,7 +11,8 @@ from heterocell.engine.formulas import expression as ex
 from heterocell.engine.formulas.expression import Expr
 from heterocell.engine.tables.columns import labels
 from heterocell.engine.tables.combining import Table
-from heterocell.engine.tables.ranges import Span, settled
+from heterocell.engine.tables.gate_ranges import function_of, mapped_gate
+from heterocell.engine.tables.ranges import Span, recorded, settled
 from heterocell.engine.tables.row_formulas import RowFormula
 from heterocell.schemas.base import Notice
 from heterocell.schemas.problems import InvalidInputError
@@ -54,7 +56,13 @@ def derive(table: Table, name: str, text: str, give_up: bool) -> tuple[Table, li
                 Notice(code=code, message=f"{name!r} is empty in {count:,} rows, where {cause}.")
             )
     if len(spans) == len(formula.numeric) == 1 and not formula.is_truth:
+        [(symbol, source)] = formula.numeric.items()
         column.detector = _mapped_detector(formula, spans)
+        column.formula = text
+        image = partial(function_of, formula.expression, symbol)
+        column.gate = mapped_gate(source.gate, source.name, image, recorded(spans[symbol]))
+    elif formula.is_truth:
+        column.formula = text
     for each, series in _stored(column, values, sides):
         table = table.extended(each, series, field)
     return table, warnings
@@ -109,10 +117,7 @@ def _mapped_detector(formula: RowFormula, spans: Mapping[Expr, Span]) -> Detecto
     [(symbol, column)] = formula.numeric.items()
     if not (detector := column.detector) or np.isnan(spans[symbol].low).all():
         return None
-
-    def image(x: Floats) -> Floats:
-        return np.asarray(ex.evaluate([formula.expression], {symbol: x})[0])
-
+    image = partial(function_of, formula.expression, symbol)
     limits = np.array([detector.lower, detector.upper], dtype=float)
     probes = _probes(spans[symbol])
     direction = _direction(formula.expression, {}, symbol, np.unique(np.append(probes, limits)))[0]

@@ -20,6 +20,11 @@ class Span(NamedTuple):
     high: Floats
 
 
+def recorded(span: Span) -> Floats:
+    """Give each row's value, or its bound if it is censored."""
+    return span.low if span.low is span.high else np.where(np.isinf(span.low), span.high, span.low)
+
+
 def columns_of(column: Column) -> list[str]:
     """What `span_of` reads."""
     return [column.name, f"{column.name}_until"] if column.censored else [column.name]

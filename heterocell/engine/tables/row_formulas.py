@@ -21,12 +21,12 @@ class RowFormula:
     def __init__(self, given: Where | None, columns: Sequence[Column], field: str) -> None:
         self._columns, self._field = columns, field
         # By symbol: a column, and the labels for which the symbol is true.
-        self._choices: dict[Expr, tuple[str, list[Label]]] = {}
+        self.choices: dict[Expr, tuple[str, list[Label]]] = {}
         self.expression = self._parsed(given) if isinstance(given, str) else self._ranges(given)
-        used = (each for each in ex.symbols_in([self.expression]) if each not in self._choices)
+        used = (each for each in ex.symbols_in([self.expression]) if each not in self.choices)
         self.numeric = {each: find_column(each.value, columns, field) for each in used}
-        self.is_truth = self.expression.op in ex.TRUTH_VALUED or self.expression in self._choices
-        self.needed = [name for name, _ in self._choices.values()]
+        self.is_truth = self.expression.op in ex.TRUTH_VALUED or self.expression in self.choices
+        self.needed = [name for name, _ in self.choices.values()]
         self.needed += [name for column in self.numeric.values() for name in columns_of(column)]
         self.warnings: list[Notice] = []
 
@@ -35,14 +35,14 @@ class RowFormula:
             name: span_of(frame, column, self._field, strict)
             for name, column in self.numeric.items()
         }
-        for name, (column, wanted) in self._choices.items():
+        for name, (column, wanted) in self.choices.items():
             values = self._among(labels(frame[column]), wanted).cast(pl.Float64).to_numpy()
             spans[name] = Span(values, values)
         return spans
 
     def _choice(self, column: str, values: list[Label]) -> Expr:
-        name = symbol(("choice", len(self._choices)))
-        self._choices[name] = (column, values)
+        name = symbol(("choice", column, *values))
+        self.choices[name] = (column, values)
         return name
 
     def _ranges(self, where: Where | None) -> Expr:

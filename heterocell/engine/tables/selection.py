@@ -9,6 +9,7 @@ import polars as pl
 from heterocell.engine.arrays import Bools
 from heterocell.engine.tables.ranges import settled
 from heterocell.engine.tables.row_formulas import RowFormula
+from heterocell.engine.tables.truncation import Cuts
 from heterocell.schemas.base import Notice, RowCounts, Where
 from heterocell.schemas.problems import InvalidInputError
 from heterocell.schemas.resources import Column, Gate
@@ -46,16 +47,19 @@ class RowFilter:
 
     def __init__(self, where: Where | None, columns: Sequence[Column]) -> None:
         self._formula = RowFormula(where, columns, "where")
+        self._columns = columns
         self._status = [column.name for column in columns if column.role == "status"]
 
     def select(self, read: Callable[[list[str]], pl.DataFrame], names: Iterable[str]) -> Selection:
         """`read` gives the named columns of the dataset; the selection has those in `names`."""
         formula, names = self._formula, list(dict.fromkeys(names))
-        frame = read(list(dict.fromkeys([*names, *formula.needed, *self._status])))
+        cuts = Cuts(formula, self._columns, names)
+        frame = read(list(dict.fromkeys([*names, *formula.needed, *cuts.needed, *self._status])))
         failed = np.zeros(len(frame), dtype=bool)
         for name in self._status:
             failed |= (frame[name] != "ok").fill_null(False).to_numpy()
-        truth = settled(formula.expression, formula.spans(frame, strict=True), len(frame))
+        spans = formula.spans(frame, strict=True)
+        truth = settled(formula.expression, spans, len(frame))
         filtered, unknown = truth == 0, np.isnan(truth)
         used = ~(filtered | unknown | failed)
         counts = RowCounts(
@@ -71,4 +75,5 @@ class RowFilter:
             )
         chosen, mask = pl.DataFrame([frame[name] for name in names]), pl.Series(used)
         kept = chosen if used.all() else chosen.filter(mask)
-        return Selection(kept, mask.arg_true(), counts, list(formula.warnings))
+        gates = cuts.gates(frame, spans, used, failed)
+        return Selection(kept, mask.arg_true(), counts, list(formula.warnings), gates)

@@ -1,0 +1,329 @@
+"""Finds the range to which a `where` has cut the values of each column."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import partial
+
+import numpy as np
+import polars as pl
+
+from heterocell.engine.arrays import Bools, Floats
+from heterocell.engine.formulas import expression as ex
+from heterocell.engine.formulas.expression import Expr
+from heterocell.engine.tables.gate_ranges import (
+    Function,
+    between,
+    common_gate,
+    function_of,
+    intersection,
+    mapped_gate,
+)
+from heterocell.engine.tables.ranges import Span, columns_of, recorded, settled, span_of
+from heterocell.engine.tables.row_formulas import RowFormula
+from heterocell.schemas.problems import InvalidInputError
+from heterocell.schemas.resources import Column, Gate
+
+# A column with so few values holds thresholds, such as one for each plate, not measurements.
+_MOST_THRESHOLDS = 4
+# Two columns are taken as one quantity on two scales only with this much evidence.
+_FEWEST_ROWS = 20
+_FEWEST_VALUES = 5
+# Two unrelated columns mostly show it within this many rows.
+_FIRST_LOOK = 200
+# Formulas are followed through this many derived columns.
+_DEEPEST = 50
+
+
+class Cuts:
+    """The cuts that one `where` makes. `needed` lists the columns that finding them reads."""
+
+    def __init__(self, where: RowFormula, columns: Sequence[Column], names: Sequence[str]) -> None:
+        self.where = where
+        self.columns = {column.name: column for column in columns}
+        self._names = names
+        # By derived column: its formula, if that is a condition or a function of one column.
+        self.formulas: dict[Expr, RowFormula] = {}
+        self.needed: list[str] = []
+        named = [
+            *where.numeric.values(),
+            *(self.columns[name] for name, _ in where.choices.values()),
+        ]
+        self._may_cut = _has_inequality(where.expression) or any(c.formula for c in named)
+        if self._may_cut:
+            self._follow([ex.symbol(name) for name in (*(c.name for c in named), *names)], columns)
+
+    def _follow(self, symbols: list[Expr], columns: Sequence[Column]) -> None:
+        for _ in range(_DEEPEST):
+            sources: list[Expr] = []
+            for symbol in symbols:
+                column = self.columns[symbol.value]
+                if column.formula and symbol not in self.formulas:
+                    # A fit's dataset lacks the memberships of an earlier fit, which it may name.
+                    with suppress(InvalidInputError):
+                        formula = RowFormula(column.formula, columns, "where")
+                        self.formulas[symbol] = formula
+                        self.needed += [*formula.needed, *columns_of(column)]
+                        sources += formula.numeric
+            symbols = sources
+
+    def gates(
+        self, frame: pl.DataFrame, spans: dict[Expr, Span], used: Bools, failed: Bools
+    ) -> dict[str, Gate]:
+        """Give each named column's gate, earlier ones included. `frame` still has all rows."""
+        found = {name: self.columns[name].gate for name in self._names}
+        if self._may_cut and not (used | failed).all():
+            search = _Search(self, frame, dict(spans), used, failed)
+            found = {
+                name: intersection([earlier, search.gate(ex.symbol(name))])
+                for name, earlier in found.items()
+            }
+        return {name: gate for name, gate in found.items() if gate}
+
+
+class _Search:
+    """Looks for the gates in one table, whose `used` rows have passed the `where`."""
+
+    def __init__(
+        self, cuts: Cuts, frame: pl.DataFrame, spans: dict[Expr, Span], used: Bools, failed: Bools
+    ) -> None:
+        self._columns = cuts.columns
+        self._where = cuts.where.expression
+        self._frame = frame
+        self._spans = spans
+        self._used = used
+        self._formulas: dict[Expr, Expr] = {}
+        self._own_gates: dict[tuple[Expr, frozenset[Expr]], Gate | None] = {}
+        for symbol, formula in cuts.formulas.items():
+            # A label that the formula names may have no rows any more.
+            with suppress(InvalidInputError):
+                self._spans |= formula.spans(frame, strict=True)
+                self._formulas[symbol] = formula.expression
+        # {"large": true} asks for what the formula of `large` says.
+        for choice, (name, _) in cuts.where.choices.items():
+            if self._columns[name].type == "boolean" and ex.symbol(name) in self._formulas:
+                chosen = frame[name].filter(spans[choice].low == 1).unique().to_list()
+                if len(chosen) == 1:
+                    self._formulas[choice] = ex.equal(ex.symbol(name), chosen[0])
+        terms = self._terms(frozenset())
+        self._compared = [
+            symbol
+            for symbol in ex.symbols_in(filter(_has_inequality, terms))
+            if isinstance(symbol.value, str)
+        ]
+        # The rows that would be used but for the inequalities.
+        self._eligible = ~failed
+        for term in terms:
+            if not _has_inequality(term):
+                self._eligible = self._eligible & (np.abs(self._evaluate(term)) > 0) | used
+
+    def gate(self, symbol: Expr, held: frozenset[Expr] = frozenset()) -> Gate | None:
+        """Find a column's gate. Conditions on the derived columns in `held` are left aside."""
+        column = self._columns[symbol.value]
+        is_numeric = column.type in ("number", "integer") or symbol in self._spans
+        if column.type == "boolean" or not (is_numeric or symbol in self._formulas):
+            return None
+        gates = [self._own_gate(symbol, held)]
+        if symbol in self._formulas and symbol not in held:
+            [source] = ex.symbols_in([self._formulas[symbol]])
+            function = partial(function_of, self._formulas[symbol], source)
+            gates.append(self._mapped(self.gate(source, held | {symbol}), source, function))
+        else:
+            for other in self._compared:
+                if other is not symbol and (rescaling := self._rescaling(other, symbol)):
+                    gates.append(self._mapped(self._own_gate(other, held), other, rescaling))
+        return intersection(gates)
+
+    def _mapped(self, gate: Gate | None, source: Expr, function: Function) -> Gate | None:
+        if gate is None:
+            return None
+        return mapped_gate(gate, source.value, function, recorded(self._span(source))[self._used])
+
+    def _span(self, symbol: Expr) -> Span:
+        if symbol not in self._spans:
+            self._spans[symbol] = span_of(self._frame, self._columns[symbol.value], "where", True)
+        return self._spans[symbol]
+
+    def _evaluate(self, node: Expr) -> Floats:
+        spans = {symbol: self._span(symbol) for symbol in ex.symbols_in([node])}
+        return settled(node, spans, len(self._frame))
+
+    def _terms(self, held: frozenset[Expr]) -> list[Expr]:
+        """List the conditions that must all hold, with formulas in place of derived columns."""
+        formulas = {name: each for name, each in self._formulas.items() if name not in held}
+        expression = self._where
+        for _ in range(_DEEPEST):
+            if formulas.keys().isdisjoint(ex.symbols_in([expression])):
+                break
+            [expression] = ex.substitute([expression], formulas)
+        return list(_conjuncts(expression))
+
+    def _own_gate(self, symbol: Expr, held: frozenset[Expr]) -> Gate | None:
+        """Find the gate from conditions on the column itself, and on those derived from it."""
+        if symbol not in self._compared and symbol not in self._formulas:
+            return None
+        if (symbol, held) not in self._own_gates:
+            self._own_gates[symbol, held] = self._find_own_gate(symbol, held)
+        return self._own_gates[symbol, held]
+
+    def _find_own_gate(self, symbol: Expr, held: frozenset[Expr]) -> Gate | None:
+        condition = ex.ONE
+        labels: dict[Expr, Floats] = {}
+        for term in self._terms(held | {symbol}):
+            moving = ex.depending_on([term], [symbol])
+            if not any(node.op in ("lt", "le") for node in moving):
+                continue
+            others = [
+                (arg, node)
+                for node in moving
+                for arg in node.args
+                if arg not in moving and arg.op != "constant"
+            ]
+            if all(self._is_label(*other) for other in others):
+                condition = ex.apply("and", condition, term)
+                labels |= {arg: self._evaluate(arg) for arg, _ in others}
+        if condition is ex.ONE:
+            return None
+        # Single values that are named with == or != make no range.
+        moving = ex.depending_on([condition], [symbol])
+        single = {node: ex.ZERO for node in moving if node.op == "eq" and not _compared_truth(node)}
+        span = self._span(symbol)
+        parts = []
+        for rows, constants in self._groups(labels, ~np.isnan(span.low)):
+            [own] = ex.substitute([condition], single | constants)
+            part = Span(span.low[rows], span.high[rows])
+            gate = _range_kept(partial(function_of, own, symbol), part, self._used[rows])
+            parts.append((gate, recorded(part)[self._used[rows]] if labels else np.zeros(0)))
+        return common_gate(parts, "where cuts it at different values for different labels")
+
+    def _is_label(self, node: Expr, parent: Expr) -> bool:
+        """Tell whether a part of a condition only says which group a cell is in."""
+        columns = [self._columns.get(symbol.value) for symbol in ex.symbols_in([node])]
+        if all(c is None or c.type == "boolean" or c.role == "group" for c in columns):
+            return True
+        if node.op == "symbol" and parent.op in ("lt", "le"):
+            return self._frame.get_column(node.value).n_unique() <= _MOST_THRESHOLDS
+        return node.op in ex.TRUTH_VALUED and not _has_inequality(node)
+
+    def _groups(
+        self, labels: dict[Expr, Floats], known: Bools
+    ) -> Iterator[tuple[np.ndarray | slice, dict[Expr, Expr]]]:
+        """Yield the rows of each combination of labels that has used rows, and its values."""
+        rows = self._eligible & known
+        if not labels:
+            if (rows & self._used).any():
+                yield slice(None) if rows.all() else rows, {}
+            return
+        keys = pl.DataFrame({str(i): values for i, values in enumerate(labels.values())})
+        groups = keys.with_row_index().filter(rows).partition_by(keys.columns, as_dict=True)
+        for values, group in groups.items():
+            places = group["index"].to_numpy()
+            if self._used[places].any():
+                yield places, dict(zip(labels, map(ex.constant, np.array(values)), strict=True))
+
+    def _rescaling(self, source: Expr, target: Expr) -> Function | None:
+        """Find the monotone function that gives one column from another, if the rows show one.
+
+        A file may hold both a value and its logarithm, with no formula that says so.
+        """
+        column = self._columns[target.value]
+        if column.type == "text":
+            return None
+        for stride in (max(1, len(self._frame) // _FIRST_LOOK), 1):
+            x = self._span(source).low[::stride]
+            y = self._frame[column.name].gather_every(stride).cast(pl.Float64).to_numpy()
+            known = np.isfinite(x) & np.isfinite(y)
+            order = np.argsort(x[known])
+            x = x[known][order]
+            y = y[known][order]
+            apart = np.diff(x) > 0
+            if apart.sum() < _FEWEST_VALUES - 1:
+                return None
+            # Printing may have rounded close values of either column to one.
+            firsts = np.flatnonzero(np.append(True, apart))
+            least = np.minimum.reduceat(y, firsts)
+            most = np.maximum.reduceat(y, firsts)
+            if not ((least[1:] >= most[:-1]).all() or (most[1:] <= least[:-1]).all()):
+                return None
+        if len(x) < _FEWEST_ROWS or not 0.5 < len(np.unique(y)) / len(firsts) < 2:
+            return None
+        return lambda values: np.interp(values, x[firsts], (least + most) / 2)
+
+
+def _has_inequality(term: Expr) -> bool:
+    return any(node.op in ("lt", "le") for node in ex.walk([term]))
+
+
+def _conjuncts(condition: Expr) -> Iterator[Expr]:
+    """Split a condition into those that must all hold, by De Morgan's laws."""
+    waiting = [(condition, False)]
+    seen = set()
+    while waiting:
+        node, negated = entry = waiting.pop()
+        if entry in seen:
+            continue
+        seen.add(entry)
+        if node.op == "eq" and (truth := _compared_truth(node)):
+            waiting.append((truth[0], negated == truth[1]))
+        elif node.op == "not":
+            waiting.append((node.args[0], not negated))
+        elif node.op == ("or" if negated else "and"):
+            waiting += [(arg, negated) for arg in node.args]
+        else:
+            yield ex.apply("not", node) if negated else node
+
+
+def _compared_truth(node: Expr) -> tuple[Expr, bool] | None:
+    """Of `condition == true` or `condition == false`, give the condition and that truth value."""
+    for condition, value in (node.args, node.args[::-1]):
+        if condition.op in ex.TRUTH_VALUED and value in (ex.ZERO, ex.ONE):
+            return condition, value is ex.ONE
+    return None
+
+
+def _range_kept(passes: Function, span: Span, used: Bools) -> Gate | None:
+    """Find the ends of the range that `passes`, on the sides where it has cut rows away."""
+    values = recorded(span)
+    kept = values[used]
+    least = kept.min()
+    most = kept.max()
+    dropped = values[~used]
+    inside = passes(dropped) != 0
+    cut = dropped[~inside]
+    if ((cut > least) & (cut < most)).any():
+        return Gate(ambiguous="where keeps separate ranges of it")
+    # A censored cell is dropped if it may lie outside, so the range ends where censoring begins.
+    below = dropped[inside & np.isneginf(span.low[~used])]
+    above = dropped[inside & np.isposinf(span.high[~used])]
+    if (below > least).any() or (above < most).any():
+        return Gate(ambiguous="where leaves out censored cells that may lie inside its range")
+    lower = min(np.nextafter(below.max(), np.inf), least) if len(below) else -np.inf
+    upper = max(np.nextafter(above.min(), -np.inf), most) if len(above) else np.inf
+    if (cut < least).any():
+        lower = max(lower, _last_passing(passes, least, cut[cut < least].max()))
+    if (cut > most).any():
+        upper = min(upper, _last_passing(passes, most, cut[cut > most].min()))
+    return between(lower, upper)
+
+
+def _last_passing(passes: Function, inside: float, outside: float) -> float:
+    """Find the last floating-point number that passes, on the way from `inside` to `outside`."""
+    start = _rank(inside)
+    stop = _rank(outside)
+    while abs(stop - start) > 1:
+        ranks = [start + (stop - start) * i // 64 for i in range(65)]
+        passing = passes(_unranked(ranks)) != 0
+        first_failing = 1 + int(np.argmin(np.append(passing[1:-1], False)))
+        if ranks[first_failing] == start:
+            break
+        start = ranks[first_failing - 1]
+        stop = ranks[first_failing]
+    return float(_unranked([start])[0])
+
+
+def _rank(value: float) -> int:
+    """Number the floating-point values in their order, with 0 for 0."""
+    return int(np.sign(value)) * int(np.float64(abs(value)).view(np.int64))
+
+
+def _unranked(ranks: list[int]) -> Floats:
+    return np.asarray(np.sign(ranks) * np.abs(np.array(ranks, dtype=np.int64)).view(np.float64))
