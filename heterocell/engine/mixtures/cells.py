@@ -1,5 +1,6 @@
 """Distinct rows with their counts, in an order that the dataset's has no part in."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -10,11 +11,14 @@ from heterocell.engine.arrays import Bools, Floats, Ints
 from heterocell.engine.mixtures.families import Axis
 from heterocell.engine.mixtures.kernels import Seen
 from heterocell.engine.mixtures.observations import STOPPED, Observations
+from heterocell.engine.mixtures.subsample import subsample_counts
 
 # The sizes of the copy that is searched: bins in all and for each run, and cells of a subsample.
 _BINS, _FEWEST_BINS, _MOST_BINS = 1024, 48, 384
 _SUBSAMPLE, _FEWEST_SAMPLED, _MOST_GROUPS = 1500, 200, 2000
 _AXIS_ROWS = 20_000
+# Rows with up to this many windows of truncation between them are binned window by window.
+_MOST_WINDOWS = 16
 
 
 @dataclass(frozen=True)
@@ -28,6 +32,10 @@ class Cells:
     def collapsed(cls, group: Ints, rows: Observations) -> Self:
         if rows.count is not None and not rows.count.all():
             group, rows = group[rows.count > 0], rows[rows.count > 0]
+        if rows.window is not None and len(group) and all(map(_is_constant, rows.window)):
+            bare = cls.collapsed(group, replace(rows, window=None))
+            low, high = (np.broadcast_to(end[0], len(bare)) for end in rows.window)
+            return cls(bare.group, replace(bare.rows, window=(low, high)))
         keys: list[np.ndarray]
         if rows.count is None and rows.window is None and not (group.any() or rows.kind.any()):
             values = np.sort(rows.lower)
@@ -84,31 +92,83 @@ class Cells:
         span = values[-1] - values[0]
         return Axis(values[0], values[-1], max(tightest / 10, 1e-10 * span))
 
-    def thinned(self, condition: Ints) -> "Cells":
-        """A small copy with nearly the same likelihood. `condition` is by group."""
+    def windows(self) -> "Cells | None":
+        """Return the windows of truncation as rows, each with the count of the cells it admits."""
+        if self.rows.window is None:
+            return None
+        starts = np.flatnonzero(_changes([self.group, *self.rows.window]))
+        low, high = (end[starts] for end in self.rows.window)
+        count = np.add.reduceat(self.rows.cells, starts)
+        bounded = np.isfinite(low) | np.isfinite(high)
+        if not bounded.any():
+            return None
+        rows = replace(Observations.between(low, high), count=count)
+        return Cells.collapsed(self.group[starts][bounded], rows[bounded])
+
+    def thinned(self, condition: Ints, covariates: Iterable[Floats] = ()) -> "Cells":
+        """Return a small copy with nearly the same likelihood, which keeps the rare cells.
+
+        `condition` and each covariate are by group.
+        """
         if self.can_be_binned(condition):
-            bins = _BINS // (len(self.runs) - 1)
+            assert self._stretches is not None
+            bins = _BINS // (len(self._stretches[1]) - 1)
             return self.binned(int(np.clip(bins, _FEWEST_BINS, _MOST_BINS)))
-        conditions = condition[self.group]
-        cells = np.bincount(conditions, self.rows.cells)
-        wanted = np.maximum(_SUBSAMPLE * cells / cells.sum(), _FEWEST_SAMPLED)
-        stride = np.where(np.bincount(conditions) > 2 * wanted, cells / wanted, 1)[conditions]
-        if (stride == 1).all():
+        covariates, count = list(covariates), self.rows.cells.copy()
+        total = count.sum()
+        starts = np.flatnonzero(_changes([condition[self.group]]))
+        for own in map(slice, starts, [*starts[1:], len(self)]):
+            wanted = max(_SUBSAMPLE * count[own].sum() / total, _FEWEST_SAMPLED)
+            if own.stop - own.start > 2 * wanted:
+                group = self.group[own]
+                trends = [each[group] for each in covariates]
+                # Groups are in the order of their levels, which may shift the trend too.
+                if not any((each[1:] >= each[:-1]).all() for each in trends):
+                    trends.append(group.astype(float))
+                count[own] = subsample_counts(self.rows[own], trends, wanted)
+        if count.all():
             return self
-        taken = np.diff(np.floor(np.cumsum(self.rows.cells / stride) + 0.5), prepend=0)
-        return Cells(self.group, replace(self.rows, count=taken * stride))[taken > 0]
+        return Cells(self.group, replace(self.rows, count=count))[count > 0]
 
     def can_be_binned(self, condition: Ints) -> bool:
-        return self.rows.window is None and len(self.runs) <= _MOST_GROUPS + 4 * int(condition[-1])
+        most = _MOST_GROUPS + 4 * int(condition[-1])
+        return self._stretches is not None and len(self._stretches[1]) <= most
+
+    @cached_property
+    def _stretches(self) -> tuple[Ints | None, Ints] | None:
+        """An order of the rows, if they need one, and where runs with one window start in it.
+
+        The last start is the number of rows. None if the rows have too many windows.
+        """
+        rows = self.rows
+        if rows.window is None:
+            return None, self.runs
+        keys: list[np.ndarray] = [self.group, rows.kind]
+        if (ranged := rows.kind == Seen.BETWEEN).any():
+            # A censored row reaches to the end of its window, unlike its rounded neighbours.
+            keys.append(ranged & (rows.upper == rows.window[1]))
+        starts = np.flatnonzero(_changes([*keys, *rows.window]))
+        if len(starts) < 2 * len(self.runs):
+            return None, np.append(starts, len(self))
+        codes = _window_codes(rows.window)
+        if codes is None:
+            return None
+        keys.append(codes)
+        order = np.lexsort(keys[::-1])
+        return order, np.append(np.flatnonzero(_changes([key[order] for key in keys])), len(self))
 
     def binned(self, bins: int) -> "Cells":
         """Each bin of a run becomes two rows with its mean and spread. Tails get finer bins."""
-        rows, lengths = self.rows, np.diff(self.runs)
+        assert self._stretches is not None
+        order, runs = self._stretches
+        lengths = np.diff(runs)
         if lengths.max() <= 3 * bins:
             return self
+        cells = self if order is None else self[order]
+        rows = cells.rows
         ranks = (1 - np.cos(np.linspace(0, np.pi, 2 * bins // 3, endpoint=False))) / 2
         parts = []
-        for start, length in zip(self.runs, lengths, strict=False):
+        for start, length in zip(runs, lengths, strict=False):
             edges = np.arange(length) if length <= 3 * bins else (ranks * length).astype(np.int64)
             values = rows.lower[start : start + length]
             grid = np.linspace(values[0], values[-1], bins // 3, endpoint=False)
@@ -128,24 +188,49 @@ class Cells:
         copies = np.minimum(sizes, 2)
         source = np.repeat(np.arange(len(starts)), copies)
         lower = centre[source] + np.where(_changes([source]), -1, 1) * spread[source]
-        binned = Observations(
-            lower, lower + width[source], rows.kind[starts[source]], (count / copies)[source]
-        )
-        return Cells(self.group[starts[source]], binned)
+        first = cells[starts[source]]
+        upper = lower + width[source]
+        if window := first.rows.window:
+            last = rows.lower[starts + sizes - 1][source]
+            lower = np.minimum(lower, last)
+            reaching = (first.rows.kind == Seen.BETWEEN) & (first.rows.upper == window[1])
+            upper = np.where(reaching, window[1], np.minimum(lower + width[source], window[1]))
+        binned = Observations(lower, upper, first.rows.kind, (count / copies)[source], window)
+        return Cells(first.group, binned) if order is None else Cells.collapsed(first.group, binned)
 
 
 def sorting(group: Ints, rows: Observations) -> Ints:
+    """Return the order of the rows by group, kind, lower bound, upper bound and window."""
     run = group * (2 * STOPPED) + rows.kind
     run = run.astype(np.min_scalar_type(run.max()))
-    if rows.window is None:
-        order = np.argsort(rows.lower)
-        order = order[np.argsort(run[order], kind="stable")]
-        if rows.upper is rows.lower:
-            return order
-        tied = ~_changes([run[order], rows.lower[order]])
-        if not (tied & _changes([rows.upper[order]])).any():
-            return order
-    return np.lexsort([*(rows.window or ()), rows.upper, rows.lower, run])
+    order = np.argsort(rows.lower)
+    order = order[np.argsort(run[order], kind="stable")]
+    minor = [*(rows.window or ()), *([] if rows.upper is rows.lower else [rows.upper])]
+    if not minor:
+        return order
+    # Only the rows that tie so far are sorted by the other keys, which is slow.
+    new = _changes([run[order], rows.lower[order]])
+    tied = np.flatnonzero(~new | np.append(~new[1:], False))
+    keys = [key[order[tied]] for key in minor]
+    if len(tied) and (_changes(keys) & ~new[tied]).any():
+        order[tied] = order[tied][np.lexsort([*keys, new[tied].cumsum()])]
+    return order
+
+
+def _is_constant(values: Floats) -> bool:
+    return bool(values.strides == (0,) or (values == values[0]).all())
+
+
+def _window_codes(window: tuple[Floats, Floats]) -> np.ndarray | None:
+    """Number the different windows, or return None if there are too many."""
+    low, high = window
+    codes = np.zeros(len(low), dtype=np.int8)
+    for code in range(1, _MOST_WINDOWS + 1):
+        row = codes.argmin()
+        codes += np.int8(code) * ((low == low[row]) & (high == high[row]))
+        if codes.all():
+            return codes
+    return None
 
 
 def _changes(keys: list[np.ndarray]) -> Bools:
@@ -153,5 +238,6 @@ def _changes(keys: list[np.ndarray]) -> Bools:
     new = np.zeros(len(keys[0]), dtype=bool)
     new[:1] = True
     for key in keys:
-        new[1:] |= key[1:] != key[:-1]
+        if key.strides != (0,):
+            new[1:] |= key[1:] != key[:-1]
     return new

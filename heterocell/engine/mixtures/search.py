@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from heterocell.engine.arrays import Floats, Ints
+from heterocell.engine.mixtures.cells import Cells
 from heterocell.engine.mixtures.guesses import guesses, steadied
 from heterocell.engine.mixtures.layout import GAUSS_NODES
 from heterocell.engine.mixtures.model import Model
@@ -99,7 +100,13 @@ def _refines_last(model: Model, blocks: int) -> bool:
 
 
 class Search:
-    def __init__(self, objective: Objective, random: np.random.Generator) -> None:
+    """Climbs `objective`. If its cells are a subsample, `exact` gives the optima their values."""
+
+    def __init__(
+        self, objective: Objective, random: np.random.Generator, exact: Objective | None = None
+    ) -> None:
+        self._exact = exact
+        self._exact_values: dict[float, float] = {}
         self.objective, self.model = steadied(objective), objective.model
         self._seeder, self._random = Seeder(objective, random), random
         self._alternatives = int(self.model.present.sum(axis=1).max()) - 1
@@ -129,6 +136,20 @@ class Search:
             return found
         return self.refined(found, max(1, (2 if self._costly else _MOST_REFINED) // blocks))
 
+    def valued(self, points: Points) -> list[Optimum]:
+        """Return the optima, valued on all cells.
+
+        In a subsample, a few heavy rows that lie close by chance look like a subpopulation.
+        """
+        found = optima(points)
+        for each in found:
+            if self._exact and each.value > -np.inf:
+                key = round(each.value, 2)
+                if key not in self._exact_values:
+                    self._exact_values[key] = float(self._exact.values(each.x)[0])
+                each.value = self._exact_values[key]
+        return found
+
     def _climbed(self, x: Floats) -> list[Optimum]:
         """Among many conditions some are always off the straight path, and all share one damping.
 
@@ -137,7 +158,7 @@ class Search:
         objective, rising = self.objective, np.arange(len(x))
         x, values = x.copy(), np.full(len(x), -np.inf)
         if len(objective.spans) <= _MANY:
-            return optima(objective.climb(x))
+            return self.valued(objective.climb(x))
         for _ in range(_MOST_TURNS):
             settled = objective.climb(x[rising], _SETTLED, objective.spans).x
             x[rising], found, _ = objective.climb(settled, steps=_STEPS_IN_TURN)
@@ -146,7 +167,7 @@ class Search:
                 hopeful = values[rising] + _MOST_TURNS * gains > values.max()
             rising = rising[hopeful & (gains > _SETTLED * len(objective.spans))]
         x = objective.climb(x, spans=objective.spans, near=True).x
-        return optima(objective.climb(x, near=True, steps=2 * _STEPS_IN_TURN))
+        return self.valued(objective.climb(x, near=True, steps=2 * _STEPS_IN_TURN))
 
     def refined(self, found: list[Optimum], most: int) -> list[Optimum]:
         """Improve the most promising of the different optima, until the best is confirmed."""
@@ -179,9 +200,11 @@ class Search:
                 fields = self.model.fields(starts[0], objective.terms.groups)
                 targets = weighed(objective, seeder.varied(fields, seeder.fresh(self._variations)))
                 starts = np.vstack([starts, objective.aim(starts.repeat(len(targets), 0), targets)])
-            found, held = self._climbed(starts), optima(objective.judged(starts[0]))[0]
+            found, held = self._climbed(starts), self.valued(objective.judged(starts[0]))[0]
             drifted = len(found[0].collapsed) > len(held.collapsed)
-            better = ranked([*found, *([polish(objective, held, SAME)] if drifted else [])])[0]
+            if drifted:
+                found += self.valued(objective.judged(polish(objective, held, SAME).x))
+            better = ranked(found)[0]
             # Conditions need no second look if the shared parameters have hardly moved.
             settled = len(spans) > 1 and not drifted and better.value < held.value + _SMALL_MOVE
             if settled or better.rank >= best.rank or any(map(better.matches, [best, *others])):
@@ -222,9 +245,21 @@ class Search:
         return x
 
 
+def _judge(model: Model, cells: Cells, thinned: Cells, cancelled: Ints) -> Objective | None:
+    """Return the objective on all cells if a mixture is searched on a subsample of them."""
+    sampled = thinned is not cells and not cells.can_be_binned(model.groups.condition)
+    return Objective(model, cells, cancelled) if sampled and len(model.spec.parts) > 1 else None
+
+
+def _search_of(model: Model, random: np.random.Generator, cancelled: Ints) -> Search:
+    cells, thinned = model.sample.cells, model.sample.thinned
+    exact = _judge(model, cells, thinned, cancelled)
+    return Search(Objective(model, thinned, cancelled), random, exact)
+
+
 def search_block(model: Model, seed: int, block: int, cancelled: Ints) -> list[Optimum]:
-    objective = Objective(model, model.sample.thinned, cancelled)
-    search = Search(objective, np.random.default_rng([seed, block]))
+    random = np.random.default_rng([seed, block])
+    search = _search_of(model, random, cancelled)
     blocks = blocks_of_starts(model)
     return search.run(blocks[block], block, len(blocks))
 
@@ -255,8 +290,9 @@ def concluded(
     """The best of all blocks' optima, on all cells and to full precision."""
     found, blocks = ranked(found), len(blocks_of_starts(model))
     if _refines_last(model, blocks):
-        thinned = Objective(model, model.sample.thinned, cancelled)
-        found = Search(thinned, np.random.default_rng([seed, blocks])).refined(found, 1)
+        random = np.random.default_rng([seed, blocks])
+        search = _search_of(model, random, cancelled)
+        found = search.refined(found, 1)
     exact = Objective(model, model.sample.cells, cancelled)
     if found[0].value == -np.inf:
         raise InvalidInputError(_no_start(model))
@@ -293,11 +329,14 @@ def refit(
     conditions: Sequence[int] | None = None,
 ) -> Optimum:
     """On other cells, from x. Some conditions are searched anew, or else the whole model is."""
-    model, thinned = exact.model, exact.cells.thinned(exact.model.groups.condition)
+    model = exact.model
+    thinned = exact.cells.thinned(model.groups.condition, model.groups.covariates.values())
     objective = exact if thinned is exact.cells else Objective(model, thinned, exact.cancelled)
-    best = optima(objective.climb(x))[0]
+    points = objective.climb(x)
+    best = optima(points)[0]
     if model.present.sum(axis=1).max() > 1 or best.value == -np.inf:
-        search = Search(objective, random)
+        search = Search(objective, random, _judge(model, exact.cells, thinned, exact.cancelled))
+        best = search.valued(points)[0]
         if conditions is None or best.value == -np.inf:
             best = ranked([best, *search.run(_REFIT_STARTS)])[0]
         else:

@@ -7,7 +7,7 @@ from heterocell.engine.mixtures import layout as at
 from heterocell.engine.mixtures.cells import Cells
 from heterocell.engine.mixtures.kernels import Seen, addresses, elementary_kernel
 from heterocell.engine.mixtures.layout import GAUSS_NODES, Terms, plain
-from heterocell.engine.mixtures.observations import STOPPED, Observations
+from heterocell.engine.mixtures.observations import STOPPED
 from heterocell.engine.mixtures.specification import Specification
 
 _NO_FACTOR = -1
@@ -26,15 +26,12 @@ def terms_of(spec: Specification, cells: Cells, reach: tuple[float, float]) -> T
         stopped = rows.kind == side + STOPPED
         lower, upper = lower + reach[0] * stopped, upper + reach[1] * stopped
     segments = _segments(cells, recipes, 0)
-    if rows.window is not None:
-        bounded = np.isfinite(rows.window).any(axis=0)
-        windows = Observations.between(*(end[bounded] for end in rows.window))
-        windows = Observations(windows.lower, windows.upper, windows.kind, counts[bounded])
-        if bounded.any():
-            masses = Cells.collapsed(cells.group[bounded], windows)
-            segments += _segments(masses, {s: _simple(count, s, -1) for s in Seen}, len(cells))
-            lower, upper = np.append(lower, masses.rows.lower), np.append(upper, masses.rows.upper)
-            counts = np.append(counts, masses.rows.cells)
+    if (masses := cells.windows()) is not None:
+        segments += _segments(masses, {s: _simple(count, s, -1) for s in Seen}, len(cells))
+        exact = upper is lower and np.array_equal(masses.rows.lower, masses.rows.upper)
+        lower = np.append(lower, masses.rows.lower)
+        upper = lower if exact else np.append(upper, masses.rows.upper)
+        counts = np.append(counts, masses.rows.cells)
     table = np.concatenate(segments)
     table = table[np.argsort(table[:, 0], kind="stable")]
     groups, starts = np.unique(table[:, 0], return_index=True)
