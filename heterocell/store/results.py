@@ -27,11 +27,16 @@ def add(connection: sa.Connection, job: str, result: BaseModel, kept: bytes | No
 def _parameters(result: Any) -> list[dict[str, Any]]:
     if result.kind != "mixture":
         return []
-    fits = {None: result, **(getattr(result, "groups", None) or {})}
+    # A label may itself hold a slash, so the group cannot be read off the name.
+    groups = {
+        f"{label}/{name}": label
+        for label, group in result.groups.items()
+        if group.fit
+        for name in group.fit.parameters
+    }
     return [
-        {**vars(estimate), "group": group, "name": name}
-        for group, fit in fits.items()
-        for name, estimate in (getattr(fit, "parameters", None) or {}).items()
+        {**vars(estimate), "group": groups.get(name), "name": name}
+        for name, estimate in result.parameters.items()
     ]
 
 

@@ -2,19 +2,25 @@ import os
 import shutil
 import subprocess
 
+import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 import sqlalchemy as sa
+from alembic import command
 from alembic.autogenerate import compare_metadata
 from alembic.runtime.migration import MigrationContext
 
+from heterocell import migrations
 from heterocell.schemas.problems import Problem
 from heterocell.service.commands import open_database
-from heterocell.store import chunks, jobs, tables
+from heterocell.store import chunks, jobs, results, tables
 from heterocell.store.chunks import LostClaimError
+from heterocell.store.database import Database
 from heterocell.store.settings import Settings
 
 from service_support import HETEROCELL, Service, caspase, program
+from support import run_kind
 
 
 @pytest.fixture
@@ -34,6 +40,50 @@ def test_the_migrations_give_the_tables(database):
 def submit(connection, job, *needs, project="lab"):
     jobs.add(connection, job, project, {"kind": "simulation"}, {})
     jobs.enqueue(connection, job, project, [jobs.Input(producer=each) for each in needs])
+
+
+@pytest.fixture(scope="module")
+def fits():
+    """A fit with `by`, one of whose groups fails, and one whose conditions hold a slash too."""
+    lines = ["a", "a/b", "wt"] * 20 + ["too few"]
+    frame = pl.DataFrame({"line": lines, "x": np.random.default_rng(1).normal(size=61)})
+    request = {"kind": "mixture", "observe": "x", "family": "normal", "components": 1}
+    return {
+        field: run_kind({**request, "dataset": "cells", field: "line"}, {"cells": frame})[0]
+        for field in ("by", "condition")
+    }
+
+
+def check_parameter_groups(database):
+    columns = tables.fitted_parameters.c
+    with database.read() as connection:
+        rows = connection.execute(sa.select(columns.job, columns.group, columns.name)).all()
+    assert {(group, name) for job, group, name in rows if job == "by"} == {
+        (line, f"{line}/c1.{field}") for line in ("a", "a/b", "wt") for field in ("mu", "sigma")
+    }
+    assert [group for job, group, _ in rows if job == "condition"] == [None] * 8
+
+
+def test_parameters_are_stored_with_their_group(database, fits):
+    with database.write() as connection:
+        for job, result in fits.items():
+            submit(connection, job)
+            results.add(connection, job, result, None)
+    check_parameter_groups(database)
+
+
+def test_an_upgrade_fills_in_the_groups_of_stored_parameters(backend, fits, tmp_path):
+    database = Database(backend().get("HETEROCELL_DATABASE_URL", f"sqlite:///{tmp_path}/old"))
+    with database.write() as connection:
+        command.upgrade(migrations.config(connection), "0001")
+        for job, result in fits.items():
+            submit(connection, job)
+            results.add(connection, job, result, None)
+        # The first release left this column empty.
+        connection.execute(tables.fitted_parameters.update().values(group=None))
+    migrations.upgrade(database)
+    check_parameter_groups(database)
+    database.engine.dispose()
 
 
 def test_a_projects_jobs_start_in_order_and_another_project_does_not_wait_for_all(database):
