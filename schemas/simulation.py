@@ -1,8 +1,9 @@
 """The simulation job."""
 
+import math
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, Field, Tag, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, Tag, model_validator
 
 from heterocell.schemas.base import (
     Formula,
@@ -17,6 +18,7 @@ from heterocell.schemas.base import (
     example,
 )
 from heterocell.schemas.population import Cells, Subpopulation
+from heterocell.schemas.problems import suggestion
 
 MAX_ROWS = 100_000_000
 MAX_CONDITIONS = 10_000
@@ -24,7 +26,39 @@ Time = Annotated[float, Field(ge=0)]
 Method = Literal["ode", "ssa", "cle"]
 
 
-class Crossing(Request):
+class Windowed(Request):
+    """A readout that looks at the run from `from` to `until`, with both ends included."""
+
+    model_config = ConfigDict(serialize_by_alias=True)
+
+    from_: Time | None = Field(None, alias="from", description="By default the start of the run.")
+    until: Time | None = Field(None, description="By default the end of the run.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_fields(cls, given: Any) -> Any:
+        known = [field.alias or name for name, field in cls.model_fields.items()]
+        for name in given if isinstance(given, dict) else ():
+            if name not in known:
+                raise ValueError(f"unknown field {name!r}. {suggestion(name, known)}")
+        return given
+
+    @model_validator(mode="after")
+    def _check_order(self) -> Self:
+        start, end = self.window
+        if start >= end:
+            raise ValueError(
+                f"from ({start:g}) must be before until ({end:g}). For one time, use the type 'at'."
+            )
+        return self
+
+    @property
+    def window(self) -> tuple[float, float]:
+        """The first and the last time to look at. Without `until`, the last is infinite."""
+        return self.from_ or 0.0, math.inf if self.until is None else self.until
+
+
+class Crossing(Windowed):
     """Whether (`reaches`) or when (`time_to`) a formula first gets to a threshold."""
 
     type: Literal["reaches", "time_to"]
@@ -39,11 +73,17 @@ class ValueAt(Request):
     time: Time
 
 
-class OverRun(Request):
-    """A formula's last value, its extremes or its integral, from 0 to `t_end`."""
+class OverRun(Windowed):
+    """A formula's extremes or its integral, or its value at `t_end`."""
 
     type: Literal["final", "max", "min", "time_of_max", "integral"]
     of: Formula
+
+    @model_validator(mode="after")
+    def _check_final(self) -> Self:
+        if self.type == "final" and (self.from_, self.until) != (None, None):
+            raise ValueError("final takes no from or until. For another time, use the type 'at'.")
+        return self
 
 
 Readout = Annotated[Crossing | ValueAt | OverRun, Field(discriminator="type")]
@@ -144,6 +184,13 @@ class SimulationRequest(JobRequest, Cells):
         if not self.readouts and not self.trajectories:
             raise ValueError("nothing would be recorded. Give readouts or trajectories.")
         times = {f"readouts.{k}": r.time for k, r in self.readouts.items() if r.type == "at"}
+        for name, readout in self.readouts.items():
+            if not isinstance(readout, Windowed):
+                continue
+            if readout.window[0] >= self.t_end:
+                raise ValueError(f"readouts.{name}.from: it must be before t_end. Raise t_end.")
+            if readout.until is not None:
+                times[f"readouts.{name}.until"] = readout.until
         if self.trajectories:
             times["trajectories.times"] = max(self.trajectories.times)
         for field, plan in self.intervention_lists().items():
@@ -152,6 +199,13 @@ class SimulationRequest(JobRequest, Cells):
             if time > self.t_end:
                 raise ValueError(f"{field}: time {time:g} is after t_end. Raise t_end.")
         return self
+
+    def window_of(self, readout: Readout) -> tuple[float, float]:
+        """The first and the last time of the run that a readout looks at."""
+        if isinstance(readout, ValueAt):
+            return readout.time, readout.time
+        start, end = readout.window
+        return start, min(end, self.t_end)
 
     def groups(self) -> dict[str, Cells]:
         """The population and its subpopulations, by the start of their fields' names."""

@@ -4,12 +4,14 @@ import math
 
 from heterocell.engine.native.lanes import call, lane_bits
 from heterocell.engine.native.machine import WIDTH, inner
+from heterocell.engine.simulation import windows
 from heterocell.engine.simulation.events import TRUE_BEFORE_START, Events, settle
-from heterocell.engine.simulation.recording import record_instant
+from heterocell.engine.simulation.recording import is_undefined, record_instant, store_peak
 from heterocell.engine.simulation.workspace import (
     CELL,
     DOUBT,
     DUE,
+    EDGE,
     GROWTH,
     LANDMARK,
     PENDING,
@@ -46,8 +48,16 @@ def attend(
     lanes = space.lanes
     while True:
         if stopped:
+            windowed = batch.first_edge < math.inf
+            at_edge = windows.snap_to_edge(code, space, stopped) if windowed else 0
             settle(code, space, events, batch.random, stopped)
+            if at_edge:
+                windows.open_due(code, space, batch, at_edge)
             record_instant(code, space, batch, stopped)
+            if at_edge:
+                windows.close_due(code, space, batch, at_edge)
+            if windowed:
+                windows.stop_at_next_edge(space)
         over = (lanes[STATUS] > 0) | (lanes[UNDECIDED] < 1) | (lanes[STEPS] > settings.max_steps)
         over = over | (space.state[code.n] >= settings.t_end)
         ended = lane_bits(over & (lanes[CELL] >= 0))
@@ -82,6 +92,9 @@ def _admit(
         is_peak = 0 <= row - code.n_crossings < code.n_peaks
         space.bars[row, lane] = -math.inf if is_peak else 0.0
         space.sizes[row, lane] = 0.0
+    for row in range(code.n_crossings + code.n_peaks):
+        if batch.windows[row, 0] > 0:
+            space.bars[row, lane] = math.nan
     lanes = space.lanes
     for row in range(PENDING + 1):
         lanes[row, lane] = 0.0
@@ -90,6 +103,7 @@ def _admit(
     lanes[GROWTH, lane] = 1.0
     lanes[DUE, lane] = lanes[LANDMARK, lane] = math.inf
     lanes[SAMPLE_TIME, lane] = batch.times[0]
+    lanes[EDGE, lane] = batch.first_edge
     lanes[UNDECIDED, lane] = float(code.n_crossings + code.n_peaks + (len(batch.times) > 1))
 
 
@@ -122,13 +136,10 @@ def _finish(code: Code, space: Space, settings: Settings, batch: Batch, lane: in
     if not status and not at_end and lanes[UNDECIDED, lane] > 0:
         status = Status.TOO_MANY_STEPS.value
     for row in range(code.n_crossings if at_end and not status else 0):
-        if space.bars[row, lane] == 0 and math.isnan(space.scratch[row, lane]):
+        if is_undefined(space, row, lane):
             status = Status.READOUT_UNDEFINED.value
     for peak in range(code.n_peaks):
-        row = code.n_crossings + peak
-        if space.bars[row, lane] > -math.inf:
-            batch.results[cell, row] = space.bars[row, lane]
-            batch.results[cell, row + code.n_peaks] = space.peak_times[peak, lane]
+        store_peak(code, space, batch, code.n_crossings + peak, lane)
     for i in range(code.n):
         if FAINT * space.worst_errors[i, lane] > settings.rtol * space.peaks[i, lane]:
             lanes[DOUBT, lane] = 1.0

@@ -14,7 +14,7 @@ from heterocell.engine.simulation.program import Program, Watched
 from heterocell.engine.simulation.sbml import read_network
 from heterocell.engine.simulation.system import build_system, stored
 from heterocell.schemas.problems import InvalidInputError, suggestion
-from heterocell.schemas.simulation import Crossing, Intervention, Method, Readout
+from heterocell.schemas.simulation import Crossing, Intervention, Method, Readout, ValueAt
 
 # A value within rounding of a threshold has reached it.
 _REACHED = 1e-13
@@ -132,18 +132,26 @@ class Equations:
         if isinstance(readout, Crossing):
             excess = (value - readout.threshold) * (1 if readout.direction == "up" else -1)
             size = abs(value) + abs(readout.threshold)
-            return _place(
-                self.watched.crossings, (excess + _REACHED * abs(readout.threshold), size)
-            )
-        if readout.type in ("max", "time_of_max", "min"):
-            return _place(self.watched.peaks, -value if readout.type == "min" else value)
+            excess += _REACHED * abs(readout.threshold)
+            return _place(self.watched.crossings, (excess, size, readout.window))
+        if isinstance(readout, ValueAt) or readout.type == "final":
+            return _place(self.watched.sampled, value)
         if readout.type == "integral":
-            area = symbol(("integral", name))
-            if any(node.op in ("div", "log") for node in ex.walk([value])):
-                # A ratio of species that start at 0 has no value at that one instant.
-                value = ex.select(TIME > 0, value, 0)
-            self.system.initial[area], self.system.rates[area], value = ZERO, value, area
-        return _place(self.watched.sampled, value)
+            return _place(self.watched.sampled, self._integral(name, value, *readout.window))
+        highest = -value if readout.type == "min" else value
+        return _place(self.watched.peaks, (highest, readout.window))
+
+    def _integral(self, name: str, value: Expr, start: float, end: float) -> Expr:
+        """Add a state that sums up the value from `start` to `end`, and return its symbol."""
+        # A ratio of species that start at 0 has no value at that one instant.
+        if start > 0 or any(node.op in ("div", "log") for node in ex.walk([value])):
+            value = ex.select(ex.constant(start) < TIME, value, 0)
+        if end < math.inf:
+            value = ex.select(ex.constant(end) > TIME, value, 0)
+        area = symbol(("integral", name))
+        self.system.initial[area] = ZERO
+        self.system.rates[area] = value
+        return area
 
 
 def _place(items: list[_Item], item: _Item) -> int:

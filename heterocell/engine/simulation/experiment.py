@@ -169,7 +169,7 @@ class Experiment:
         """The readouts, and the paths of all cells if bands need them, else of those followed."""
         request, equations, program = self.request, self.equations, self.equations.program
         sampled = {
-            name: (readout.time if readout.type == "at" else request.t_end, equations.places[name])
+            name: (request.window_of(readout)[1], equations.places[name])
             for name, readout in request.readouts.items()
             if readout.type in ("at", "final", "integral")
         }
@@ -203,10 +203,14 @@ class Experiment:
         for name, readout in self.request.readouts.items():
             place = samples_at.get(name, offsets.get(readout.type, 0) + self.equations.places[name])
             value = 0 - results[:, place] if readout.type == "min" else results[:, place]
+            start, end = self.request.window_of(readout)
+            if readout.type in ("time_to", "time_of_max"):
+                # A step's end can lie a rounding error beyond the window's.
+                value = value.clip(start, end)
             columns[name] = ~np.isnan(value) if readout.type == "reaches" else value
             if readout.type == "time_to":
                 columns[f"{name}_reached"] = ~np.isnan(value)
-                columns[f"{name}_until"] = np.where(np.isnan(value), self.request.t_end, value)
+                columns[f"{name}_until"] = np.where(np.isnan(value), end, value)
         return {k: pl.Series(v, nan_to_null=True).scatter(failed, None) for k, v in columns.items()}
 
     def _path_tables(

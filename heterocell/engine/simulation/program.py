@@ -30,13 +30,17 @@ _SMALLEST_PIVOT = 1e-6
 _HOT = ("factor", "stage", "denominators")
 
 
+Window = tuple[float, float]
+"""The first and the last time at which a value is watched."""
+
+
 @dataclass
 class Watched:
     """Expressions in the system's terms."""
 
     # Each is to reach 0 from below, and comes with the size of what is compared.
-    crossings: list[tuple[Expr, Expr]] = field(default_factory=list)
-    peaks: list[Expr] = field(default_factory=list)
+    crossings: list[tuple[Expr, Expr, Window]] = field(default_factory=list)
+    peaks: list[tuple[Expr, Window]] = field(default_factory=list)
     sampled: list[Expr] = field(default_factory=list)
 
 
@@ -64,14 +68,17 @@ class Program:
         switches = Switches(self.states)
         rates = _without_negative_bases(switches.latch(list(system.rates.values())), system)
         channels = [replace(c, propensity=switches.latch([c.propensity])[0]) for c in channels]
-        readouts = switches.latch([*(value for value, _ in watched.crossings), *watched.peaks])
+        searched = [(value, window) for value, _, window in watched.crossings] + watched.peaks
+        readouts = switches.latch([value for value, _ in searched])
+        self.windows = np.array([window for _, window in searched], dtype=float).reshape(-1, 2)
         switches.latch([event.trigger for event in system.events])
         guards = list(switches.guards)
         marks = landmarks(rates, self.states) if method == "ode" else []
         # A count can land exactly on a switch, so the stochastic methods look too early instead.
         lateness = 1 if method == "ode" else -1
         tracked = [*readouts, *(g.excess - lateness * g.margin() for g in guards), *marks]
-        sizes = [size for _, size in watched.crossings] + [abs(peak) for peak in watched.peaks]
+        sizes = [size for _, size, _ in watched.crossings]
+        sizes += [abs(peak) for peak, _ in watched.peaks]
         sizes += [*(guard.size for guard in guards), *map(abs, marks)]
         plain = [*readouts, *(guard.excess for guard in guards), *marks]
         curved = method == "ode" and _any_nonlinear(plain, [*self.states, TIME])

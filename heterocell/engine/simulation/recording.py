@@ -1,5 +1,7 @@
 """Writes down what a cell does: at one instant, and at the sample times inside a step."""
 
+import math
+
 from heterocell.engine.native.lanes import Lanes, Mask, call, lane_bits
 from heterocell.engine.native.machine import WIDTH, inner
 from heterocell.engine.simulation.rosenbrock import interpolate
@@ -50,6 +52,21 @@ def record_instant(code: Code, space: Space, batch: Batch, lanes: int) -> None:
 def record_peak(code: Code, space: Space, row: int, lane: int, value: float, time: float) -> None:
     space.bars[row, lane] = value
     space.peak_times[row - code.n_crossings, lane] = time
+
+
+@inner
+def store_peak(code: Code, space: Space, batch: Batch, row: int, lane: int) -> None:
+    """Copy a peak and its time into the cell's results, if the formula ever had a value."""
+    if space.bars[row, lane] > -math.inf:
+        cell = int(space.lanes[CELL, lane])
+        batch.results[cell, row] = space.bars[row, lane]
+        batch.results[cell, row + code.n_peaks] = space.peak_times[row - code.n_crossings, lane]
+
+
+@inner
+def is_undefined(space: Space, row: int, lane: int) -> bool:
+    """Whether a threshold is still awaited while its formula, in `scratch`, has no value."""
+    return bool(space.bars[row, lane] == 0 and math.isnan(space.scratch[row, lane]))
 
 
 @inner

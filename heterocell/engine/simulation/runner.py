@@ -98,6 +98,8 @@ class Runner:
             times=self._times,
             first=self._first,
             rows=self._rows,
+            windows=program.windows,
+            first_edge=float(program.windows[program.windows > 0].min(initial=math.inf)),
             tracked_states=program.tracked_states,
             sampled_states=program.sampled_states,
             results=np.full((len(inputs), width), math.nan),

@@ -12,8 +12,10 @@ from heterocell.engine.simulation.workspace import Status
 from heterocell.engine.statistics import quantiles_of
 from heterocell.schemas.base import Notice
 from heterocell.schemas.simulation import (
+    Crossing,
     FractionSummary,
     Outcome,
+    Readout,
     Summary,
     TimeSummary,
     ValueSummary,
@@ -63,7 +65,7 @@ def summarise(
         for outcome, part in zip(outcomes, parts, strict=True):
             known, cells = _finite_sorted(values[part]), outcome.cells - outcome.failed_cells
             outcome.summary[name] = _summary(kind, known, cells)
-        if cells and (warning := _warning(name, kind, known, cells)):
+        if cells and (warning := _warning(name, request.readouts[name], known, cells)):
             warnings.append(warning)
         del values, known
     return outcomes[-1], dict(zip(names, outcomes, strict=False)), warnings
@@ -109,13 +111,14 @@ def _summary(kind: str, known: Floats, cells: int) -> Summary:
     )
 
 
-def _warning(name: str, kind: str, known: Floats, cells: int) -> Notice | None:
-    if kind == "time_to" and len(known) == cells and known[-1] == 0:
+def _warning(name: str, readout: Readout, known: Floats, cells: int) -> Notice | None:
+    if readout.type == "time_to" and len(known) == cells and known[-1] == readout.window[0]:
         message = f"Every cell starts past the threshold of {name!r}. Check it, and its direction."
         return Notice(code="reached_at_start", message=message)
-    if kind in ("reaches", "time_to"):
-        reached = known[-1] if kind == "reaches" else len(known)
-        message = f"No cell reached the threshold of {name!r}. Check it, or raise t_end."
+    if isinstance(readout, Crossing):
+        reached = known[-1] if readout.type == "reaches" else len(known)
+        end = "t_end" if readout.until is None else "until"
+        message = f"No cell reached the threshold of {name!r}. Check it, or raise {end}."
         return None if reached else Notice(code="never_reached", message=message)
     unknown = cells - len(known)
     message = f"{name!r} is infinite or undefined in {unknown:,} cells; its summary omits them."

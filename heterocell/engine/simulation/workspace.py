@@ -79,7 +79,7 @@ class Space(NamedTuple):
 
 # The rows of `Space.lanes`.
 CELL, STATUS, DOUBT, STEP, STEPS, GROWTH, DUE, LANDMARK, CUT, CHATTER = range(10)
-LAST_IDEAL, SAMPLE, SAMPLE_TIME, UNDECIDED, PENDING = range(10, 15)
+LAST_IDEAL, SAMPLE, SAMPLE_TIME, UNDECIDED, EDGE, PENDING = range(10, 16)
 
 
 def new_space(code: Code, n_constants: int, n_scratch: int, n_events: int) -> Space:
@@ -128,6 +128,10 @@ class Batch(NamedTuple):
     times: Floats
     first: Ints
     rows: Ints
+    # Shape (crossings + peaks, 2): the first and the last time at which each is watched.
+    windows: Floats
+    # The earliest time at which a window opens or closes; infinite if all span the whole run.
+    first_edge: float
     # The states that tracked values use, and those that sampled values use.
     tracked_states: Ints
     sampled_states: Ints
