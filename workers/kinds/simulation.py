@@ -6,6 +6,7 @@ from functools import cached_property, partial
 import numpy as np
 import polars as pl
 
+from heterocell.engine.arrays import Floats
 from heterocell.engine.simulation import bands
 from heterocell.engine.simulation.design import Design
 from heterocell.engine.simulation.experiment import Experiment
@@ -14,8 +15,10 @@ from heterocell.engine.simulation.population import Population, fitted_distribut
 from heterocell.engine.simulation.summary import summarise
 from heterocell.engine.tables.selection import RowFilter, Selection
 from heterocell.schemas.base import Notice
+from heterocell.schemas.mixture import MixtureRequest
 from heterocell.schemas.mixture_results import MixtureResult
-from heterocell.schemas.problems import InvalidInputError
+from heterocell.schemas.population import Fitted
+from heterocell.schemas.problems import InvalidInputError, suggestion
 from heterocell.schemas.resources import Column
 from heterocell.schemas.simulation import Crossing, SimulationRequest, SimulationResult
 from heterocell.workers.contract import Finished, Kind, Output, Reference, Round
@@ -26,19 +29,23 @@ class Simulation(Kind[SimulationRequest]):
         yield Reference("model", "model", self.request.model)
         for field, dataset in self._datasets.items():
             yield Reference(field, "dataset", dataset)
-        for field, fit in fitted_distributions(self.request).items():
-            yield Reference(field, "job", fit)
+        for field, spec in fitted_distributions(self.request).items():
+            yield Reference(f"{field}.fit", "job", spec.fit)
 
     def declare(self) -> dict[str, list[Column]]:
+        _ = self._fits
         if any(self.inputs.n_rows(dataset) is None for dataset in self._datasets.values()):
             self._design.check_size(self.request.cells, len(self.request.inline_conditions()) or 1)
-            _ = self._population, self._filter
+            _ = Population(self.request, self._design.network, {}), self._filter
         else:
             _ = self._experiment
         return self._design.tables()
 
     def plan(self) -> Round:
-        return Round(list(self._experiment.chunks()))
+        tables = {
+            str(place): self._cdf_table(*fit) for place, fit in enumerate(self._fits.values())
+        }
+        return Round(list(self._experiment.chunks()), shared=tables)
 
     def run(self, task: tuple[int, int], current: Round) -> Output:
         given = None
@@ -48,7 +55,9 @@ class Simulation(Kind[SimulationRequest]):
             given = self.inputs.frame(dataset, None, int(rows[0]), int(rows[-1]) + 1)[
                 rows - rows[0]
             ]
-        return Output(tables=self._experiment.run(*task, given, self.cancelled))
+        tables = {spec: current.shared[str(place)] for place, spec in enumerate(self._fits)}
+        experiment = self._experiment_with(tables) if tables else self._experiment
+        return Output(tables=experiment.run(*task, given, self.cancelled))
 
     def merge(self, current: Round, outputs: Iterable[Output]) -> Finished:
         experiment, wanted, tables = self._experiment, self.request.trajectories, {}
@@ -111,17 +120,44 @@ class Simulation(Kind[SimulationRequest]):
         return self._filter.select(partial(self.inputs.frame, dataset), [any_column])
 
     @cached_property
-    def _population(self) -> Population:
+    def _fits(self) -> dict[Fitted, tuple[str, MixtureRequest, MixtureResult, str]]:
+        """The job, request, result and chosen condition of each fit to draw from that has ended."""
         fits = {}
-        for field, fit in fitted_distributions(self.request).items():
-            if (kind := self.inputs.request(fit).kind) != "mixture":
-                raise InvalidInputError(f"{field}: {fit} is a {kind} job. Give a mixture job.")
-            if isinstance(result := self.inputs.result(fit), MixtureResult):
-                fits[fit] = result
-        return Population(self.request, self._design.network, fits)
+        for field, spec in fitted_distributions(self.request).items():
+            request, result = self.inputs.request(spec.fit), self.inputs.result(spec.fit)
+            if not isinstance(request, MixtureRequest):
+                raise InvalidInputError(
+                    f"{field}.fit: {spec.fit} is a {request.kind} job. Give a mixture job."
+                )
+            if not isinstance(result, MixtureResult):
+                continue
+            conditions = list(result.conditions)
+            chosen = spec.condition or (conditions[0] if len(conditions) == 1 else "")
+            if chosen not in conditions:
+                hint = suggestion(chosen, conditions)
+                raise InvalidInputError(
+                    f"{field}: give one of the fit's conditions as condition. {hint}"
+                )
+            fits[spec] = spec.fit, request, result, chosen
+        return fits
+
+    def _cdf_table(
+        self, job: str, request: MixtureRequest, result: MixtureResult, condition: str
+    ) -> Floats:
+        """Tabulate the fitted distribution of all the cells that were measured in a condition."""
+        # Imported here, so that other simulations start without the code of mixtures.
+        from heterocell.engine.mixtures import marginal
+        from heterocell.workers.stored_fits import stored_fits
+
+        fits = stored_fits(job, request, result, self.inputs, self.cancelled)
+        return marginal.cdf_table(list(fits.parts(condition, as_measured=False).values()))
 
     @cached_property
     def _experiment(self) -> Experiment:
+        """It can do all but draw from a fit."""
+        return self._experiment_with({})
+
+    def _experiment_with(self, fits: dict[Fitted, Floats]) -> Experiment:
         rows = {field: self.inputs.n_rows(each) or 0 for field, each in self._datasets.items()}
         for field in (field for field, count in rows.items() if not count):
             raise InvalidInputError(f"{field}: the dataset has no rows.")
@@ -133,7 +169,8 @@ class Simulation(Kind[SimulationRequest]):
         )
         if "conditions" in rows:
             table = self.inputs.frame(self._datasets["conditions"])
-        return Experiment(self._design, self._population, cells, table)
+        population = Population(self.request, self._design.network, fits)
+        return Experiment(self._design, population, cells, table)
 
 
 KIND = Simulation

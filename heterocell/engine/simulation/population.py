@@ -12,7 +12,6 @@ from heterocell.engine.arrays import Floats, Ints
 from heterocell.engine.formulas.expression import constant, symbol
 from heterocell.engine.simulation.network import Network
 from heterocell.engine.simulation.system import Resolver
-from heterocell.schemas.mixture_results import MixtureResult
 from heterocell.schemas.population import (
     Cells,
     Correlation,
@@ -30,10 +29,10 @@ Transform = Callable[[Floats], Floats]
 """From standard normal scores to values."""
 
 
-def fitted_distributions(request: SimulationRequest) -> dict[str, str]:
-    """The mixture jobs that the request draws from, by field."""
+def fitted_distributions(request: SimulationRequest) -> dict[str, Fitted]:
+    """The fitted mixtures that the request draws from, by field."""
     return {
-        f"{field}vary.{name}.fit": spec.fit
+        f"{field}vary.{name}": spec
         for field, group in request.groups().items()
         for name, spec in group.vary.items()
         if isinstance(spec, Fitted)
@@ -49,10 +48,10 @@ class _Group:
 
 
 class Population:
-    """`fits` may lack a fit that has not ended yet; such a population can only be checked."""
+    """`fits` holds the `cdf_table` of each fitted mixture. Without them it can only be checked."""
 
     def __init__(
-        self, request: SimulationRequest, network: Network, fits: Mapping[str, MixtureResult]
+        self, request: SimulationRequest, network: Network, fits: Mapping[Fitted, Floats]
     ) -> None:
         self._seed, self._network, self._fits = request.seed or 0, network, fits
         parts = request.subpopulations
@@ -160,18 +159,13 @@ class Population:
         return transform
 
     def _fitted(self, name: str, spec: Fitted) -> Transform:
-        from heterocell.engine.mixtures.families import mixture_quantiles
+        from heterocell.engine.mixtures.marginal import quantiles
 
-        if spec.fit not in self._fits:
+        if spec not in self._fits:
             return lambda z: z * math.nan
-        conditions = self._fits[spec.fit].conditions
-        chosen = spec.condition or (next(iter(conditions)) if len(conditions) == 1 else "")
-        if chosen not in conditions:
-            hint = suggestion(chosen, conditions)
-            raise InvalidInputError(f"give one of the fit's conditions as condition. {hint}")
-        components = list(conditions[chosen].values())
-        middle = float(mixture_quantiles(components, np.array([0.5]), -math.inf)[0])
-        return lambda z: mixture_quantiles(components, special.ndtr(z), self._lowest(name, middle))
+        table = self._fits[spec]
+        lowest = self._lowest(name, float(quantiles(table, np.array([0.5]))[0]))
+        return lambda z: quantiles(table, special.ndtr(z), lowest)
 
 
 def _mixing(

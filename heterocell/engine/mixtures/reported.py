@@ -1,0 +1,180 @@
+"""The fitted models behind a mixture's result, also those of each group of `by`."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+from scipy import optimize, sparse
+from scipy.sparse.linalg import lsqr
+
+from heterocell.engine.arrays import Floats, Ints
+from heterocell.engine.mixtures.fit import Fit
+from heterocell.engine.mixtures.marginal import (
+    Part,
+    cells_before_truncation,
+    marginal_parts,
+    stated_parts,
+)
+from heterocell.engine.mixtures.model import Model
+from heterocell.engine.mixtures.observations import is_empty
+from heterocell.engine.mixtures.sample import Sample, partition, subset
+from heterocell.engine.mixtures.specification import DECLARED, Slot, Specification
+from heterocell.engine.mixtures.study import Study
+from heterocell.engine.tables.selection import Selection
+from heterocell.schemas.mixture_results import Fitted, MixtureResult
+
+
+@dataclass
+class ReportedFits:
+    """Its methods take a key of the result's `conditions`. `restored` is not used with `by`."""
+
+    spec: Specification
+    result: MixtureResult
+    selection: Callable[[], Selection]
+    restored: Callable[[], Fit]
+    sbml: str
+    cancelled: Ints
+    _studies: dict[str | None, Study] = field(default_factory=dict, init=False)
+    _fits: dict[str | None, Fit] = field(default_factory=dict, init=False)
+
+    @cached_property
+    def places(self) -> dict[str, tuple[str | None, str]]:
+        """For each key, its group of `by` (or None) and its condition within that group's fit."""
+        if not self.spec.by:
+            return {key: (None, key) for key in self.result.conditions}
+        return {
+            f"{group}/{condition}" if self.spec.condition else group: (group, condition)
+            for group, each in self.result.groups.items()
+            for condition in (each.fit.conditions if each.fit else ())
+        }
+
+    def sample(self, key: str) -> Sample:
+        """Return the cells of the fit that the condition is part of."""
+        group = self.places[key][0]
+        return self._fits[group].sample if group in self._fits else self._study(group).sample
+
+    def fit(self, key: str) -> Fit:
+        """Return the fit that the condition is part of."""
+        group = self.places[key][0]
+        if group not in self._fits:
+            fitted = None if group is None else self.result.groups[group].fit
+            self._fits[group] = _rebuilt(self._study(group), fitted) if fitted else self.restored()
+        return self._fits[group]
+
+    def groups(self, key: str) -> Ints:
+        """Return the numbers of the condition's groups of cells in its sample."""
+        groups = self.sample(key).groups
+        return np.flatnonzero(groups.condition == groups.conditions.index(self.places[key][1]))
+
+    def parts(self, key: str, as_measured: bool) -> dict[str, Part]:
+        """Return the condition's components, over the covariates and levels of its cells.
+
+        `as_measured` is for comparing with the data: it keeps each replicate's own scale, and
+        allows for truncation. Otherwise all replicates are on the scale of the first.
+        """
+        spec, stated = self.spec, stated_parts(self.result.conditions[key])
+        per_level = any(s.column and (as_measured or s.owner == DECLARED) for s in spec.slots)
+        if not spec.covariates and not per_level:
+            return stated
+        fit = self.fit(key)
+        model, groups = fit.model, self.groups(key)
+        if as_measured:
+            fields = fit.fields[groups]
+            cells = cells_before_truncation(fit)[groups]
+        else:
+            slots = model.unscaled(model.slots[groups])
+            fields = model.linearised(fit.x, slots, model.wiring.constants[groups])[0]
+            cells = model.cells[groups]
+        parts = marginal_parts(fit, groups, fields, cells)
+        return {name: parts[name] for name in stated}
+
+    @cached_property
+    def _partition(self) -> tuple[Selection, dict[str, Ints]]:
+        selection, column = self.selection(), str(self.spec.by)
+        selection = selection.without_missing(is_empty(selection.frame[column]))
+        return selection, partition(selection, column)
+
+    def _study(self, group: str | None) -> Study:
+        if group not in self._studies:
+            if group is None:
+                selection = self.selection()
+            else:
+                selection = subset(self._partition[0], self._partition[1][group])
+            self._studies[group] = Study(self.spec, selection, self.sbml, self.cancelled)
+        return self._studies[group]
+
+
+def _rebuilt(study: Study, fitted: Fitted) -> Fit:
+    """Return the fit at its reported estimates, which are all that a job with `by` stores."""
+    reported = {name for each in fitted.conditions.values() for name in each}
+    model = study.model(len(reported) if study.automatic else len(study.spec.components))
+    names = _component_names(model, fitted, study.cancelled)
+    x = _reported_point(model, fitted, names)
+    return Fit(model, _with_logits(model, fitted, names, x), names, study.cancelled)
+
+
+def _reported_point(model: Model, fitted: Fitted, names: list[str]) -> Floats:
+    """Return the parameters on the scale of the search, with 0 for those that are not reported."""
+    x = np.zeros(model.size)
+    for place, (key, setting) in enumerate(zip(model.keys, model.settings, strict=True)):
+        found = fitted.parameters.get(model.label(key, names))
+        if found and (key.owner < 0 or key.name != "weight"):
+            x[place] = setting.searched(found.estimate)
+    return x
+
+
+def _component_names(model: Model, fitted: Fitted, cancelled: Ints) -> list[str]:
+    """Return each component's name in the result, where unnamed ones were numbered by median.
+
+    A component is told by its family, and by the fields and the weight that the request states.
+    """
+    spec = model.spec
+    names = list(spec.names)
+    unnamed = [k for k, part in enumerate(spec.components) if part.name is None]
+    if len(unnamed) < 2 or spec.interchangeable or spec.request.structure:
+        return names
+    components = fitted.conditions[model.groups.conditions[0]]
+
+    def mismatch(k: int, name: str) -> float:
+        part, reported = spec.components[k], components[name]
+        if reported.family != part.family_name:
+            return np.inf
+        tried = [name if place == k else "" for place in range(len(names))]
+        own = [key for key in model.keys if key.owner == k and key.name != "weight"]
+        if any(model.label(key, tried) not in fitted.parameters for key in own):
+            return np.inf
+        x = _reported_point(model, fitted, tried)
+        means = Fit(model, x, tried, cancelled).by_condition(x)[0][model.offsets[k] :]
+        pairs = [(means[1 + i], reported.field(each)) for i, each in enumerate(part.fields)]
+        pairs += [(means[0], reported.weight)] if part.weight is not None else []
+        return float(sum(abs(a - b) / (abs(a) + abs(b) or 1) for a, b in pairs))
+
+    costs = [[mismatch(k, spec.names[other]) for other in unnamed] for k in unnamed]
+    for k, chosen in zip(unnamed, optimize.linear_sum_assignment(costs)[1], strict=True):
+        names[k] = spec.names[unnamed[chosen]]
+    return names
+
+
+def _with_logits(model: Model, fitted: Fitted, names: list[str], x: Floats) -> Floats:
+    """Add the logits of the free weights: in a condition, they differ as the log weights do."""
+    columns: dict[Slot, int] = {slot: place for place, slot in enumerate(model.spec.slots)}
+    terms: list[tuple[float, int, int]] = []
+    ratios: list[float] = []
+    for condition, label in enumerate(model.groups.conditions):
+        slots = model.slots[(model.groups.condition == condition) & (model.cells > 0)][0]
+        free = [
+            (slots[columns[slot]] if slot in columns else model.size, reported.weight)
+            for k, slot in model.spec.logits.items()
+            if (reported := fitted.conditions[label].get(names[k])) and reported.weight > 0
+        ]
+        for place, weight in free[1:]:
+            terms += [(1.0, len(ratios), place), (-1.0, len(ratios), free[0][0])]
+            ratios.append(np.log(weight / free[0][1]))
+    # A logit that is no parameter is the reference, and is 0.
+    terms = [term for term in terms if term[2] < model.size]
+    if not terms:
+        return x
+    signs, rows, places = zip(*terms, strict=True)
+    differences = sparse.csr_array((signs, (rows, places)), (len(ratios), model.size))
+    return np.asarray(x + lsqr(differences, np.array(ratios), atol=1e-12, btol=1e-12)[0])
