@@ -185,7 +185,7 @@ def test_mixture(client, fit):
     assert [(each.label, each.colour) for each in members] == [("slow", BLUE), ("fast", RED)]
     starts = client.result(fit).starts
     assert f"{starts.reached_best} of {starts.run} starts reached the best" in plots["starts"]
-    assert "slow, by formula" in plots["weight-dose"]
+    assert {"slow, by formula", "slow, without the formula"} <= set(plots["weight-dose"])
 
 
 @pytest.mark.parametrize(
@@ -197,6 +197,11 @@ def test_mixture(client, fit):
         ({"replicate": {"column": "day", "scale": True}}, "fit", "n = 600"),
         ({"observe": {"value": ODD, "limits": {"lower": 0}}, "family": "normal"}, "fit", ODD),
         ({"observe": OBSERVE | {"truncation": {"lower": 10}}}, "survival", "Model"),
+        (
+            {"by": "day", "components": [{"mu": "a + dose"}], "parameters": {"a": {}}},
+            "value-dose",
+            "Median by the model",
+        ),
         ({"components": [{"family": "weibull"}, {"family": "never"}]}, "fit", "Model"),
         (
             {"observe": {"value": "minutes", "event": "exited", "interval": 0}, "components": 1},

@@ -18,6 +18,8 @@ _POINTS, _MOST_MARKS = 400, 300
 # Of many cells, this share at each end is left outside the axis.
 _TAIL = 0.0005
 _FULLEST_BIN, _MOST_BINS = 0.35, 80
+# A component with more groups of cells than this is drawn at the resolution of the bins.
+_MOST_PEAKS = 12
 _DATA = "#b8b8b8"
 
 
@@ -28,6 +30,12 @@ class _Window(NamedTuple):
 
     def spaced(self, count: int) -> Floats:
         return (np.geomspace if self.log else np.linspace)(self.low, self.high, count)
+
+    def moved(self, x: Floats, share: float) -> Floats:
+        """Return x moved to the right by a share of the axis."""
+        if self.log:
+            return np.asarray(x * (self.high / self.low) ** share)
+        return x + share * (self.high - self.low)
 
 
 def _grid(
@@ -49,15 +57,13 @@ def _grid(
     low, high = (np.log if log else np.asarray)([inner.min(), inner.max()])
     margin = 0.04 * (high - low or abs(high) or 1)
     ends = (np.exp if log else np.asarray)([low - margin, high + margin])
-    names = fit.spec.reader.names
-    x = names.get("value") or f"Value between columns {names['lower']} and {names['upper']}"
     titles = [f"n = {each.rows.cells.sum():,.0f}" for each in panels]
     if fit.spec.condition or fit.spec.by:
         most = 16 if len(panels) > 9 else 20
         column = fit.spec.by or fit.spec.condition
         named = (f"{column} {k}" if k[:1].isdigit() else k for k in conditions)
         titles = [f"{short(k, most)}, {n}" for k, n in zip(named, titles, strict=True)]
-    figure, grid = figures.panels(titles, x + " (log scale)" * log, y)
+    figure, grid = figures.panels(titles, fit.value_name + " (log scale)" * log, y)
     for axes, panel in zip(grid, panels, strict=True):
         panel.log = log
         figures.scale(axes.xaxis, log)
@@ -77,6 +83,8 @@ def histogram_figure(fit: Measurements, conditions: Sequence[str]) -> Figure:
         # A narrow component gets bins that can show it.
         needed = min(np.sum(list(slopes.values()), axis=0).max() / _FULLEST_BIN, _MOST_BINS)
         bins = max(bin_count(panel.rows.cells.sum()), int(needed))
+        averaged = any(len(part.weights) > _MOST_PEAKS for part in panel.parts.values())
+        bins = bin_count(panel.rows.cells.sum()) if averaged else bins
         edges = window.spaced(bins + 1)
         closed = np.isin(panel.rows.seen, (Seen.EXACT, Seen.BETWEEN))
         everyone = -np.diff(panel.survival(_past_open_start(panel, edges)))
@@ -91,6 +99,10 @@ def histogram_figure(fit: Measurements, conditions: Sequence[str]) -> Figure:
                 everyone, edges, fill=True, color="#e4e4e4", zorder=0.5
             )
         curves = {name: slope / bins for name, slope in slopes.items()}
+        if averaged:
+            # Each cell adds a narrow peak of its own, so the curve is the share in a sliding bin.
+            below, above = (panel.cdfs(window.moved(middles, by / bins)) for by in (-0.5, 0.5))
+            curves = {name: above[name] - below[name] for name in curves}
         total = np.sum(list(curves.values()), axis=0)
         (entries["Model"],) = axes.plot(middles, total, color=colours.INK, linewidth=0.8, zorder=4)
         for name, curve in curves.items() if len(shades) > 1 else ():

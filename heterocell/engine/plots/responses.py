@@ -13,7 +13,7 @@ from heterocell.engine.arrays import Floats
 from heterocell.engine.plots import colours, figures
 from heterocell.engine.plots.gallery import ROWS, Plots, pages
 from heterocell.engine.plots.scales import short, spelled
-from heterocell.engine.statistics import Z_95
+from heterocell.engine.plots.wilson import wilson_interval
 from heterocell.schemas.simulation import (
     Condition,
     FractionSummary,
@@ -83,9 +83,8 @@ def _responses(outcomes: Sequence[Outcome], name: str) -> list[Response]:
 
     def share(field: str, label: str) -> Response:
         """With Wilson's interval."""
-        found, extra = np.array([each[field] for each in fields], dtype=float), Z_95**2 / cells
-        reach = np.sqrt(extra * found * (1 - found) + extra**2 / 4)
-        low, high = ((found + extra / 2 + side * reach) / (1 + extra) for side in (-1, 1))
+        found = np.array([each[field] for each in fields], dtype=float)
+        low, high = wilson_interval(found, cells)
         return Response(f"{label}, 95% interval", True, np.array([low, found, high]))
 
     if isinstance(summaries[0], FractionSummary):
