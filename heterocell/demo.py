@@ -20,6 +20,7 @@ from heterocell.schemas.simulation import SimulationResult
 # The explorer runs the same requests.
 _STUDY = json.loads((files("heterocell.service") / "static" / "caspase.json").read_text())
 SIMULATION: dict[str, Any] = _STUDY["simulation"]
+_CHECKED_DAYS = 5
 _MEANINGS = (
     "C8a is the initial active caspase 8; km8, km9, km10 and km12 are the synthesis rates "
     "of IAP, caspase 8, caspase 3 and CARP."
@@ -42,6 +43,9 @@ def run_demo(out: Path = Path("heterocell-plots")) -> None:
         request = {**_STUDY["mixture"], "dataset": simulation}
         mixture, fit = _step(console, client, "Fitting the times of death", request)
         _show_fit(console, fit)
+        title = f"Checking that fit: the same cells for {_CHECKED_DAYS} days"
+        _, longer = _step(console, client, title, {**SIMULATION, "t_end": _CHECKED_DAYS * 24 * 60})
+        _show_check(console, fit, longer)
         console.print("\n[bold]Drawing the plots")
         written = [
             client.plot(job, name).save(out / f"{job.kind}-{name}.png")
@@ -115,7 +119,16 @@ def _show_fit(console: Console, result: MixtureResult) -> None:
     )
     console.print(_table(["Subpopulation", "Share", "Median time", "σ of log time"], rows))
     console.print(
-        "Two log-normals, and cells that never die. "
+        "One log-normal peak of deaths, and cells that never die. "
         f"{result.observations.right:,} survivors count as censored at 720 min. "
         f"Log-likelihood {result.log_likelihood:,.1f}, BIC {result.bic:,.1f}."
+    )
+
+
+def _show_check(console: Console, fit: MixtureResult, longer: SimulationResult) -> None:
+    alive = 1 - longer.summary["died"].model_dump()["fraction"]
+    never = fit.conditions["all"]["surviving"].weight
+    console.print(
+        f"From the first 12 hours, the fit says that {never:.1%} of the cells never die. "
+        f"After {_CHECKED_DAYS} days, {alive:.1%} are still alive."
     )

@@ -1,4 +1,5 @@
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -63,6 +64,9 @@ def test_the_demo_runs_from_the_wheel_outside_the_checkout(wheel, tmp_path):
     )
     assert run.returncode == 0, run.stderr
     assert all(text in run.stdout for text in ("100,000", "km8+km10", "censored"))
+    # The cells that the fit calls survivors do survive a run that is ten times as long.
+    shares = re.search(r"([\d.]+)% of the cells never die.*?([\d.]+)%", run.stdout, re.DOTALL)
+    assert float(shares[1]) == pytest.approx(float(shares[2]), abs=2)
     assert list(tmp_path.glob("heterocell-plots/*.png"))
 
 
