@@ -180,8 +180,11 @@ def test_a_polygon_cuts_each_axis_to_its_extent(bench):
 
 def test_censored_cells_that_are_dropped_end_the_range():
     texts = [f">{100}" if x > 100 else str(x) for x in X]
-    bench = Bench({"cells": pl.DataFrame({"t": texts, "early": [">50", *texts[1:]]})})
+    bench = Bench(
+        {"cells": pl.DataFrame({"t": texts, "y": CELLS["y"], "early": [">50", *texts[1:]]})}
+    )
     assert ends(gate_of(bench, "cells", "t", "t >= 60")) == (60, None)
+    assert ends(gate_of(bench, "cells", "t", "t >= 60 and y > 5")) == (60, None)
     assert ends(gate_of(bench, "cells", "t", "t <= 90")) == (None, 90)
     assert ends(gate_of(bench, "cells", "t", "t <= 500")) == (None, 100)
     assert "censored" in gate_of(bench, "cells", "early", "early <= 90").ambiguous

@@ -88,11 +88,16 @@ def mapped_gate(gate: Gate | None, source: str, function: Function, kept: Floats
     outward = np.array([-np.inf, np.inf])
     order = slice(None, None, 1 if rises else -1)
     inside = np.where(np.isfinite(ends), function(ends), np.nan)[order]
-    outside = function(np.nextafter(ends, outward))[order]
+    with np.errstate(over="ignore"):
+        outside = function(np.nextafter(ends, outward))[order]
     # Rounding must neither let in the value that a strict bound left out, nor put a kept one out.
     inside = np.where(inside == outside, np.nextafter(inside, -outward), inside)
-    values = function(kept)
-    return between(
-        np.minimum(inside[0], np.nanmin(values, initial=np.inf)),
-        np.maximum(inside[1], np.nanmax(values, initial=-np.inf)),
-    )
+    return holding(between(*inside), function(kept))
+
+
+def holding(gate: Gate | None, values: Floats) -> Gate | None:
+    """Widen a gate as far as it takes to hold the values."""
+    if gate is None or gate.ambiguous:
+        return gate
+    lower, upper = _ends(gate)
+    return between(np.fmin.reduce(values, initial=lower), np.fmax.reduce(values, initial=upper))

@@ -15,6 +15,7 @@ from heterocell.engine.tables.gate_ranges import (
     between,
     common_gate,
     function_of,
+    holding,
     intersection,
     mapped_gate,
 )
@@ -130,7 +131,8 @@ class _Search:
         else:
             for other in self._compared:
                 if other is not symbol and (rescaling := self._rescaling(other, symbol)):
-                    gates.append(self._mapped(self._own_gate(other, held), other, rescaling))
+                    gate = self._mapped(self._own_gate(other, held), other, rescaling)
+                    gates.append(holding(gate, recorded(self._span(symbol))[self._used]))
         return intersection(gates)
 
     def _mapped(self, gate: Gate | None, source: Expr, function: Function) -> Gate | None:
@@ -229,9 +231,9 @@ class _Search:
         if column.type == "text":
             return None
         for stride in (max(1, len(self._frame) // _FIRST_LOOK), 1):
-            x = self._span(source).low[::stride]
+            x, high = (end[::stride] for end in self._span(source))
             y = self._frame[column.name].gather_every(stride).cast(pl.Float64).to_numpy()
-            known = np.isfinite(x) & np.isfinite(y)
+            known = (x == high) & np.isfinite(x) & np.isfinite(y)
             order = np.argsort(x[known])
             x = x[known][order]
             y = y[known][order]
@@ -246,7 +248,7 @@ class _Search:
                 return None
         if len(x) < _FEWEST_ROWS or not 0.5 < len(np.unique(y)) / len(firsts) < 2:
             return None
-        return lambda values: np.interp(values, x[firsts], (least + most) / 2)
+        return lambda values: np.interp(values, x[firsts], (least + most) / 2, np.nan, np.nan)
 
 
 def _has_inequality(term: Expr) -> bool:
@@ -292,8 +294,9 @@ def _range_kept(passes: Function, span: Span, used: Bools) -> Gate | None:
     if ((cut > least) & (cut < most)).any():
         return Gate(ambiguous="where keeps separate ranges of it")
     # A censored cell is dropped if it may lie outside, so the range ends where censoring begins.
-    below = dropped[inside & np.isneginf(span.low[~used])]
-    above = dropped[inside & np.isposinf(span.high[~used])]
+    far_below, far_above = passes(np.array([-np.inf, np.inf])) == 0
+    below = dropped[inside & np.isneginf(span.low[~used]) & far_below]
+    above = dropped[inside & np.isposinf(span.high[~used]) & far_above]
     if (below > least).any() or (above < most).any():
         return Gate(ambiguous="where leaves out censored cells that may lie inside its range")
     lower = min(np.nextafter(below.max(), np.inf), least) if len(below) else -np.inf
