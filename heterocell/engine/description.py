@@ -7,7 +7,7 @@ import numpy as np
 from heterocell.engine.arrays import Floats
 from heterocell.engine.mixtures.kernels import Seen
 from heterocell.engine.mixtures.observations import Observations
-from heterocell.engine.mixtures.turnbull import turnbull
+from heterocell.engine.mixtures.turnbull import checked_turnbull
 from heterocell.schemas.observations import Censoring
 from heterocell.schemas.table_jobs import Curve, Distance, Distribution
 
@@ -18,7 +18,8 @@ _ROUNDING = 1e-9
 
 class Estimate:
     def __init__(self, rows: Observations) -> None:
-        self.rows, self.steps = rows, turnbull(rows)
+        self.rows = rows
+        self.steps, self.converged = checked_turnbull(rows)
 
     @cached_property
     def known(self) -> tuple[float, float]:
@@ -27,6 +28,14 @@ class Estimate:
         return upper[0] if np.isinf(lower[0]) else -np.inf, lower[-1] if np.isinf(
             upper[-1]
         ) else np.inf
+
+    @property
+    def omits_cells(self) -> bool:
+        """Tell whether cells were seen where the curve has none, as truncation can bring about."""
+        if self.rows.window is None:
+            return False
+        lower, upper = self.rows[self.rows.cells > 0].bounds()
+        return bool(lower.max() > self.steps.upper[-1] or upper.min() < self.steps.lower[0])
 
     def described(self, rounded_to: float | None) -> Distribution:
         kinds = {

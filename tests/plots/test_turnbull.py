@@ -6,9 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from lifelines import KaplanMeierFitter
+from scipy.optimize import isotonic_regression, minimize
 
 from heterocell.engine.mixtures.observations import Observations
-from heterocell.engine.mixtures.turnbull import turnbull
+from heterocell.engine.mixtures.turnbull import checked_turnbull, turnbull
 
 
 def censored(times, events):
@@ -77,3 +78,66 @@ def test_counts_and_bins_that_only_touch():
     steps = turnbull(replace(Observations.between(centres - 0.05, centres + 0.05), count=count))
     assert steps.shares == pytest.approx(count[1:] / count.sum())
     assert steps.lower == pytest.approx(centres[1:] - 0.05)
+
+
+def test_many_overlapping_ranges_meet_the_kuhn_tucker_conditions():
+    random = np.random.default_rng(0)
+    values, looks = random.lognormal(size=(2, 20_000))
+    early = values < looks
+    rows = Observations.between(np.where(early, -np.inf, looks), np.where(early, looks, np.inf))
+    steps, converged = checked_turnbull(rows)
+    # With one look at each cell, the maximum is the isotonic regression of what was seen.
+    order = np.argsort(looks)
+    expected = isotonic_regression(early[order].astype(float)).x
+    reached = np.append(0, steps.shares.cumsum())[np.searchsorted(steps.upper, looks, "right")]
+    assert converged
+    assert reached[order] == pytest.approx(expected, abs=1e-7)
+
+
+# In the last case there is no maximum: the likelihood rises as the top range's share nears 1.
+@pytest.mark.parametrize(
+    ("seed", "closing", "has_maximum"),
+    [(2, np.inf, True), (3, np.inf, True), (0, 3, True), (2, 3, True), (3, 3, False)],
+)
+def test_a_general_solver_finds_the_same_estimate_under_truncation(seed, closing, has_maximum):
+    random = np.random.default_rng(seed)
+    values, opens = random.lognormal(size=80), random.uniform(-2, 1, 80)
+    seen = (values > opens) & (values < opens + closing)
+    values, window = values[seen], (opens[seen], opens[seen] + closing)
+    reach = random.exponential(0.5, (2, len(values)))
+    rows = Observations.between(values - reach[0], values + reach[1]).truncated(window)
+    edges = np.unique([*rows.bounds(), *window]).clip(max=1e3)
+    middles = (edges[1:] + edges[:-1]) / 2
+
+    def misfit(shares, points):
+        runs, windows = ((points > a[:, None]) & (points <= b[:, None]) for a, b in ends)
+        held, open_ = runs @ shares + 1e-300, windows @ shares + 1e-300
+        return np.log(open_ / held).sum(), (1 / open_) @ windows - (1 / held) @ runs
+
+    ends = rows.bounds(), window
+    bounds = [(1e-9, None)] * len(middles)
+    options = {"ftol": 1e-12, "maxiter": 1000}
+    start = np.ones(len(middles))
+    peer = minimize(misfit, start, middles, "SLSQP", True, bounds=bounds, options=options)
+    steps, converged = checked_turnbull(rows)
+    assert converged == has_maximum
+    if has_maximum:
+        assert misfit(steps.shares, steps.upper)[0] == pytest.approx(peer.fun, abs=1e-4)
+    else:
+        assert peer.x[middles > steps.lower[-1]].sum() > 0.99 * peer.x.sum()
+
+
+def test_a_time_at_which_no_cell_was_watched_takes_no_share():
+    rows = censored([5, 9, 10], [False, True, True])
+    steps = turnbull(rows.truncated((np.array([0.0, 7, 7]), np.full(3, np.inf))))
+    assert steps.cdf(np.array([8.0, 9, 10])) == pytest.approx([0, 0.5, 1])
+
+
+def test_no_row_of_a_large_sample_is_left_without_a_share():
+    random = np.random.default_rng(0)
+    values = random.lognormal(size=200_000)
+    reach = random.exponential(0.02, (2, 200_000))
+    steps, converged = checked_turnbull(Observations.between(values - reach[0], values + reach[1]))
+    grid = np.array([0.5, 1, 2])
+    assert converged
+    assert steps.cdf(grid) == pytest.approx((values[:, None] <= grid).mean(axis=0), abs=0.002)
