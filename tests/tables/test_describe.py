@@ -48,3 +48,41 @@ def test_binned_counts_are_spread_over_their_bins():
     )
     assert (found.cells, found.estimator) == (4, "turnbull")
     assert found.quantiles["0.5"] == pytest.approx(10 + 10 / 3)
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        (["166.0", "0.50"], [166, 0.5]),
+        ([166.0, 0.1 + 0.2], ["166", "0.3"]),
+        ([True, False], [1, 0]),
+        (["WT", "1e3"], ["wt", "1000"]),
+    ],
+)
+def test_conditions_are_paired_however_they_are_spelled(first, second):
+    frames = ({"x": FIRST[:200], "arm": pl.Series(a * 100, strict=False)} for a in (first, second))
+    result = described(*frames, observe="x", condition="arm")
+    assert [each.largest for each in result.distances.values()] == [0, 0]
+    assert not result.warnings
+
+
+def test_a_condition_of_one_dataset_only_is_named():
+    frames = ({"x": SECOND, "arm": ["a", other] * 100} for other in "bc")
+    result = described(*frames, observe="x", condition="arm")
+    assert list(result.distances) == ["a"]
+    assert [each.code for each in result.warnings] == ["condition_in_one_dataset"] * 2
+    assert "'c'" in result.warnings[1].message
+
+
+def test_an_estimate_that_stops_early_says_so(monkeypatch):
+    frame = {"from": FIRST - FIRST[::-1], "to": FIRST + 1}
+    assert not described(frame, observe={"lower": "from", "upper": "to"}).warnings
+    monkeypatch.setattr("heterocell.engine.mixtures.turnbull._MOST_ROUNDS", 1)
+    [warning] = described(frame, observe={"lower": "from", "upper": "to"}).warnings
+    assert warning.code == "estimate_not_converged"
+
+
+def test_a_curve_that_ends_before_most_cells_enter_says_so():
+    frame = {"t": [1.3, 5.1, 6.7, 8.2], "entry": [0, 2, 2, 2]}
+    result = described(frame, observe={"value": "t", "truncation": {"lower": "entry"}})
+    assert [each.code for each in result.warnings] == ["too_few_at_risk"]

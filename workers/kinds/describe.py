@@ -1,15 +1,15 @@
 """Counts, quantiles and survival curves of datasets, in one step."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
 
 from heterocell.engine.description import Estimate, distance
 from heterocell.engine.mixtures.observations import Reader, is_empty
 from heterocell.engine.mixtures.sample import partition
-from heterocell.engine.tables.columns import find_column
+from heterocell.engine.tables.columns import find_column, paired_labels
 from heterocell.engine.tables.selection import RowFilter
 from heterocell.schemas.base import Notice
-from heterocell.schemas.problems import InvalidInputError
+from heterocell.schemas.problems import InvalidInputError, quoted
 from heterocell.schemas.resources import Column
 from heterocell.schemas.table_jobs import Described, DescribeRequest, DescribeResult
 from heterocell.workers.contract import Finished, OneStep, Reference
@@ -31,14 +31,12 @@ class Describe(OneStep[DescribeRequest]):
         described, estimates = zip(
             *(self._describe(i, warnings) for i in range(len(self.request.datasets))), strict=True
         )
-        shared = (
-            [name for name in estimates[0] if name in estimates[1]] if len(estimates) == 2 else []
-        )
-        if len(estimates) == 2 and not shared:
-            warnings.append(
-                Notice(code="no_common_condition", message="No condition is in both datasets.")
-            )
-        distances = {name: distance(estimates[0][name], estimates[1][name]) for name in shared}
+        distances = {}
+        if len(estimates) == 2:
+            first, second = estimates
+            pairs = paired_labels(list(first), list(second))
+            distances = {a: distance(first[a], second[b]) for a, b in pairs.items()}
+            warnings += _unpaired_warnings(pairs, first, second)
         return Finished(
             DescribeResult(
                 datasets=list(described), distances=distances, seed=self.seed, warnings=warnings
@@ -74,7 +72,38 @@ class Describe(OneStep[DescribeRequest]):
         estimates = {name: Estimate(part) for name, part in parts.items() if part.cells.any()}
         conditions = {name: each.described(reading.rounded_to) for name, each in estimates.items()}
         warnings += selection.warnings
+        warnings += _estimate_warnings(dataset, estimates)
         return Described(dataset=dataset, rows=selection.counts, conditions=conditions), estimates
+
+
+def _estimate_warnings(dataset: str, estimates: dict[str, Estimate]) -> list[Notice]:
+    warnings = []
+    if names := [name for name, each in estimates.items() if not each.converged]:
+        message = (
+            f"Turnbull's estimate has not converged for {quoted(names)} of {dataset}, so its "
+            "curve and quantiles are uncertain."
+        )
+        warnings.append(Notice(code="estimate_not_converged", message=message))
+    if names := [name for name, each in estimates.items() if each.omits_cells]:
+        message = (
+            f"The curve for {quoted(names)} of {dataset} rests on the few cells that truncation "
+            "lets be seen at one end, and misses others. Leave those few out, or fit a mixture."
+        )
+        warnings.append(Notice(code="too_few_at_risk", message=message))
+    return warnings
+
+
+def _unpaired_warnings(
+    pairs: dict[str, str], first: Iterable[str], second: Iterable[str]
+) -> list[Notice]:
+    if not pairs:
+        return [Notice(code="no_common_condition", message="No condition is in both datasets.")]
+    warnings = []
+    for which, names, paired in (("first", first, pairs), ("second", second, set(pairs.values()))):
+        if alone := [name for name in names if name not in paired]:
+            message = f"Only the {which} dataset has {quoted(alone)}, so there is no distance."
+            warnings.append(Notice(code="condition_in_one_dataset", message=message))
+    return warnings
 
 
 KIND = Describe

@@ -12,6 +12,9 @@ from heterocell.schemas.resources import Column
 TRUTHS = {"true": True, "yes": True, "false": False, "no": False}
 # Exactly as a float: larger whole numbers keep their float spelling.
 _LARGEST_WHOLE = 2**53
+# Labels that agree in this many digits differ by arithmetic alone, as 0.1 + 0.2 and 0.3 do.
+_DIGITS = 12
+_PLAIN = r"(?i)^(-?(0|[1-9][0-9]*)(\.0+)?|true|false)$"
 
 
 def match_name(name: str, names: Iterable[str]) -> str | None:
@@ -103,11 +106,61 @@ def match_label(wanted: Label, present: Sequence[str]) -> str | None:
     return alike[0] if len(alike) == 1 else None
 
 
+def spellings(wanted: Label, present: Sequence[str]) -> list[str]:
+    """List the `labels` that spell a number or truth value, as 166 and 166.0 do."""
+    return [label for label in present if _meaning(label) == _meaning(str(wanted))]
+
+
 def _meaning(label: str) -> float | None:
     try:
-        return float(TRUTHS.get(label.strip().lower(), label))
+        value = float(TRUTHS.get(label.strip().lower(), label))
     except ValueError:
         return None
+    return value if value.is_integer() else float(f"{value:.{_DIGITS}g}")
+
+
+def paired_labels(first: Sequence[str], second: Sequence[str]) -> dict[str, str]:
+    """Find, for labels of one dataset, the one label of another that means the same."""
+    same = set(first) & set(second)
+    own = [label for label in first if label not in same]
+    theirs = [label for label in second if label not in same]
+    found = {label: match_label(label, theirs) for label in own}
+    pairs = {a: b for a, b in found.items() if b is not None and match_label(b, own) == a}
+    return {label: pairs.get(label, label) for label in first if label in same or label in pairs}
+
+
+def respelled(values: pl.Series, like: pl.Series) -> pl.Series:
+    """Give `labels` of the values, with each number or truth value spelled as it is in `like`.
+
+    Between two columns of text, only whole numbers and truth values change: 1.1 and 1.10 may well
+    be two clones.
+    """
+    text = labels(values)
+    present = labels(like)
+    if not len(present) or text.is_in(present.implode()).all():
+        return text
+    both_text = values.dtype == like.dtype == pl.String
+    own = _meanings(text, both_text)
+    theirs = _meanings(present, both_text)
+    own = own.filter(pl.col("plain") | pl.col("number").is_unique())
+    own = own.join(theirs, on="label", how="anti")
+    pairs = own.join(theirs.filter(pl.col("number").is_unique()), on="number")
+    return text.replace(pairs["label"], pairs["label_right"]) if len(pairs) else text
+
+
+def _meanings(text: pl.Series, only_plain: bool) -> pl.DataFrame:
+    """List the labels that stand for a number, and whether each is written plainly."""
+    label = text.drop_nulls().unique()
+    number = _as_numbers(label)
+    found = pl.DataFrame(
+        {
+            "label": label,
+            "number": number.zip_with(number == number.round(), number.round_sig_figs(_DIGITS)),
+            "plain": label.str.contains(_PLAIN),
+        }
+    )
+    found = found.filter(pl.col("number").abs() < _LARGEST_WHOLE)
+    return found.filter("plain") if only_plain else found
 
 
 def lookalike_warnings(column: str, present: Iterable[str]) -> list[Notice]:

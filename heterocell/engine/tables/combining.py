@@ -1,11 +1,17 @@
 """Tables set under one another, or side by side."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import polars as pl
 
-from heterocell.engine.tables.columns import bounded_numbers, find_column, labels, match_name
+from heterocell.engine.tables.columns import (
+    bounded_numbers,
+    find_column,
+    labels,
+    match_name,
+    respelled,
+)
 from heterocell.engine.tables.gate_ranges import common_gate
 from heterocell.engine.tables.row_formulas import RowFormula
 from heterocell.schemas.base import Label
@@ -14,6 +20,8 @@ from heterocell.schemas.resources import TYPES, Column, ColumnType, Detector, Ga
 from heterocell.schemas.table_jobs import Join
 
 _TYPE_NAMES = {kind: name for name, kind in TYPES.items()}
+# A column with more different values than this holds measurements or ids, not labels.
+_MOST_SPELLINGS = 10_000
 
 
 class Table(NamedTuple):
@@ -81,11 +89,28 @@ def stack(parts: Sequence[tuple[Table, Mapping[str, Label]]]) -> Table:
             "formula": alike[0].formula if same_formula else None,
         }
         columns.append(alike[0].model_copy(update=update))
+        cells = {i: values for i, (_, values) in found.items()}
+        if kind == "text" and len(cells) > 1:
+            cells = _spelled_alike(cells)
         series[name] = pl.concat(
-            as_type(found[i][1], kind) if i in found else _repeated(None, kind, table)
+            as_type(cells[i], kind) if i in found else _repeated(None, kind, table)
             for i, (table, _) in enumerate(parts)
         )
     return Table(columns, pl.DataFrame(series))
+
+
+def _spelled_alike(parts: dict[int, pl.Series]) -> dict[int, pl.Series]:
+    """Give a label such as 166 one spelling in all parts: that of the first part with text."""
+    texts = [i for i in parts if parts[i].dtype == pl.String]
+    known = pl.Series(dtype=pl.String)
+    spelled = {}
+    for i in (*texts, *(i for i in parts if i not in texts)):
+        spelled[i] = respelled(parts[i], known)
+        if len(known) < _MOST_SPELLINGS:
+            known = pl.concat(
+                [known, spelled[i].unique(maintain_order=True).head(_MOST_SPELLINGS)]
+            ).unique(maintain_order=True)
+    return spelled
 
 
 def _common_gate(parts: Sequence[tuple[Column, pl.Series]]) -> Gate | None:
@@ -140,7 +165,10 @@ def join(table: Table, other: Table, spec: Join) -> tuple[Table, pl.Series]:
         [find_column(name, side.columns, "join.on").name for name in spec.on]
         for side in (table, other)
     )
-    keys, choices = _keys(table.frame, own), _keys(other.frame, theirs)
+    keys = _keys(
+        respelled(table.frame[a], other.frame[b]) for a, b in zip(own, theirs, strict=True)
+    )
+    choices = _keys(labels(other.frame[name]) for name in theirs)
     if not _loosely(choices).drop_nulls().is_duplicated().any():
         keys, choices = _loosely(keys), _loosely(choices)
     if (repeated := choices.is_duplicated() & choices.is_not_null()).any():
@@ -163,8 +191,8 @@ def join(table: Table, other: Table, spec: Join) -> tuple[Table, pl.Series]:
     return table, rows.is_not_null()
 
 
-def _keys(frame: pl.DataFrame, names: Sequence[str]) -> pl.Series:
-    parts = pl.DataFrame({str(i): labels(frame[name]) for i, name in enumerate(names)})
+def _keys(columns: Iterable[pl.Series]) -> pl.Series:
+    parts = pl.DataFrame({str(i): text for i, text in enumerate(columns)})
     return parts.select(pl.concat_str(pl.all(), separator="\x1f")).to_series()
 
 

@@ -8,7 +8,13 @@ import polars as pl
 from heterocell.engine.formulas import expression as ex
 from heterocell.engine.formulas.expression import ONE, Expr, apply, symbol
 from heterocell.engine.formulas.parser import parse
-from heterocell.engine.tables.columns import find_column, labels, lookalike_warnings, match_label
+from heterocell.engine.tables.columns import (
+    find_column,
+    labels,
+    lookalike_warnings,
+    match_label,
+    spellings,
+)
 from heterocell.engine.tables.ranges import Span, columns_of, span_of
 from heterocell.schemas.base import Label, Notice, Range, Where
 from heterocell.schemas.problems import InvalidInputError, suggestion
@@ -79,7 +85,11 @@ class RowFormula:
         present = values.drop_nulls().unique().sort().to_list()
         exact, chosen = set(present), []
         for value in wanted if len(values) else ():
-            label = value if value in exact else match_label(value, present)
+            if not isinstance(value, str) and (alike := spellings(value, present)):
+                chosen += alike
+                continue
+            is_exact = isinstance(value, str) and value in exact
+            label = str(value) if is_exact else match_label(value, present)
             if label is None:
                 hint = suggestion(str(value), present[:10_000])
                 raise InvalidInputError(
