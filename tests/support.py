@@ -56,6 +56,10 @@ class Bench:
     def n_rows(self, dataset):
         return len(self._frames[self._id(dataset)])
 
+    def origin(self, dataset):
+        makers = {derived_id("dataset", job, "dataset"): job for job in self._jobs}
+        return makers.get(self._id(dataset))
+
     def frame(self, dataset, names=None, start=0, stop=None):
         frame = self._frames[self._id(dataset)]
         return frame[

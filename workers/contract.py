@@ -13,7 +13,7 @@ import polars as pl
 from heterocell.engine.arrays import Ints
 from heterocell.schemas.base import JobRequest, JobResult
 from heterocell.schemas.jobs import AnyRequest, AnyResult
-from heterocell.schemas.resources import Column
+from heterocell.schemas.resources import Column, Reading
 
 # Up to this many values, submission reads the rows to refuse faults in them.
 CHECKED_VALUES = 1_000_000
@@ -41,6 +41,9 @@ class Inputs(Protocol):
 
     def n_rows(self, dataset: str) -> int | None:
         """None until the dataset is complete."""
+
+    def origin(self, dataset: str) -> Reading | str | None:
+        """How an uploaded dataset was read, or else the id of the job that makes it."""
 
     def frame(
         self,

@@ -10,7 +10,7 @@ import sqlalchemy as sa
 from heterocell.engine.simulation.model_files import BUILT_IN, built_in_sbml
 from heterocell.schemas.jobs import REQUESTS, RESULTS, AnyRequest, AnyResult
 from heterocell.schemas.problems import InvalidInputError, NotFoundError, suggestion
-from heterocell.schemas.resources import Column
+from heterocell.schemas.resources import Column, Reading
 from heterocell.store import catalogue, datasets, tables
 from heterocell.store.database import Database
 from heterocell.store.jobs import Input
@@ -63,6 +63,11 @@ class StoredInputs:
     def n_rows(self, dataset: str) -> int | None:
         n_rows: int | None = self.dataset(dataset).n_rows
         return n_rows
+
+    def origin(self, dataset: str) -> Reading | str | None:
+        row = self.dataset(dataset)
+        job: str | None = row.job
+        return Reading(**row.reading) if row.reading else job
 
     def frame(
         self,

@@ -11,8 +11,11 @@ from heterocell.engine.tables.gate_ranges import with_gates
 from heterocell.engine.tables.gates import extent_gates, gate
 from heterocell.engine.tables.selection import RowFilter
 from heterocell.schemas.base import Notice
+from heterocell.schemas.jobs import AnyRequest
+from heterocell.schemas.markers import ApplyRequest
+from heterocell.schemas.mixture import MixtureRequest
 from heterocell.schemas.problems import InvalidInputError
-from heterocell.schemas.resources import Column
+from heterocell.schemas.resources import Column, Reading
 from heterocell.schemas.table_jobs import Part, TransformRequest, TransformResult
 from heterocell.workers.contract import CHECKED_VALUES, Finished, OneStep, Reference
 
@@ -25,6 +28,7 @@ class Transform(OneStep[TransformRequest]):
             yield Reference("join.dataset", "dataset", self.request.join.dataset)
 
     def declare(self) -> dict[str, list[Column]]:
+        self._check_compensation()
         sizes = [
             (self.inputs.n_rows(r.id), len(self.inputs.columns(r.id))) for r in self.references()
         ]
@@ -69,6 +73,36 @@ class Transform(OneStep[TransformRequest]):
             result, {"dataset": selection.frame.filter(kept)}, columns={"dataset": columns}
         )
 
+    def _check_compensation(self) -> None:
+        if len(self._parts()) < 2:
+            return
+        by_state = {
+            state: part.dataset
+            for part in reversed(self._parts())
+            for state in self._compensation(part.dataset)
+        }
+        if len(by_state) > 1:
+            raise InvalidInputError(
+                f"stack: {by_state[True]} holds compensated events and {by_state[False]} "
+                "uncompensated ones, whose values cannot be compared. "
+                "Upload all tubes with compensate, or all without."
+            )
+
+    def _compensation(self, dataset: str) -> set[bool]:
+        """Tell whether each FCS file that a dataset comes from was compensated."""
+        states = set()
+        waiting = [dataset]
+        seen = {dataset}
+        while waiting:
+            origin = self.inputs.origin(waiting.pop())
+            if isinstance(origin, Reading) and origin.compensated is not None:
+                states.add(origin.compensated)
+            elif isinstance(origin, str):
+                sources = _sources(self.inputs.request(origin)) - seen
+                waiting += sources
+                seen |= sources
+        return states
+
     def _parts(self) -> list[Part]:
         return self.request.stack or [Part(dataset=str(self.request.dataset))]
 
@@ -87,6 +121,15 @@ class Transform(OneStep[TransformRequest]):
             table, more = derive(table, name, formula, request.censored == "missing")
             warnings += more
         return table, matched, warnings
+
+
+def _sources(request: AnyRequest) -> set[str]:
+    """Name the datasets whose columns a job copies into its own."""
+    if isinstance(request, TransformRequest):
+        parts = (part.dataset for part in request.stack or ())
+        joined = request.join.dataset if request.join else None
+        return {dataset for dataset in (request.dataset, *parts, joined) if dataset}
+    return {request.dataset} if isinstance(request, MixtureRequest | ApplyRequest) else set()
 
 
 KIND = Transform
