@@ -1,6 +1,5 @@
 """The calls on datasets."""
 
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -26,16 +25,13 @@ from heterocell.workers.inputs import StoredInputs
 router = routing.router("datasets")
 _MOST_PAGE_VALUES = 1_000_000
 _SHEET_ROWS, _SHEET_COLUMNS, _SHEET_VALUES = 1_048_575, 16_384, 10_000_000
-_STREAMS = {
-    "csv": (export.as_csv, "text/csv"),
-    "parquet": (export.as_parquet, "application/vnd.apache.parquet"),
-    "xlsx": (
-        export.as_workbook,
-        "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet",
-    ),
+_MEDIA_TYPES = {
+    "csv": "text/csv",
+    "parquet": "application/vnd.apache.parquet",
+    "xlsx": "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet",
 }
 _STREAMED: dict[str, Any] = {
-    media: {"schema": {"type": "string", "format": "binary"}} for _, media in _STREAMS.values()
+    media: {"schema": {"type": "string", "format": "binary"}} for media in _MEDIA_TYPES.values()
 }
 
 
@@ -162,10 +158,13 @@ def get_rows(
             f"format: xlsx takes up to {_SHEET_ROWS:,} rows, {_SHEET_COLUMNS:,} columns and "
             f"{_SHEET_VALUES:,} values. Take csv or parquet."
         )
-    write, media_type = _STREAMS[format]
-    content: Iterator[bytes] = write(datasets.frames(call.database, dataset.id, columns, start))
+    frames = datasets.frames(call.database, dataset.id, columns, start)
+    if format == "parquet":
+        content = export.as_parquet(frames, columns)
+    else:
+        content = export.as_csv(frames) if format == "csv" else export.as_workbook(frames)
     headers = {"Content-Disposition": f'attachment; filename="{dataset.id}.{format}"'}
-    return StreamingResponse(content, media_type=media_type, headers=headers)
+    return StreamingResponse(content, media_type=_MEDIA_TYPES[format], headers=headers)
 
 
 @router.delete("/{id}", status_code=204)

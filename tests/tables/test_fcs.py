@@ -2,6 +2,7 @@ import FlowCal
 import numpy as np
 import pytest
 
+from heterocell import RequestError
 from heterocell.schemas.problems import InvalidInputError
 
 
@@ -54,3 +55,27 @@ def test_compensation_is_applied_on_request_only(read):
     assert upload.reading.compensated
     with pytest.raises(InvalidInputError, match="no spillover"):
         read(fcs_31(true), compensate=True)
+
+
+def test_compensated_and_uncompensated_tubes_are_not_stacked(client, tmp_path):
+    path = tmp_path / "tube.fcs"
+    values = np.random.default_rng(1).normal(500, 50, (50, 2))
+    path.write_bytes(fcs_31(values, SPILL="2,GFP,PE,1,0.25,0,1"))
+    raw = client.upload_dataset(path)
+    compensated = client.upload_dataset(path, compensate=True)
+    gated = client.transform(compensated, where="GFP > 450")
+    fitted = client.fit_mixture(gated, observe="PE", family="normal", components=1)
+    for other in (compensated, gated, fitted):
+        with pytest.raises(RequestError, match=f"{raw.id} uncompensated"):
+            client.transform(stack=[{"dataset": raw.id}, {"dataset": other.id}])
+    client.transform(stack=[{"dataset": compensated.id}, {"dataset": gated.id}])
+
+
+def test_a_parquet_export_keeps_detectors_and_gates(client, shared, tmp_path):
+    tube = client.upload_dataset(shared / "data" / "fcs" / "Data001.fcs")
+    gated = client.dataset(client.transform(tube, where="`FL1-H` >= 10").id)
+    path = tmp_path / "gated.parquet"
+    client.download(gated, path)
+    columns = client.upload_dataset(path).columns
+    assert columns == gated.columns
+    assert [(c.gate.lower, bool(c.detector)) for c in columns if c.gate] == [(10, True)]

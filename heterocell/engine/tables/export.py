@@ -3,12 +3,16 @@
 import io
 import math
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import chain
 
 import polars as pl
+import pyarrow as pa
 import pyarrow.parquet as pq
 import xlsxwriter
+
+from heterocell.engine.tables.parquet import described_field
+from heterocell.schemas.resources import Column
 
 _RUNS_AS_FORMULA = r"^([-=+@\t\r])"
 # A spreadsheet takes these as numbers.
@@ -36,9 +40,9 @@ def _csv(frame: pl.DataFrame) -> bytes:
     return text.encode()
 
 
-def as_parquet(frames: Iterator[pl.DataFrame]) -> Iterator[bytes]:
+def as_parquet(frames: Iterator[pl.DataFrame], columns: Sequence[Column]) -> Iterator[bytes]:
     sink = _Drain()
-    schema = next(frames).to_arrow().schema
+    schema = pa.schema(map(described_field, next(frames).to_arrow().schema, columns))
     with pq.ParquetWriter(sink, schema, use_dictionary=False, write_statistics=False) as writer:
         for frame in frames:
             writer.write_table(frame.to_arrow())

@@ -1,16 +1,53 @@
 """Parquet files, with their types brought to the four plain ones."""
 
+import math
 from collections.abc import Iterator
 from pathlib import Path
 
 import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
+from pydantic import ValidationError
 
 from heterocell.engine.tables.header import column_names
 from heterocell.engine.tables.upload import BLOCK_VALUES, Limits, Upload
 from heterocell.schemas.problems import InvalidInputError
 from heterocell.schemas.resources import TYPES, Column, ColumnType, Reading
+
+# The key of a field's metadata, and the parts of a column's description that are kept under it.
+_KEY = b"heterocell"
+_KEPT = {"detector", "gate"}
+
+
+def described_field(field: pa.Field, column: Column) -> pa.Field:
+    """Attach a column's detector and gate to its field, so that an upload can restore them."""
+    if not (column.detector or column.gate):
+        return field
+    return field.with_metadata({_KEY: column.model_dump_json(include={"name", "type", *_KEPT})})
+
+
+def _restored(column: Column, field: pa.Field) -> Column:
+    text = (field.metadata or {}).get(_KEY)
+    if text is None:
+        return column
+    try:
+        stored = Column.model_validate_json(text)
+    except ValidationError:
+        stored = None
+    if stored is None or not _is_possible(stored):
+        raise InvalidInputError(
+            f"Column {column.name!r} has a faulty detector or gate. Export the table again."
+        )
+    return column.model_copy(update={name: getattr(stored, name) for name in _KEPT})
+
+
+def _is_possible(column: Column) -> bool:
+    for limits in (column.detector, column.gate):
+        ends = [end for end in (limits.lower, limits.upper) if end is not None] if limits else []
+        if not all(map(math.isfinite, ends)) or ends != sorted(ends):
+            return False
+    bins = column.detector.bins if column.detector else None
+    return bins is None or 0 < bins.step < math.inf
 
 
 def read_parquet(path: Path, limits: Limits) -> Upload:
@@ -43,6 +80,7 @@ def read_parquet(path: Path, limits: Limits) -> Upload:
     columns = [
         Column(name=k, type=kind) for k, kind in zip(column_names(header), types, strict=True)
     ]
+    columns = list(map(_restored, columns, fields))
     return Upload(columns, Reading(format="parquet"), blocks())
 
 
