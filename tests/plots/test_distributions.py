@@ -108,6 +108,21 @@ def test_a_wrong_trend_misses_the_medians_of_censored_cells():
         assert drawn[1] == pytest.approx(a + b * x, abs=1e-3)
 
 
+def test_a_time_course_is_not_joined_to_other_doses():
+    time, dose = np.repeat([[0, 1, 2, 2, 2], [1, 1, 1, 0, 3]], 100, axis=1)
+    y = np.random.default_rng(10).normal(time * dose, 0.1)
+    fit = measured(
+        {"time": time, "dose": dose, "well": np.repeat(list("abcde"), 100), "y": y},
+        observe="y",
+        condition="well",
+        components=[{"family": "normal", "mu": "a * time * dose"}],
+        parameters={"a": {}},
+    )
+    (axes,) = covariate_figure(fit, "time", list("abcde")).axes
+    assert axes.get_title() == "dose = 1"
+    assert marks(axes, "None")[0][1] == pytest.approx([0, 1, 2], abs=0.02)
+
+
 def test_the_interval_of_a_median_covers_it_also_with_replicates():
     random, dish = np.random.default_rng(6), np.repeat(np.arange(4), 50)
     covered = np.zeros(2)

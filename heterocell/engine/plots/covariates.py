@@ -17,8 +17,9 @@ from heterocell.engine.mixtures.observations import Observations
 from heterocell.engine.mixtures.sample import places_by_code
 from heterocell.engine.plots import colours, figures
 from heterocell.engine.plots.estimates import median_with_interval, ranges_of, weighted_median
+from heterocell.engine.plots.gallery import PANELS
 from heterocell.engine.plots.measurements import Measurements, Panel
-from heterocell.engine.plots.scales import short, suits_log
+from heterocell.engine.plots.scales import short, spelled, suits_log
 
 _MOST_CELLS = 1500
 _FEWEST_CELLS = 15
@@ -41,19 +42,17 @@ class _Condition(NamedTuple):
     medians: Floats
     # By component, shape (4, points): the column, and the quantiles of `_BAND`.
     bands: dict[str, Floats]
-    is_constant: bool
+    # The columns of the formulas of fields that have one value in all its cells.
+    constant: dict[str, float]
 
 
 def covariate_figure(measured: Measurements, column: str, keys: Sequence[str]) -> Figure:
-    """Conditions share a panel if the column is constant within each."""
+    """Draw the cells, their medians and the components, in the conditions that `keys` name."""
     measured.fits.selection()
+    columns = measured.field_columns()
     with measured.lock:
-        found = {key: _condition(measured, key, column, len(keys)) for key in keys}
-    pooled = all(each.is_constant for each in found.values())
-    panels: dict[str, list[_Condition]] = {}
-    for key, each in found.items():
-        group = measured.fits.places[key][0] if measured.spec.condition else None
-        panels.setdefault(group or "" if pooled else key, []).append(each)
+        found = {key: _condition(measured, key, column, columns, len(keys)) for key in keys}
+    panels = _panels(measured, column, found)
     y = np.concatenate([each.cells.upper for each in found.values()])
     x = np.concatenate([each.cells_at for each in found.values()])
     log = measured.spec.positive and suits_log(y[y > 0])
@@ -74,6 +73,27 @@ def covariate_figure(measured: Measurements, column: str, keys: Sequence[str]) -
     return figure
 
 
+def _panels(
+    measured: Measurements, column: str, found: dict[str, _Condition]
+) -> dict[str, list[_Condition]]:
+    """Return each panel's conditions by its title.
+
+    If the column is constant within each condition, those that differ in it alone share a panel.
+    """
+    if any(column not in each.constant for each in found.values()):
+        return {key: [each] for key, each in found.items()}
+    series: dict[str, list[_Condition]] = {}
+    by_fit: dict[str, list[_Condition]] = {}
+    for key, each in found.items():
+        group = measured.fits.places[key][0] if measured.spec.condition else None
+        others = [f"{k} = {spelled(v, 4)}" for k, v in each.constant.items() if k != column]
+        series.setdefault(", ".join(filter(None, [group, *others])), []).append(each)
+        by_fit.setdefault(group or "", []).append(each)
+    series = {k: own for k, own in series.items() if len({c.constant[column] for c in own}) > 1}
+    # Where other columns move in step with this one, no conditions differ in it alone.
+    return dict(list((series or by_fit).items())[:PANELS])
+
+
 def _limits(values: Floats, log: bool) -> Floats:
     values = np.log(values[values > 0]) if log else values
     low, high = np.quantile(values, [_TAIL, 1 - _TAIL], method="nearest")
@@ -81,7 +101,9 @@ def _limits(values: Floats, log: bool) -> Floats:
     return np.asarray((np.exp if log else np.asarray)([low - margin, high + margin]))
 
 
-def _condition(measured: Measurements, key: str, column: str, conditions: int) -> _Condition:
+def _condition(
+    measured: Measurements, key: str, column: str, columns: list[str], conditions: int
+) -> _Condition:
     fit = measured.fits.fit(key)
     sample, counts = fit.sample, fit.model.cells
     values = sample.groups.covariates[column]
@@ -103,10 +125,9 @@ def _condition(measured: Measurements, key: str, column: str, conditions: int) -
     count = max(_MOST_CELLS // conditions, _MOST_CELLS // 10)
     chances = cells / cells.sum()
     shown = np.random.default_rng(0).choice(len(at), min(count, len(at)), replace=False, p=chances)
-    is_constant = bool(np.ptp(at) == 0)
-    return _Condition(
-        sample.rows[places[shown]], at[shown], np.array(medians).T, bands, is_constant
-    )
+    own_values = {name: sample.groups.covariates[name][groups] for name in columns}
+    constant = {name: float(each[0]) for name, each in own_values.items() if np.ptp(each) == 0}
+    return _Condition(sample.rows[places[shown]], at[shown], np.array(medians).T, bands, constant)
 
 
 def _bands(fit: Fit, groups: Ints, column: str) -> dict[str, Floats]:
