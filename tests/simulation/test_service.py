@@ -48,3 +48,23 @@ def test_a_fault_is_refused_at_submission(client, change, cause):
     with pytest.raises(heterocell.RequestError, match=cause) as refusal:
         client.submit({**REQUEST, "cells": 10, **change})
     assert refusal.value.status == 422
+
+
+def test_a_window_of_cells_drawn_from_a_fit_that_is_still_running(client):
+    random = np.random.default_rng(1)
+    size = random.normal(size=2000)
+    measured = pd.DataFrame({"size": size, "y": random.normal(10 + size, 0.1)})
+    trend = {"components": [{"family": "normal", "mu": "a + size"}], "parameters": {"a": {}}}
+    dataset = client.upload_dataset(measured).id
+    fit = client.submit({"kind": "mixture", "dataset": dataset, "observe": "y", **trend})
+    result = client.simulate(
+        client.upload_model(b"s = 1; A = 0; A' = s").id,
+        cells=5000,
+        t_end=5,
+        vary={"s": {"distribution": "mixture", "fit": fit.id}},
+        readouts={"low": {"type": "min", "of": "A", "from": 2, "until": 3}},
+        seed=1,
+    )
+    assert result.provenance.request["readouts"]["low"]["from"] == 2
+    low = result.data()["low"]
+    assert (low.mean(), low.std()) == pytest.approx((20, 2), abs=0.1)
