@@ -9,6 +9,7 @@ from heterocell.schemas.fit_uses import FIT, OnFit
 from heterocell.schemas.mixture_results import Score
 
 Draws = Annotated[int, Field(ge=19, le=9999, description="How many datasets a bootstrap draws.")]
+TestMethod = Literal["chi2", "F", "bootstrap"]
 _OTHER = "job_1f2e3d4c5b6a79880716"
 _SCORE = {"log_likelihood": -2624.9, "n_parameters": 19, "aic": 5287.7, "bic": 5379.7}
 
@@ -72,8 +73,11 @@ class RatioTest(BaseModel):
     larger: str
     statistic: float
     df: int
-    method: Literal["chi2", "bootstrap"]
-    p_value: float
+    method: TestMethod
+    p_value: float | None = Field(description="Null if there are too few replicates to tell.")
+    design_effect: float | None = Field(
+        None, description="For `F`: the variance, as a multiple of that of independent cells."
+    )
 
 
 class ComparisonResult(JobResult):
@@ -124,3 +128,6 @@ class GoodnessResult(Misfit, JobResult):
 
     kind: Literal["goodness_of_fit"] = "goodness_of_fit"
     conditions: dict[str, Misfit]
+    between_conditions_p_value: float | None = Field(
+        None, description="With replicates: of the formulas and shared fields. Part of `p_value`."
+    )

@@ -70,9 +70,9 @@ class PosteriorRequest(OnFit):
 
 class Marginal(BaseModel):
     mean: float
-    sd: float
+    sd: float | None
     lower: float = Field(description="Of the central 95% interval.")
-    upper: float
+    upper: float | None
     rhat: float | None
     ess: float | None
 

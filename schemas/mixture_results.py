@@ -8,7 +8,12 @@ from heterocell.schemas.base import JobResult, RowCounts, example
 from heterocell.schemas.observations import Censoring
 
 FamilyName = Literal["normal", "lognormal", "gamma", "johnsonsu", "weibull", "student_t", "never"]
-IntervalBasis = Literal["cells treated as independent", "spread between replicates"]
+IntervalBasis = Literal[
+    "cells treated as independent",
+    "spread between replicates",
+    "each simulated cell as one unit",
+    "spread of conditions around the formula",
+]
 _OwnField = Annotated[float | None, Field(exclude_if=lambda value: value is None)]
 
 
@@ -85,6 +90,23 @@ class ReplicateFit(BaseModel):
     parameters: dict[str, float | None]
 
 
+class Gap(BaseModel):
+    """The largest difference between data and model in the share of cells below a value."""
+
+    gap: float
+    chance: float = Field(description="A right model exceeds this in under 1% of fits.")
+    data_share: float
+    model_share: float
+    where: str | None = Field(None, description="The values of a covariate at which it lies.")
+
+
+class FitCheck(Gap):
+    """The largest gap of any condition, by preference one that is beyond chance."""
+
+    summary: str
+    conditions: dict[str, Gap]
+
+
 class Fitted(Score):
     log_posterior: float
     n_observations: int
@@ -98,6 +120,7 @@ class Fitted(Score):
         {}, description="By condition, with competing fates."
     )
     replicates: dict[str, ReplicateFit] = {}
+    misfit: FitCheck | None = None
 
 
 class GroupFit(BaseModel):

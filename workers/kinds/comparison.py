@@ -8,9 +8,11 @@ import numpy as np
 from scipy import special
 
 from heterocell.engine.mixtures.comparison import Pair, same_rows
+from heterocell.engine.mixtures.criteria import Correction, corrections, next_smaller
 from heterocell.engine.mixtures.density import unstated
 from heterocell.engine.mixtures.fit import Fit, score
-from heterocell.engine.mixtures.resampling import bootstrap_chunks, check_bootstrap, p_value
+from heterocell.engine.mixtures.resampling import bootstrap_chunks, check_bootstrap
+from heterocell.engine.mixtures.selection import carried
 from heterocell.schemas.base import Notice
 from heterocell.schemas.fit_hypotheses import (
     Compared,
@@ -43,6 +45,12 @@ class Comparison(Kind[ComparisonRequest]):
                     f"fits: {jobs[0]} and {job} model the censoring differently, so their "
                     "likelihoods cannot be compared. Give both the same censoring."
                 )
+        named = {source.spec.replicate for source in sources if source.spec.replicate}
+        if len(named) > 1:
+            raise InvalidInputError(
+                f"fits: they take replicates from different columns, {quoted(sorted(named))}. "
+                "Give all the same replicate."
+            )
         sizes = [self.inputs.n_rows(source.request.dataset) for source in sources]
         if all(rows is not None and rows <= CHECKED_ROWS for rows in sizes):
             self._check_rows()
@@ -78,7 +86,17 @@ class Comparison(Kind[ComparisonRequest]):
     @cached_property
     def _fits(self) -> list[Fit]:
         pairs = zip(self._sources, self.request.fits, strict=True)
-        return [source.restored(self.inputs.kept(job)) for source, job in pairs]
+        return [self._with_replicates(each.restored(self.inputs.kept(job))) for each, job in pairs]
+
+    def _with_replicates(self, fit: Fit) -> Fit:
+        """The rows are the same, so replicates that one fit names hold for all."""
+        column = next(filter(None, (source.spec.replicate for source in self._sources)), None)
+        if fit.spec.replicate == column:
+            return fit
+        request = fit.spec.request.model_copy(update={"replicate": column})
+        model = Source(request, self.inputs, self.cancelled).study.model(len(fit.names))
+        model = model.with_structure(fit.model.present)
+        return Fit(model, carried(fit.x, fit.model, model), fit.names, self.cancelled)
 
     @cached_property
     def _scores(self) -> list[Score]:
@@ -95,17 +113,14 @@ class Comparison(Kind[ComparisonRequest]):
             self._check_priors()
             tasks += [{"evidence": place} for place in range(len(scores))]
         tests = []
-        for larger, each in enumerate(scores if request.tests else ()):
-            below = [k for k, other in enumerate(scores) if other.n_parameters < each.n_parameters]
-            if below:
-                smaller = max(
-                    below, key=lambda k: (scores[k].n_parameters, scores[k].log_likelihood)
-                )
-                tests.append((smaller, larger))
-                if not self._pair(smaller, larger).follows_chi_squared():
-                    check_bootstrap(cells, request.draws, "Give tests as false.")
-                    parts = shared_out(request.draws, bootstrap_chunks(cells, request.draws))
-                    tasks += [{"pair": (smaller, larger), "draws": part} for part in parts]
+        for larger in range(len(scores) if request.tests else 0):
+            if (smaller := next_smaller(scores, larger)) is None:
+                continue
+            tests.append((smaller, larger))
+            if self._pair(smaller, larger).method == "bootstrap":
+                check_bootstrap(cells, request.draws, "Give tests as false.")
+                parts = shared_out(request.draws, bootstrap_chunks(cells, request.draws))
+                tasks += [{"pair": (smaller, larger), "draws": part} for part in parts]
         return Round(tasks, tests)
 
     def run(self, task: dict[str, Any], current: Round) -> Output:
@@ -118,7 +133,7 @@ class Comparison(Kind[ComparisonRequest]):
         # Here, since its libraries take a second to load.
         from heterocell.engine.mixtures.posterior import Sampling
 
-        summary = Sampling(fit, self.seed, _EVIDENCE_ESS).whole()
+        summary = Sampling(fit, self.seed, _EVIDENCE_ESS, widen=False).whole()
         return Output((summary.log_evidence, not summary.falls_short(_EVIDENCE_ESS)))
 
     def merge(self, current: Round, outputs: Iterable[Output]) -> Finished:
@@ -129,7 +144,18 @@ class Comparison(Kind[ComparisonRequest]):
                 drawn.setdefault(task["pair"][1], []).extend(output.value)
             else:
                 evidence.append(output.value)
+        changes, unjudged = corrections(self._fits)
+        tests = [
+            self._test(smaller, larger, drawn.get(larger, [])) for smaller, larger in current.state
+        ]
+        untested = {jobs[k] for k in unjudged} | {t.larger for t in tests if t.p_value is None}
         flagged = {
+            "too_few_replicates": (
+                [job for job in jobs if job in untested],
+                "What {} adds cannot be told from differences between replicates, so it has no "
+                "p-value and gains nothing in the criteria. Each treatment needs two or more "
+                "replicates, and a scale or offset needs replicates that span the treatments.",
+            ),
             "collapsed_component": (
                 [
                     job
@@ -144,10 +170,8 @@ class Comparison(Kind[ComparisonRequest]):
             ),
         }
         result = ComparisonResult(
-            models=self._models([value for value, _ in evidence]),
-            tests=[
-                self._test(smaller, larger, drawn.get(larger)) for smaller, larger in current.state
-            ],
+            models=self._models([value for value, _ in evidence], changes),
+            tests=tests,
             seed=self.seed,
             warnings=[
                 Notice(code=code, message=message.format(quoted(names)))
@@ -157,37 +181,34 @@ class Comparison(Kind[ComparisonRequest]):
         )
         return Finished(result)
 
-    def _models(self, evidence: list[float | None]) -> list[Compared]:
+    def _models(self, evidence: list[float | None], changes: list[Correction]) -> list[Compared]:
+        scores = [change.applied(each) for change, each in zip(changes, self._scores, strict=True)]
         columns = {}
         for name in ("aic", "bic"):
-            values = np.array([getattr(each, name) for each in self._scores])
+            values = np.array([getattr(each, name) for each in scores])
             columns[f"delta_{name}"] = values - values.min()
             columns[f"{name}_weight"] = special.softmax(-values / 2)
         if evidence and None not in evidence:
-            columns["log_evidence"] = values = np.array(evidence)
+            values = np.array(evidence) - [change.bic / 2 for change in changes]
+            columns["log_evidence"] = values
             columns["log_bayes_factor"] = values - values.max()
             columns["probability"] = special.softmax(values)
         return [
             Compared(fit=job, **dict(each), **{name: column[k] for name, column in columns.items()})
-            for k, (job, each) in enumerate(zip(self.request.fits, self._scores, strict=True))
+            for k, (job, each) in enumerate(zip(self.request.fits, scores, strict=True))
         ]
 
-    def _test(self, smaller: int, larger: int, drawn: list[float] | None) -> RatioTest:
-        one, other = self._scores[smaller], self._scores[larger]
-        statistic, df = (
-            2 * (other.log_likelihood - one.log_likelihood),
-            other.n_parameters - one.n_parameters,
-        )
-        chance = (
-            p_value(statistic, np.array(drawn)) if drawn else special.chdtrc(df, max(statistic, 0))
-        )
+    def _test(self, smaller: int, larger: int, drawn: list[float]) -> RatioTest:
+        pair = self._pair(smaller, larger)
+        scaled = pair.is_scaled and not drawn
         return RatioTest(
             smaller=self.request.fits[smaller],
             larger=self.request.fits[larger],
-            statistic=statistic,
-            df=df,
-            method="bootstrap" if drawn else "chi2",
-            p_value=float(chance),
+            statistic=pair.statistic,
+            df=pair.df,
+            method="bootstrap" if drawn else "F" if scaled else "chi2",
+            p_value=pair.p_value(drawn),
+            design_effect=pair.scaled.design_effect if scaled and pair.scaled else None,
         )
 
 

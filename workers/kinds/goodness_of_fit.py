@@ -4,8 +4,9 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from heterocell.engine.mixtures.goodness import distances, drawn_distances
+from heterocell.engine.mixtures.goodness import combined, distances, drawn_distances, lack_of_fit
 from heterocell.engine.mixtures.resampling import bootstrap_chunks, check_bootstrap, p_value
+from heterocell.schemas.base import Notice
 from heterocell.schemas.fit_hypotheses import GoodnessRequest, GoodnessResult, Misfit
 from heterocell.schemas.resources import Column
 from heterocell.workers.contract import Finished, Output, Round
@@ -37,6 +38,15 @@ class GoodnessOfFit(FitKind[GoodnessRequest]):
             seed=self.seed,
             warnings=[],
         )
+        if (between := lack_of_fit(self.fit)) and between.p_value is not None:
+            result.between_conditions_p_value = between.p_value
+            result.p_value = combined(result.p_value, between.p_value)
+        elif between:
+            message = (
+                "Only the shape within each replicate was tested. To test the formulas and shared "
+                "fields as well, measure each condition in two or more replicates."
+            )
+            result.warnings.append(Notice(code="too_few_replicates", message=message))
         return Finished(result)
 
 

@@ -54,14 +54,26 @@ class Posterior(FitKind[PosteriorRequest]):
         return Finished(result, {"dataset": table}, columns={"dataset": columns})
 
     def _warnings(self, summary: Summary) -> list[Notice]:
-        warnings = self.independence_warnings()
+        warnings = []
+        if alone := [name for name, each in summary.parameters.items() if each.sd is None]:
+            message = (
+                f"One replicate alone decides {quoted(alone)}, so there is no interval, and the "
+                "samples hold for that replicate only. Measure two or more."
+            )
+            warnings.append(Notice(code="too_few_replicates", message=message))
         if short := summary.falls_short(self.request.ess):
             message = (
                 f"For {quoted(short)}, R-hat is above {GOOD_RHAT} or the effective sample size "
                 f"below {self.request.ess}. Priors or narrower bounds would help."
             )
             warnings.append(Notice(code="not_converged", message=message))
-        if names := unstated(self.fit):
+        if self._sampling.is_widened:
+            message = (
+                "The cells are not independent, so evidence has a meaning only between two fits. "
+                "Run a comparison with bayes_factors."
+            )
+            warnings.append(Notice(code="no_evidence", message=message))
+        elif names := unstated(self.fit):
             message = f"The evidence needs a prior, or min and max, in the fit for {quoted(names)}."
             warnings.append(Notice(code="no_evidence", message=message))
         return warnings

@@ -1,11 +1,13 @@
 """Profiles the likelihood, some parameters in each chunk."""
 
+import math
 from collections.abc import Iterable
 from functools import cached_property
 
 from heterocell.engine.mixtures.objective import Objective
 from heterocell.engine.mixtures.profile import profile
 from heterocell.engine.mixtures.stand_ins import stand_ins
+from heterocell.engine.mixtures.stretch import named_widening
 from heterocell.schemas.base import Notice
 from heterocell.schemas.fit_uses import MAX_PROFILES, Profile, ProfileRequest, ProfileResult
 from heterocell.schemas.problems import InvalidInputError, quoted, suggestion
@@ -39,22 +41,33 @@ class Profiles(FitKind[ProfileRequest]):
     def _stand_ins(self) -> list[Objective]:
         return stand_ins(self.fit)
 
+    @cached_property
+    def _widening(self) -> dict[str, float]:
+        return named_widening(self.fit)
+
     def plan(self) -> Round:
         names = self._names()
         return Round([names[start:stop] for start, stop in shared_out(len(names), _MOST_CHUNKS)])
 
     def run(self, task: list[str], current: Round) -> Output:
-        found = {name: profile(self.fit, self._stand_ins, name) for name in task}
-        return Output({name: (each.model_dump(), rise) for name, (each, rise) in found.items()})
+        found = {}
+        for name in task:
+            factor = self._widening.get(name, 1.0)
+            each, rise = profile(self.fit, self._stand_ins, name, factor)
+            found[name] = each.model_dump(), rise, math.isnan(factor)
+        return Output(found)
 
     def merge(self, current: Round, outputs: Iterable[Output]) -> Finished:
         found = {name: value for output in outputs for name, value in output.value.items()}
-        profiles = {name: Profile(**each) for name, (each, _) in found.items()}
-        warnings = self.independence_warnings()
-        if open_ended := [name for name, each in profiles.items() if not each.identifiable]:
+        profiles = {name: Profile(**each) for name, (each, _, _) in found.items()}
+        warnings = []
+        if alone := [name for name, (_, _, is_alone) in found.items() if is_alone]:
+            message = f"One replicate alone decides {quoted(alone)}. Limits need two or more."
+            warnings.append(Notice(code="too_few_replicates", message=message))
+        if open_ended := [k for k, v in profiles.items() if not v.identifiable and k not in alone]:
             message = f"The likelihood stays high up to a bound of {quoted(open_ended)}."
             warnings.append(Notice(code="not_identifiable", message=message))
-        if better := [name for name, (_, rise) in found.items() if rise > _BETTER]:
+        if better := [name for name, (_, rise, _) in found.items() if rise > _BETTER]:
             message = (
                 f"The profile of {quoted(better)} rises above the fit. Unless a component "
                 "collapses there, fit again with more starts."

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from heterocell.engine.mixtures.objective import Objective
-from heterocell.engine.mixtures.resampling import bootstrap_chunks, check_bootstrap, p_value
+from heterocell.engine.mixtures.resampling import bootstrap_chunks, check_bootstrap
 from heterocell.engine.mixtures.search import Optimum, polish, row_work
 from heterocell.engine.mixtures.selection import Backward, Step, carried, check_removals, removals
 from heterocell.engine.mixtures.study import attempt_of
@@ -67,12 +67,11 @@ class Selection(FitKind[SelectionRequest]):
         )
         tried, held = [Step(*each) for each in current.state["tried"]], current.state["current"]
         if (trial := current.state.get("on_trial")) is not None:
-            loss = tried[held].score["log_likelihood"] - tried[trial].score["log_likelihood"]
-            chance = float(p_value(2 * loss, np.array(values)))
+            chance = self._backward.p_value(tried[trial], tried[held], values)
             tried[trial] = tried[trial]._replace(p_value=chance)
             return (
                 self._from(tried, trial)
-                if chance > self.request.alpha
+                if chance is None or chance > self.request.alpha
                 else self._finish(tried, held)
             )
         places = range(len(tried), len(tried) + len(values))

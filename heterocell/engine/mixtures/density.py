@@ -15,6 +15,7 @@ from heterocell.engine.mixtures.objective import Objective
 from heterocell.engine.mixtures.parameters import Setting
 from heterocell.engine.mixtures.report import free_weights
 from heterocell.engine.mixtures.specification import CONDITION
+from heterocell.engine.mixtures.stretch import Stretch
 
 
 def unstated(fit: Fit) -> list[str]:
@@ -45,8 +46,11 @@ def _log_prior_mass(setting: Setting) -> float:
 
 
 class Density:
-    def __init__(self, fit: Fit) -> None:
+    """With `widen`, it respects replicates, and its integral is no longer the evidence."""
+
+    def __init__(self, fit: Fit, widen: bool = True) -> None:
         self.fit, model = fit, fit.model
+        self.stretch = Stretch(fit, widen)
         self._lower, self._upper, scales = model.unknowns[:3]
         self._closed = np.isfinite(self._lower), np.isfinite(self._upper)
         # Searched on the log scale, but with a prior on the value itself.
@@ -85,7 +89,8 @@ class Density:
         if possible.any():
             possible[possible] = self.keeps_labels(x[possible])
         values[~possible] = -np.inf
-        values[possible] += objective.values(x[possible]) + self._log_prior(x[possible])
+        values[possible] += self.stretch.values(objective, x[possible])
+        values[possible] += self._log_prior(x[possible])
         return values
 
     def _log_prior(self, x: Floats) -> Floats:

@@ -8,6 +8,7 @@ import numpy as np
 from heterocell.engine.mixtures.families import NEVER
 from heterocell.engine.mixtures.fit import Fit
 from heterocell.engine.mixtures.kernels import Seen
+from heterocell.engine.mixtures.misfit import matters
 from heterocell.engine.mixtures.specification import DECLARED
 from heterocell.engine.mixtures.study import Attempt
 from heterocell.schemas.base import Notice
@@ -95,6 +96,15 @@ def _best_collapsed_bic(attempts: Sequence[Attempt]) -> float:
 
 
 def _of_the_fit(fit: Fit, fitted: Fitted) -> Iterator[Notice]:
+    if matters(fit.misfit):
+        missed = [label for label, gap in fit.misfit.conditions.items() if matters(gap)]
+        message = fit.misfit.summary
+        if len(missed) > 1:
+            message += f" It does so in {quoted(missed)}."
+        if fitted.intervals == "spread of conditions around the formula":
+            message += " Intervals are widened by how far the conditions miss the formula."
+        message += " Try another family, more components, or a freer formula."
+        yield Notice(code="misfit", message=message)
     if fitted.starts.reached_best == 1 and fit.model.size:
         message = f"One of {fitted.starts.run} starts found this optimum. Raise starts to be sure."
         yield Notice(code="best_found_once", message=message)

@@ -7,13 +7,25 @@ import numpy as np
 from scipy import sparse
 
 from heterocell.engine.arrays import Floats, Ints
+from heterocell.engine.mixtures.clusters import (
+    ConditionJackknife,
+    Jackknife,
+    Sandwich,
+    climbed_on,
+    repeated_ids,
+    scales_and_offsets,
+)
 from heterocell.engine.mixtures.mirrors import alike_pairs, mirror_image
+from heterocell.engine.mixtures.misfit import check_fit, matters
 from heterocell.engine.mixtures.model import Model
-from heterocell.engine.mixtures.objective import FINE, Objective
+from heterocell.engine.mixtures.objective import Objective
 from heterocell.engine.mixtures.search import Optimum
-from heterocell.engine.mixtures.specification import REPLICATE
-from heterocell.engine.mixtures.uncertainty import Jackknife, Uncertainty
-from heterocell.schemas.mixture_results import Score
+from heterocell.engine.mixtures.specification import DECLARED
+from heterocell.engine.mixtures.uncertainty import Uncertainty
+from heterocell.schemas.mixture_results import FitCheck, Score
+
+# Conditions stand in for replicates only if there are at most so many, on cells in so many bins.
+_MOST_CONDITIONS, _BINS = 200, 256
 
 
 def score(model: Model, optimum: Optimum) -> Score:
@@ -99,29 +111,43 @@ class Fit:
         return means @ fields.ravel(), means @ slopes
 
     @cached_property
+    def ids(self) -> Ints | None:
+        """Each row's simulated cell, if some have several rows and there are no replicates."""
+        return None if self.spec.replicate else repeated_ids(self.model)
+
+    @cached_property
+    def misfit(self) -> FitCheck:
+        rows_per_cell = 1.0
+        if self.ids is not None:
+            rows_per_cell = max(len(self.ids) / (self.ids.max() + 1) / len(self.model.present), 1)
+        return check_fit(self.model, self.cdf, rows_per_cell)
+
+    @cached_property
     def uncertainty(self) -> Uncertainty:
-        return Uncertainty(
-            self.objective, self.x, self._jackknife() if self.spec.replicate else None
-        )
+        found = Uncertainty(self.objective, self.x)
+        if self.spec.replicate:
+            codes = self.model.groups.levels[self.spec.replicate].codes
+            found.clusters = Jackknife(self.objective, self.x, codes)
+        elif self.ids is not None:
+            found.clusters = Sandwich(self.model, self.x, found.covariance.root, self.ids)
+        else:
+            found.clusters = self._missed_conditions()
+        return found
+
+    def _missed_conditions(self) -> ConditionJackknife | None:
+        """Where a formula plainly misses, more cells would not make its parameters more certain."""
+        model, cells = self.model, self.sample.cells
+        unit = model.groups.condition if self.spec.condition else np.arange(len(model.cells))
+        has_formula = self.spec.covariates and any(key.owner == DECLARED for key in model.keys)
+        if not (has_formula and 2 <= unit[-1] < _MOST_CONDITIONS and matters(self.misfit)):
+            return None
+        if cells.can_be_binned(model.groups.condition):
+            cells = cells.binned(_BINS)
+        return ConditionJackknife(Objective(model, cells, self.cancelled), self.x, unit)
 
     def on_replicates(self, chosen: np.ndarray) -> tuple[Objective, Floats]:
         """Refitted to some replicates, whose scales and offsets stay as they are."""
-        model, cells = self.model, self.sample.cells
-        codes = model.groups.levels[str(self.spec.replicate)].codes
-        objective = Objective(model, cells[chosen[codes][cells.group]], self.cancelled)
-        held = np.array([key.owner == REPLICATE for key in model.keys], dtype=bool)
-        held |= ~np.isin(np.arange(model.size), model.slots[objective.terms.groups])
-        objective = objective.holding(held, self.x)
-        return objective, objective.climb(self.x, FINE).x[0]
-
-    def _jackknife(self) -> Jackknife:
-        model, column = self.model, str(self.spec.replicate)
-        labels, codes = model.groups.levels[column]
-        places = np.arange(len(labels))
-        points = np.array([self.on_replicates(places != each)[1] for each in places])
-        pairs = np.unique(model.slots * len(labels) + codes[:, None])
-        counts = np.bincount(pairs // len(labels), minlength=model.size)[: model.size].astype(float)
-        for s, slot in enumerate(self.spec.slots):
-            if slot.column == column:
-                counts[model.slots[model.slots[:, s] < model.size, s]] = np.inf
-        return Jackknife(points, counts)
+        cells = self.sample.cells
+        codes = self.model.groups.levels[str(self.spec.replicate)].codes
+        held = scales_and_offsets(self.model)
+        return climbed_on(self.objective, cells[chosen[codes][cells.group]], self.x, held)

@@ -23,6 +23,7 @@ from heterocell.engine.mixtures.fit import Fit
 from heterocell.engine.mixtures.report import finite
 from heterocell.engine.mixtures.search import search_block
 from heterocell.engine.mixtures.stand_ins import holds_at, stand_ins
+from heterocell.engine.mixtures.stretch import named_widening
 from heterocell.schemas.fit_uses import Marginal
 from heterocell.schemas.problems import InvalidInputError
 
@@ -103,10 +104,12 @@ class Summary:
 class Sampling:
     """Goes in rounds. The state between them is a set of arrays."""
 
-    def __init__(self, fit: Fit, seed: int, ess: int) -> None:
+    def __init__(self, fit: Fit, seed: int, ess: int, widen: bool = True) -> None:
         check_size(fit.model.size)
-        self._fit, self._seed, self._ess, self._density = fit, seed, ess, Density(fit)
-        self._has_evidence, self._stand_ins = not unstated(fit), stand_ins(fit)
+        self._fit, self._seed, self._ess, self._density = fit, seed, ess, Density(fit, widen)
+        self.is_widened = not self._density.stretch.is_identity
+        self._has_evidence = not unstated(fit) and not self.is_widened
+        self._stand_ins = stand_ins(fit)
 
     def begin(self) -> Arrays:
         """The first chains start at the fit, and the last at rival optima if there are any."""
@@ -122,6 +125,7 @@ class Sampling:
             x = modes[min(max(chain - max(CHAINS - len(modes), 1), 0), len(modes) - 1)].x
             moves = (root @ random.standard_normal((root.shape[1], count))).T
             moves += 0.1 * steps.clip(max=1) * random.standard_normal(moves.shape)
+            moves = density.stretch.widened(moves)
             for _ in range(30):
                 u = density.coordinates(x + moves) + 1e-9 * random.standard_normal(moves.shape)
                 inside = (
@@ -178,7 +182,8 @@ class Sampling:
         some = np.random.default_rng(number).choice(
             draws.reshape(-1, draws.shape[-1]), _CHECKED_DRAWS
         )
-        if not holds_at(self._stand_ins[stand_in], self._fit, self._density.point(some)[0]):
+        read = self._density.stretch.narrowed(self._density.point(some)[0])
+        if not holds_at(self._stand_ins[stand_in], self._fit, read):
             return {**state, "stand_in": np.array(stand_in + 1)}
         if number:
             summary = self._summary(draws, chains)
@@ -205,6 +210,9 @@ class Sampling:
         flat = self._density.quantities(u.reshape(-1, u.shape[-1]))
         draws = {name: values.reshape(u.shape[:-1]) for name, values in flat.items()}
         parameters = {name: _marginal(values) for name, values in draws.items()}
+        for name, factor in named_widening(self._fit).items():
+            if math.isnan(factor) and name in parameters:
+                parameters[name].sd = parameters[name].lower = parameters[name].upper = None
         if not self._has_evidence:
             return Summary(parameters, draws, None, None)
         each = np.array([chain["evidence"] for chain in chains]) + self._density.log_constant

@@ -97,7 +97,18 @@ class _Profiler:
             if abs(point.depth - Z_95) < _PRECISION:
                 break
             inner, outer = (point, outer) if point.depth < Z_95 else (inner, point)
-        return self.natural(point.place)
+        return point.place
+
+    def stretched(self, place: float, factor: float) -> float | None:
+        """Return the place that is `factor` times as far from the estimate, if it is in bounds."""
+        if factor == 1:
+            return place
+        if self.bounds == (0, 1) and 0 < self.start < 1:
+            start, end = special.logit([self.start, place])
+            moved = float(special.expit(start + factor * (end - start)))
+            return moved if math.isfinite(moved) else None
+        place = self.start + factor * (place - self.start)
+        return place if self.bounds[0] <= place <= self.bounds[1] else None
 
 
 class _WeightProfiler(_Profiler):
@@ -137,8 +148,13 @@ class _WeightProfiler(_Profiler):
         return self._logit(x), float(objective.values(x)[0]), x
 
 
-def profile(fit: Fit, objectives: list[Objective], name: str) -> tuple[Profile, float]:
-    """On the first of the stand-ins that holds. Also how far above the fit's optimum it rose."""
+def profile(
+    fit: Fit, objectives: list[Objective], name: str, widening: float = 1.0
+) -> tuple[Profile, float]:
+    """Profile on the first of the stand-ins that holds, and return how far it rose above the fit.
+
+    The curve is stretched about the estimate by `widening`. If that is NaN, there are no limits.
+    """
     weights = free_weights(fit)
     for objective in objectives:
         walker = (
@@ -152,14 +168,19 @@ def profile(fit: Fit, objectives: list[Objective], name: str) -> tuple[Profile, 
             break
     constant = fit.model.log_prior(fit.x)[1]
     points = [(each.place, each.value) for each in below + above if each.value > -np.inf]
-    points = sorted([*points, (walker.start, fit.optimum.value)])
+    rise = max((value for _, value in points), default=fit.optimum.value) - fit.optimum.value
+    stretched = [(walker.stretched(place, widening), value) for place, value in points]
+    curve = [(place, value) for place, value in stretched if place is not None]
+    ends = [None if end is None else walker.stretched(end, widening) for end in (lower, upper)]
+    lower, upper = (None if end is None else walker.natural(end) for end in ends)
     found = Profile(
         estimate=walker.natural(walker.start),
         lower=lower,
         upper=upper,
         identifiable=lower is not None and upper is not None,
         curve=[
-            ProfilePoint(value=walker.natural(p), log_likelihood=v + constant) for p, v in points
+            ProfilePoint(value=walker.natural(place), log_likelihood=value + constant)
+            for place, value in sorted([*curve, (walker.start, fit.optimum.value)])
         ],
     )
-    return found, max(value for _, value in points) - fit.optimum.value
+    return found, max(rise, 0)

@@ -5,10 +5,12 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from heterocell.engine.arrays import Floats
+from heterocell.engine.mixtures.clusters import ConditionJackknife, Jackknife, Sandwich
 from heterocell.engine.mixtures.diagnosis import VANISHED, diagnose
 from heterocell.engine.mixtures.fit import Fit, medians, score
 from heterocell.engine.mixtures.incidence import cumulative_incidence
 from heterocell.engine.mixtures.layout import Scale
+from heterocell.engine.mixtures.misfit import overall
 from heterocell.engine.mixtures.study import Attempt, winner
 from heterocell.engine.mixtures.uncertainty import Uncertainty, parameter_quantities
 from heterocell.schemas.base import Notice
@@ -17,6 +19,7 @@ from heterocell.schemas.mixture_results import (
     Estimate,
     Fitted,
     FittedComponent,
+    IntervalBasis,
     ReplicateFit,
     Starts,
 )
@@ -33,9 +36,8 @@ def report(fit: Fit, attempts: Sequence[Attempt]) -> tuple[Fitted, list[Notice]]
         log_posterior=scored.log_likelihood + model.log_prior(fit.x)[0],
         n_observations=fit.sample.n_cells,
         parameters=_parameters(fit, fit.uncertainty, fields),
-        intervals="spread between replicates"
-        if fit.spec.replicate
-        else "cells treated as independent",
+        intervals=_basis(fit),
+        misfit=fit.misfit,
         conditions=_conditions(fit, fields),
         starts=Starts(**best.starts),
         observations=fit.sample.censoring(),
@@ -44,6 +46,18 @@ def report(fit: Fit, attempts: Sequence[Attempt]) -> tuple[Fitted, list[Notice]]
         replicates=_replicates(fit) if fit.spec.replicate else {},
     )
     return fitted, [*fit.sample.warnings, *diagnose(fit, fitted, attempts)]
+
+
+def _basis(fit: Fit) -> IntervalBasis:
+    match fit.uncertainty.clusters:
+        case ConditionJackknife():
+            if (fit.uncertainty.widening(parameter_quantities(fit.objective)) > 1).any():
+                return "spread of conditions around the formula"
+        case Jackknife():
+            return "spread between replicates"
+        case Sandwich():
+            return "each simulated cell as one unit"
+    return "cells treated as independent"
 
 
 def _field_estimates(fit: Fit, uncertainty: Uncertainty) -> list[list[Estimate]]:
@@ -158,8 +172,15 @@ def gathered(groups: Mapping[str, Fitted], has_condition: bool) -> Fitted:
     def place(group: str, condition: str) -> str:
         return f"{group}/{condition}" if has_condition else group
 
+    gaps = {
+        place(group, condition): gap
+        for group, each in groups.items()
+        if each.misfit
+        for condition, gap in each.misfit.conditions.items()
+    }
     return Fitted(
         **sums,
+        misfit=overall(gaps) if gaps else None,
         bic=np.log(sums["n_observations"]) * sums["n_parameters"] - 2 * sums["log_likelihood"],
         parameters={
             f"{g}/{k}": v for g, each in groups.items() for k, v in each.parameters.items()

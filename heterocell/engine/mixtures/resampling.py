@@ -1,12 +1,15 @@
 """New cells from a fit, recorded as the measured ones were."""
 
 import numpy as np
+from scipy import special
 
 from heterocell.engine.arrays import Bools, Floats, Ints
 from heterocell.engine.mixtures.cells import Cells
+from heterocell.engine.mixtures.dishes import with_own_fields
 from heterocell.engine.mixtures.fit import Fit
 from heterocell.engine.mixtures.incidence import hazards
 from heterocell.engine.mixtures.kernels import Seen
+from heterocell.engine.mixtures.misfit import fitted_shares
 from heterocell.engine.mixtures.observations import STOPPED, Observations, limited
 from heterocell.engine.mixtures.sample import places_by_code
 from heterocell.schemas.problems import InvalidInputError
@@ -77,19 +80,74 @@ class _Stops:
         return np.where(self._stopped[like], self._times[like], drawn)
 
 
+def _on_the_grid(closed: Observations) -> int:
+    """Return the first row whose range lies on the same grid as most cells' ranges do."""
+    wide = closed.upper > closed.lower
+    if not wide.all() or not wide.any():
+        return 0
+    phases = np.round(closed.upper / (closed.upper - closed.lower) * 1000) % 1000
+    commonest = np.bincount(phases.astype(np.int64), closed.cells).argmax()
+    return int((phases == commonest).argmax())
+
+
+class _Copula:
+    """Draws quantiles that agree between the rows of one simulated cell as the measured ones do."""
+
+    def __init__(self, shares: Floats, ids: Ints, condition: Ints) -> None:
+        # A column for each condition, and further ones where a cell has several rows in it.
+        pairs = ids * (condition.max() + 1) + condition
+        order = np.argsort(pairs, kind="stable")
+        repeat = np.empty_like(order)
+        repeat[order] = np.arange(len(order)) - np.searchsorted(pairs[order], pairs[order])
+        column = np.unique(condition * (repeat.max() + 1) + repeat, return_inverse=True)[1]
+        self._places = ids, column
+        self._cells = ids.max() + 1
+        scores = special.ndtri(shares.clip(1e-6, 1 - 1e-6))
+        table = np.zeros((self._cells, column.max() + 1))
+        table[self._places] = scores - (np.bincount(column, scores) / np.bincount(column))[column]
+        # A column without any spread is independent of the others.
+        loadings = np.vstack([np.linalg.qr(table, mode="r"), 1e-9 * np.eye(table.shape[1])])
+        self._loadings = np.linalg.qr(loadings / np.linalg.norm(loadings, axis=0), mode="r")
+
+    def draw(self, random: np.random.Generator) -> Floats:
+        scores = random.standard_normal((self._cells, len(self._loadings))) @ self._loadings
+        return np.asarray(special.ndtr(scores[self._places]))
+
+
+def bootstrap_of(fit: Fit, group: Ints | None = None, own: Ints | None = None) -> "Resampler":
+    """Return a resampler that keeps the differences between dishes, and each cell's rows alike.
+
+    `group` gives the sample's rows other groups, which `own` maps to those of the fit.
+    """
+    rows = fit.sample.rows
+    if fit.ids is not None:
+        used = rows.cells > 0
+        cells = Cells(fit.sample.group if group is None else group, rows)[used]
+        return Resampler(fit, cells, own, fit.ids[used])
+    source = with_own_fields(fit, fit.sample.cells) if fit.spec.replicate else fit
+    return Resampler(source, None if group is None else Cells.collapsed(group, rows), own)
+
+
 class Resampler:
     """Each new cell is `like` a row of `cells`. `own` maps their groups to those of the fit."""
 
-    def __init__(self, fit: Fit, cells: Cells | None = None, own: Ints | None = None) -> None:
+    def __init__(
+        self, fit: Fit, cells: Cells | None = None, own: Ints | None = None, ids: Ints | None = None
+    ) -> None:
         self._fit, self.cells = fit, fit.sample.cells if cells is None else cells
         self._group = self.cells.group if own is None else own[self.cells.group]
         self.condition = fit.model.groups.condition[self._group]
         rows, law = self.cells.rows, fit.spec.request.censoring
+        self._copula = None
+        if ids is not None:
+            low, high = fitted_shares(fit.cdf, Cells(self._group, rows))
+            self._copula = _Copula((low + high) / 2, ids, self.condition)
         self._law_side = law and (Seen.ABOVE if law.side == "right" else Seen.BELOW)
         self._closed = rows[(rows.seen == Seen.EXACT) | (rows.seen == Seen.BETWEEN)]
         self._closed = self._closed[
             np.argsort(self._closed.lower + self._closed.upper, kind="stable")
         ]
+        self._typical = _on_the_grid(self._closed)
         self._stops, middles = {}, (rows.lower + rows.upper) / 2
         for side, sign in ((Seen.BELOW, -1), (Seen.ABOVE, 1)):
             stopped = rows.kind == side if side == self._law_side else rows.seen == side
@@ -119,16 +177,23 @@ class Resampler:
         odds = (fields[fit.model.offsets[: len(parts)]][:, group].clip(0) * (high - low)).cumsum(
             axis=0
         )
-        component = (random.random(len(like)) * odds[-1] > odds).sum(axis=0)
+        quantiles = self._copula.draw(random)[like] if self._copula else random.random(len(like))
+        component = (quantiles * odds[-1] > odds).sum(axis=0)
         values = np.empty(len(like))
         for k, part in enumerate(parts):
             own = np.flatnonzero(component == k)
             given = fit.fields_of(k, group[own])
-            if window:
-                shares = low[k, own] + (high - low)[k, own] * random.random(len(own))
-                values[own] = part.family.quantile(shares, *given)
-            else:
+            if not (window or self._copula):
                 values[own] = part.family.draw(len(own), random, *given)
+                continue
+            if self._copula:
+                before = odds[k - 1, own] if k else 0
+                shares = (quantiles[own] * odds[-1, own] - before) / (odds[k, own] - before)
+            else:
+                shares = random.random(len(own))
+            if window:
+                shares = low[k, own] + (high - low)[k, own] * shares
+            values[own] = part.family.quantile(shares, *given)
         if fit.spec.positive:
             values = np.maximum(values, np.finfo(float).tiny)
         return np.clip(values, window[0][like], window[1][like]) if window else values, component
@@ -161,7 +226,8 @@ class Resampler:
         closed, (before, after) = self._closed, self._fit.sample.reading.reach
         if not closed.kind.any():
             return values, values
-        chosen = np.zeros(len(values), dtype=np.int64)
+        # A typical range fixes the grid, since the lowest or highest may be a stray off it.
+        chosen = np.full(len(values), self._typical)
         if before == after:
             middles, counts = (closed.lower + closed.upper) / 2, closed.cells.cumsum()
             nearest = np.searchsorted(middles, values)

@@ -8,12 +8,14 @@ import numpy as np
 from heterocell.engine.arrays import Bools, Floats
 from heterocell.engine.mixtures.cells import Cells
 from heterocell.engine.mixtures.comparison import Pair
+from heterocell.engine.mixtures.criteria import Correction, correction
 from heterocell.engine.mixtures.fit import Fit, score
 from heterocell.engine.mixtures.model import Model
 from heterocell.engine.mixtures.objective import Objective
 from heterocell.engine.mixtures.search import Optimum, refit
 from heterocell.schemas.fit_hypotheses import Tried
 from heterocell.schemas.mixture import Component, MixtureRequest
+from heterocell.schemas.mixture_results import Score
 from heterocell.schemas.problems import InvalidInputError
 
 MAX_REMOVALS = 200
@@ -76,8 +78,23 @@ class Backward:
             optimum = refit(
                 objective, carried(current.x, current.model, model), random, [condition]
             )
-            found += [_step(model, optimum)] if optimum.value > -np.inf else []
+            if optimum.value > -np.inf:
+                found.append(self._corrected(_step(model, optimum), step, current))
         return found
+
+    def _corrected(self, candidate: Step, step: Step, current: Fit) -> Step:
+        """Return the candidate with criteria that respect replicates and repeated cells."""
+        if not self._fit.spec.replicate and self._fit.ids is None:
+            return candidate
+        raw = score(current.model, current.optimum)
+        change = correction(Pair(self.fit_of(candidate), current))
+        total = Correction(
+            step.score["aic"] - raw.aic - change.aic, step.score["bic"] - raw.bic - change.bic
+        )
+        return candidate._replace(score=dict(total.applied(Score(**candidate.score))))
+
+    def p_value(self, smaller: Step, larger: Step, drawn: Sequence[float]) -> float | None:
+        return Pair(self.fit_of(smaller), self.fit_of(larger)).p_value(drawn)
 
     def drawn_statistics(self, smaller: Step, larger: Step, draws: range) -> list[float]:
         changed = np.not_equal(smaller.present, larger.present).any(axis=1)

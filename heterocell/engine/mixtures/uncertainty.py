@@ -1,8 +1,7 @@
 """Standard errors and intervals, of parameters and of anything that follows from them."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from scipy import sparse, special
@@ -34,17 +33,33 @@ class Covariance(NamedTuple):
     steps: Floats
 
 
-@dataclass
-class Jackknife:
-    # The optimum without each replicate in turn.
-    points: Floats
-    # How many replicates each parameter rests on; infinite for those that are a replicate's own.
-    replicates: Floats
+class Linearised(NamedTuple):
+    """Some quantities at the optimum, with their standard errors for independent cells."""
+
+    quantities: Quantities
+    values: Floats
+    jacobian: sparse.csr_array
+    errors: Floats
+    logged: Bools
+
+
+class Clusters(Protocol):
+    """Sets of cells that vary together, such as replicates."""
+
+    @property
+    def moves(self) -> Floats:
+        """Rows whose outer products sum to about the covariance of the parameters."""
+
+    def widened(self, at: Linearised) -> tuple[Floats, Floats]:
+        """Return standard errors and half-widths of intervals; NaN where they cannot be known."""
 
 
 class Uncertainty:
-    def __init__(self, objective: Objective, x: Floats, jackknife: Jackknife | None = None) -> None:
-        self.x, self._jackknife = x, jackknife
+    """Treats cells as independent, until `clusters` is set."""
+
+    def __init__(self, objective: Objective, x: Floats) -> None:
+        self.x = x
+        self.clusters: Clusters | None = None
         lower, upper = objective.unknowns[:2]
         slack = 1e-9 * np.where(np.isfinite(upper - lower), upper - lower, 0)
         self.at_bound: Bools = (x <= lower + slack) | (x >= upper - slack)
@@ -63,7 +78,7 @@ class Uncertainty:
         free = np.flatnonzero(~self.at_bound)
         curved = np.where(diagonal > _FLAT * natural, steps, 0)[free]
         scaled = sparse.csr_array(curvature[free][:, free] * curved[:, None] * curved)
-        root, ridges = _inverse_root(scaled, objective.model.home[free], least)
+        root, ridges = inverse_root(scaled, objective.model.home[free], least)
         spread = sparse.csr_array((steps[free], (free, np.arange(len(free)))), (len(x), len(free)))
         return gradient, Covariance(spread @ root, spread @ ridges, steps)
 
@@ -73,14 +88,13 @@ class Uncertainty:
         """Intervals are symmetric on each quantity's `Scale`. None for one that has no value."""
         values, slopes = quantities(self.x)
         root, ridges, steps = self.covariance
-        errors, size = _norms(slopes @ root), _norms(slopes, steps)
-        pinned = (size > 0) & (_norms(slopes, np.where(self.at_bound, 0, steps)) == 0)
-        unknown = pinned | (_norms(slopes @ ridges) > _STRAY * size)
+        errors, size = row_norms(slopes @ root), row_norms(slopes, steps)
+        pinned = (size > 0) & (row_norms(slopes, np.where(self.at_bound, 0, steps)) == 0)
+        unknown = pinned | (row_norms(slopes @ ridges) > _STRAY * size)
         reach = Z_95 * errors
-        if self._jackknife:
-            errors, reach = _widened(
-                self._jackknife, quantities, values, slopes, errors, scales == Scale.LOG
-            )
+        if self.clusters:
+            at = Linearised(quantities, values, slopes, errors, scales == Scale.LOG)
+            errors, reach = self.clusters.widened(at)
         with np.errstate(all="ignore"):
             ends = np.array([[-1], [1]]) * reach
             logged = values * np.exp(ends / values)
@@ -98,27 +112,19 @@ class Uncertainty:
             for value, error, lower, upper, bound, is_unknown in rows
         ]
 
-
-def _widened(
-    jackknife: Jackknife,
-    quantities: Quantities,
-    values: Floats,
-    slopes: sparse.csr_array,
-    errors: Floats,
-    logged: Bools,
-) -> tuple[Floats, Floats]:
-    """The errors and half-widths from the spread between replicates, if those are larger."""
-    entries, count = slopes.tocoo(), np.full(len(values), np.inf)
-    np.minimum.at(count, entries.row, jackknife.replicates[entries.col])
-    others = np.array([quantities(point)[0] for point in jackknife.points])
-    with np.errstate(all="ignore"):
-        moves = np.where(logged, values * np.log(others / values), others - values)
-        between = np.where(np.isinf(count), 0, np.sqrt((moves**2).sum(axis=0) * (1 - 1 / count)))
-    reach = special.stdtrit(np.minimum(count, 1e9) - 1, 0.975) * between
-    return np.maximum(errors, between), np.maximum(Z_95 * errors, reach)
+    def widening(self, quantities: Quantities) -> Floats:
+        """Return by what factor the clusters widen each interval; NaN where they cannot tell."""
+        values, slopes = quantities(self.x)
+        errors = row_norms(slopes @ self.covariance.root)
+        if not self.clusters:
+            return np.ones(len(values))
+        at = Linearised(quantities, values, slopes, errors, np.zeros(len(values), dtype=bool))
+        reach = self.clusters.widened(at)[1]
+        with np.errstate(all="ignore"):
+            return np.where((errors > 0) | np.isnan(reach), reach / (Z_95 * errors), 1)
 
 
-def _norms(matrix: sparse.csr_array, factors: Floats | None = None) -> Floats:
+def row_norms(matrix: sparse.csr_array, factors: Floats | None = None) -> Floats:
     """Of each row, after each column is multiplied by its factor."""
     entries = matrix.data if factors is None else matrix.data * factors[matrix.indices]
     rows = np.repeat(np.arange(matrix.shape[0]), np.diff(matrix.indptr))
@@ -132,7 +138,7 @@ def _split(matrices: Floats, least: float) -> tuple[Floats, Floats]:
     return vectors * np.where(values > least, values, np.inf) ** -0.5, vectors * (values <= least)
 
 
-def _inverse_root(
+def inverse_root(
     matrix: sparse.csr_array, home: Ints, least: float
 ) -> tuple[sparse.csr_array, sparse.csr_array]:
     """Each condition's block is inverted alone, and the shared parameters by Schur's complement."""

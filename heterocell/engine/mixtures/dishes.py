@@ -1,0 +1,56 @@
+"""Fits in which each dish has parameters of its own. A dish is one replicate of one condition.
+
+Dishes that differ make their pooled cells look wider, skewed or mixed. So questions about the shape
+of a distribution, such as its family and its number of components, are asked within dishes.
+"""
+
+from copy import copy
+from itertools import pairwise
+
+import numpy as np
+
+from heterocell.engine.arrays import Floats, Ints
+from heterocell.engine.mixtures.cells import Cells
+from heterocell.engine.mixtures.fit import Fit
+from heterocell.engine.mixtures.model import Model
+from heterocell.engine.mixtures.objective import Objective
+
+# Each field is drawn to its pooled value as by so many cells, or else small dishes would collapse.
+_PULL = 1.0
+
+
+def dish_of_groups(model: Model) -> Ints:
+    """Return a number for each group's dish. The numbers rise with the groups."""
+    labels, codes = model.groups.levels[str(model.spec.replicate)]
+    return model.groups.condition * len(labels) + codes
+
+
+def split(cells: Cells, dish: Ints) -> list[Cells]:
+    """Return the cells of each dish. `dish` is by group, and must not fall."""
+    edges = np.flatnonzero(np.diff(dish[cells.group], prepend=-1, append=-1))
+    return [cells[start:stop] for start, stop in pairwise(edges)]
+
+
+def fit_dish(fit: Fit, x: Floats, cells: Cells) -> tuple[Ints, Floats, float]:
+    """Climb from the pooled optimum x. Return the groups, their fields and the log-likelihood."""
+    model = fit.model
+    objective = Objective(model, cells, fit.cancelled)
+    groups, sizes = objective.terms.groups, objective.terms.cells
+    objective = objective.holding(~np.isin(np.arange(model.size), model.slots[groups]), x)
+    targets = np.empty((1, len(groups), model.offsets[-1], 2))
+    targets[0, ..., 0] = model.fields(x, groups)
+    targets[0, ..., 1] = _PULL * (sizes / sizes.sum())[:, None]
+    own = objective.climb(x, targets=targets).x[0]
+    with_constant, constant = model.log_prior(own)
+    likelihood = float(objective.values(own)[0]) - (with_constant - constant)
+    return groups, model.fields(own, groups), likelihood
+
+
+def with_own_fields(fit: Fit, cells: Cells) -> Fit:
+    """Return a copy of the fit whose `fields`, and so its CDF and draws, are each dish's own."""
+    twin = copy(fit)
+    twin.fields = fit.fields.copy()
+    for dish in split(cells, dish_of_groups(fit.model)):
+        groups, fields, _ = fit_dish(fit, fit.x, dish)
+        twin.fields[groups] = fields
+    return twin
