@@ -1,6 +1,5 @@
 """Likelihood-ratio tests between fits of the same rows."""
 
-import math
 from collections.abc import Callable, Sequence
 from functools import cached_property
 
@@ -10,7 +9,7 @@ from scipy import special
 from heterocell.engine.arrays import Bools, Floats, Ints
 from heterocell.engine.mixtures.cells import Cells
 from heterocell.engine.mixtures.clusters import replicate_parameters
-from heterocell.engine.mixtures.dishes import dish_of_groups, fit_dish
+from heterocell.engine.mixtures.dishes import dish_of_groups, evened_counts, fit_dish, with_counts
 from heterocell.engine.mixtures.fit import Fit, score
 from heterocell.engine.mixtures.objective import FINE, Objective
 from heterocell.engine.mixtures.observations import Observations
@@ -106,8 +105,13 @@ class Pair:
 
     @cached_property
     def scaled(self) -> Scaled | None:
-        cells = np.bincount(self._joint[0], self.larger.sample.rows.cells).astype(float)
-        return scaled_test(self.smaller, self.larger, self._own, cells, abs(self.statistic))
+        pair, group = self, self._joint[0]
+        if self.larger.spec.replicate:
+            counts = evened_counts(self.larger.sample.rows.cells, self._dish[group])
+            if counts is not None:
+                pair = Pair(with_counts(self.smaller, counts), with_counts(self.larger, counts))
+        cells = np.bincount(group, pair.larger.sample.rows.cells).astype(float)
+        return scaled_test(pair.smaller, pair.larger, self._own, cells, pair.statistic)
 
     def p_value(self, drawn: Sequence[float] = ()) -> float | None:
         """Return None if replicates cannot tell. A bootstrap needs its `drawn_statistics`."""
@@ -115,16 +119,14 @@ class Pair:
             return float(p_value(self._observed, np.array(drawn)))
         if not self.is_scaled:
             return float(special.chdtrc(self.df, max(self.statistic, 0)))
-        if self.scaled is None:
-            return None
-        return self.scaled.p_value if self.statistic > 0 else 1.0
+        return self.scaled.p_value if self.scaled else None
 
     def support(self) -> tuple[float, float]:
         """Return the statistic that independent cells would need, and the design effect."""
         if self.is_scaled:
             if self.scaled is None:
                 return 0.0, 1.0
-            return math.copysign(self.scaled.equivalent, self.statistic), self.scaled.design_effect
+            return self.scaled.equivalent, self.scaled.design_effect
         if not self._within_dishes:
             effect = self._effect_of_repeats()
             return self.statistic / effect, effect
@@ -150,28 +152,27 @@ class Pair:
 
     @cached_property
     def _dish(self) -> Ints:
-        """By pair of groups: its dish counted from 1, or 0 where the models have the same shape."""
+        """By pair of groups: its dish, as the finer of the two models divides the replicates."""
         smaller = dish_of_groups(self.smaller.model)[self._own[0]]
         larger = dish_of_groups(self.larger.model)[self._own[1]]
-        dish = np.unique(smaller * (larger.max() + 1) + larger, return_inverse=True)[1]
-        return np.asarray((dish + 1) * self._other_shape)
+        return np.unique(smaller * (larger.max() + 1) + larger, return_inverse=True)[1]
 
     def _fields_gained_in_dishes(self) -> int:
-        dishes, first = np.unique(self._dish, return_index=True)
+        first = np.unique(self._dish, return_index=True)[1]
         counts = []
         for fit, own in zip((self.smaller, self.larger), self._own, strict=True):
-            present = fit.model.present[fit.model.groups.condition[own[first[dishes > 0]]]]
+            present = fit.model.present[fit.model.groups.condition[own[first]]]
             counts.append(np.sum(present * np.diff(fit.model.offsets)[: present.shape[1]]))
         return int(counts[1] - counts[0])
 
     def _gain_in_dishes(self, group: Ints, rows: Observations, points: Sequence[Floats]) -> float:
         """Return the statistic with each dish fitted alone, from the two pooled optima."""
         totals = [0.0, 0.0]
-        for places in places_by_code(self._dish[group])[1:]:
-            if rows.cells[places].any():
-                for k, fit in enumerate((self.smaller, self.larger)):
-                    cells = Cells.collapsed(self._own[k][group[places]], rows[places])
-                    totals[k] += fit_dish(fit, points[k], cells)[2]
+        used = np.flatnonzero((rows.cells > 0) & self._other_shape[group])
+        for places in filter(len, places_by_code(self._dish[group[used]])):
+            for k, fit in enumerate((self.smaller, self.larger)):
+                cells = Cells.collapsed(self._own[k][group[used[places]]], rows[used[places]])
+                totals[k] += fit_dish(fit, points[k], cells)[2]
         return 2 * (totals[1] - totals[0])
 
     @cached_property

@@ -5,6 +5,7 @@ of a distribution, such as its family and its number of components, are asked wi
 """
 
 from copy import copy
+from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
@@ -13,16 +14,44 @@ from heterocell.engine.arrays import Floats, Ints
 from heterocell.engine.mixtures.cells import Cells
 from heterocell.engine.mixtures.fit import Fit
 from heterocell.engine.mixtures.model import Model
-from heterocell.engine.mixtures.objective import Objective
+from heterocell.engine.mixtures.objective import FINE, Objective
 
 # Each field is drawn to its pooled value as by so many cells, or else small dishes would collapse.
 _PULL = 1.0
+# Dishes are weighted as is best if their variance is this share of the cells', an SD of about 0.3.
+_DISH_VARIANCE = 0.1
+# Weights that differ by less than this factor are not worth a refit.
+_NEARLY_EVEN = 1.05
 
 
 def dish_of_groups(model: Model) -> Ints:
     """Return a number for each group's dish. The numbers rise with the groups."""
     labels, codes = model.groups.levels[str(model.spec.replicate)]
     return model.groups.condition * len(labels) + codes
+
+
+def evened_counts(counts: Floats, dish: Ints) -> Floats | None:
+    """Return rows' counts by which large dishes weigh about alike, or None if they already do.
+
+    Otherwise the largest dish would decide a test nearly alone, and leave it little power.
+    """
+    sizes = np.bincount(dish, counts)
+    weights = 1 / (1 + _DISH_VARIANCE * sizes)
+    if weights[sizes > 0].max() < _NEARLY_EVEN * weights.min():
+        return None
+    return np.asarray(counts * weights[dish] * sizes.sum() / (weights @ sizes))
+
+
+def with_counts(fit: Fit, counts: Floats) -> Fit:
+    """Return the fit of the same rows with other counts."""
+    sample = copy(fit.sample)
+    sample.rows = replace(sample.rows, count=counts)
+    sample.cells = Cells.collapsed(sample.group, sample.rows)
+    model = copy(fit.model)
+    model.sample = sample
+    model.cells = sample.cells.per_group(len(model.cells))
+    x = Objective(model, sample.cells, fit.cancelled).climb(fit.x, FINE).x[0]
+    return Fit(model, x, fit.names, fit.cancelled)
 
 
 def split(cells: Cells, dish: Ints) -> list[Cells]:

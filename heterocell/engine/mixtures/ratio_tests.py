@@ -28,7 +28,7 @@ class Scaled(NamedTuple):
     p_value: float
     # How many times larger the variance is than independent cells would give.
     design_effect: float
-    # The statistic that gives the same p with independent cells.
+    # The statistic that gives independent cells the same p; below 0 if the smaller fits better.
     equivalent: float
 
 
@@ -39,13 +39,14 @@ def scaled_test(
 
     `groups` holds the smaller and the larger model's group for each set of `cells`.
     """
+    sign, statistic = math.copysign(1, statistic), abs(statistic)
     clusters, root = larger.uncertainty.clusters, larger.uncertainty.covariance.root
     assert isinstance(clusters, Jackknife | Sandwich)
     if statistic < _NO_GAIN and larger.uncertainty.at_bound.any():
         return Scaled(1.0, 1.0, 0.0)
-    contrasts = _contrasts(smaller, larger, groups, cells)
-    if contrasts is None:
+    if (found := _contrasts(smaller, larger, groups, cells)) is None:
         return None
+    contrasts, main_share = found
     whitened = (contrasts(larger.x)[1] @ root).toarray()
     whitening = _inverse_root(whitened @ whitened.T)
     variation = clusters.variation(contrasts) if whitening.size else None
@@ -58,13 +59,13 @@ def scaled_test(
     count = len(whitened)
     # Dish effects also widen the fitted spread, which flattens the ratio. This undoes it.
     unflattened = cells.sum() * math.expm1(min(statistic / cells.sum(), 50))
-    evenness = _evenness(covariance, variation, larger)
+    evenness = _evenness(covariance, variation, main_share)
     ratio = unflattened / (effect * count)
     p_value = special.fdtrc(evenness * count, max(evenness * variation.summed_df, 1), ratio)
     if isinstance(clusters, Jackknife):
         p_value = max(p_value, special.chdtrc(count, _MOST_GAIN * statistic))
     equivalent = special.chdtri(count, p_value) if p_value > 1e-300 else statistic / effect
-    return Scaled(float(p_value), effect, float(equivalent))
+    return Scaled(float(p_value) if sign > 0 else 1.0, effect, sign * float(equivalent))
 
 
 def _inverse_root(gram: Floats) -> Floats:
@@ -77,10 +78,11 @@ def _inverse_root(gram: Floats) -> Floats:
 
 def _contrasts(
     smaller: Fit, larger: Fit, groups: tuple[Ints, Ints], cells: Floats
-) -> Quantities | None:
+) -> tuple[Quantities, float] | None:
     """Return the combinations of fields that the larger model can move and the smaller cannot.
 
     If neither model contains the other, they are those that the smaller can follow least.
+    Also return the largest share of them that one field has.
     """
     if larger.model.size > MAX_TESTED_PARAMETERS:
         raise InvalidInputError(
@@ -108,10 +110,13 @@ def _contrasts(
         found, jacobian = fields(larger, groups[1], x)
         return chosen.T @ (outer.T @ found), sparse.csr_array(chosen.T @ (outer.T @ jacobian))
 
-    return contrasts
+    width = precisions.shape[1]
+    parts = (outer[field::width] for field in range(width))
+    by_field = np.array([np.sum(chosen * (part.T @ part @ chosen)) for part in parts])
+    return contrasts, float(by_field.max() / count)
 
 
-def _evenness(covariance: Floats, variation: Variation, larger: Fit) -> float:
+def _evenness(covariance: Floats, variation: Variation, main_share: float) -> float:
     """Return Box's epsilon: 1 if all contrasts vary alike, and less if a few dominate.
 
     The estimate is freed of its bias as in Huynh and Feldt (1976, J. Educ. Statist. 1:69).
@@ -119,7 +124,7 @@ def _evenness(covariance: Floats, variation: Variation, larger: Fit) -> float:
     count, df, summed_df = len(covariance), variation.df, variation.summed_df
     if df < 1.5:
         # Two replicates cannot show it. Take one field to dominate, in all conditions alike.
-        return max(1 / count, 1 / int(larger.model.offsets[-1] - 1))
+        return max(1 / count, main_share)
     unevenness = np.sum(covariance**2) / max(np.trace(covariance) ** 2, 1e-300)
     excess = unevenness - 1 / df
     if excess <= 0:
