@@ -22,3 +22,4 @@ with heterocell.local() as client:
     fit = client.fit_mixture(cells, "FL1", family="lognormal", components=1, condition="dapg")
     print(f"{cells.rows.used:,} events in the gate; {fit.observations.left:,} below the range")
     print(fit.table("conditions")[["condition", "median", "sigma"]].to_string(index=False))
+    print(fit.misfit.summary)

@@ -55,10 +55,10 @@ class Posterior(FitKind[PosteriorRequest]):
 
     def _warnings(self, summary: Summary) -> list[Notice]:
         warnings = []
-        if alone := [name for name, each in summary.parameters.items() if each.sd is None]:
+        if alone := self._sampling.unreplicated:
             message = (
-                f"One replicate alone decides {quoted(alone)}, so there is no interval, and the "
-                "samples hold for that replicate only. Measure two or more."
+                f"One replicate alone decides {quoted(alone)}, so it is left out. "
+                "Measure two or more."
             )
             warnings.append(Notice(code="too_few_replicates", message=message))
         if short := summary.falls_short(self.request.ess):

@@ -39,7 +39,7 @@ def repeated_ids(model: Model) -> Ints | None:
     ids = model.sample.selection.frame[model.spec.cell_id]
     if ids.has_nulls() or not 1 < ids.n_unique() < len(ids):
         return None
-    return ids.rank("dense").cast(pl.Int64).to_numpy() - 1
+    return (ids.rank("dense").cast(pl.Int64) - 1).to_numpy()
 
 
 def scales_and_offsets(model: Model) -> Bools:
@@ -103,7 +103,7 @@ class Jackknife:
     @property
     def moves(self) -> Floats:
         """Rows whose outer products sum to about the covariance of the parameters."""
-        return (self.points - self._x) * np.sqrt(1 - 1 / len(self.points))
+        return np.asarray((self.points - self._x) * np.sqrt(1 - 1 / len(self.points)))
 
     def _between(self, at: Linearised) -> tuple[Floats, Floats]:
         """Return the standard errors, NaN where replicates cannot tell, and their df."""

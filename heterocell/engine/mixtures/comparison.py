@@ -162,8 +162,8 @@ class Pair:
         counts = []
         for fit, own in zip((self.smaller, self.larger), self._own, strict=True):
             present = fit.model.present[fit.model.groups.condition[own[first]]]
-            counts.append(np.sum(present * np.diff(fit.model.offsets)[: present.shape[1]]))
-        return int(counts[1] - counts[0])
+            counts.append(int(np.sum(present * np.diff(fit.model.offsets)[: present.shape[1]])))
+        return counts[1] - counts[0]
 
     def _gain_in_dishes(self, group: Ints, rows: Observations, points: Sequence[Floats]) -> float:
         """Return the statistic with each dish fitted alone, from the two pooled optima."""

@@ -69,6 +69,11 @@ def fit_dish(fit: Fit, x: Floats, cells: Cells) -> tuple[Ints, Floats, float]:
     targets = np.empty((1, len(groups), model.offsets[-1], 2))
     targets[0, ..., 0] = model.fields(x, groups)
     targets[0, ..., 1] = _PULL * (sizes / sizes.sum())[:, None]
+    # The weight of an absent or a lone component has no logit.
+    weights = targets[0][:, model.offsets[:-1]]
+    weights[..., 1] *= (weights[..., 0] > 0) & (weights[..., 0] < 1)
+    weights[..., 0] = weights[..., 0].clip(1e-13, 1 - 1e-13)
+    targets[0][:, model.offsets[:-1]] = weights
     own = objective.climb(x, targets=targets).x[0]
     with_constant, constant = model.log_prior(own)
     likelihood = float(objective.values(own)[0]) - (with_constant - constant)

@@ -110,6 +110,16 @@ class Sampling:
         self.is_widened = not self._density.stretch.is_identity
         self._has_evidence = not unstated(fit) and not self.is_widened
         self._stand_ins = stand_ins(fit)
+        factors = named_widening(fit) if widen else {}
+        # What one replicate alone decides has no posterior beyond that replicate.
+        self.unreplicated = [name for name, factor in factors.items() if math.isnan(factor)]
+        if factors and all(
+            name in self.unreplicated for name in self._density.quantities(fit.x[None])
+        ):
+            raise InvalidInputError(
+                "fit: one replicate alone decides each of its parameters, so their uncertainty "
+                "is unknown. Measure each condition in two or more replicates."
+            )
 
     def begin(self) -> Arrays:
         """The first chains start at the fit, and the last at rival optima if there are any."""
@@ -208,11 +218,8 @@ class Sampling:
 
     def _summary(self, u: Floats, chains: Sequence[Arrays]) -> Summary:
         flat = self._density.quantities(u.reshape(-1, u.shape[-1]))
-        draws = {name: values.reshape(u.shape[:-1]) for name, values in flat.items()}
+        draws = {k: v.reshape(u.shape[:-1]) for k, v in flat.items() if k not in self.unreplicated}
         parameters = {name: _marginal(values) for name, values in draws.items()}
-        for name, factor in named_widening(self._fit).items():
-            if math.isnan(factor) and name in parameters:
-                parameters[name].sd = parameters[name].lower = parameters[name].upper = None
         if not self._has_evidence:
             return Summary(parameters, draws, None, None)
         each = np.array([chain["evidence"] for chain in chains]) + self._density.log_constant

@@ -72,7 +72,9 @@ class Stretch:
 
     def widened(self, moves: Floats) -> Floats:
         """Return the moves from the optimum that `narrowed` turns into these."""
-        return moves if self._matrix is None else np.linalg.solve(self._matrix, moves.T).T
+        if self._matrix is None:
+            return moves
+        return np.asarray(np.linalg.solve(self._matrix, moves.T).T, dtype=float)
 
     def values(self, objective: Objective, x: Floats) -> Floats:
         """Return the objective with its likelihood widened, and its priors as they are."""
