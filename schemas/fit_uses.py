@@ -70,9 +70,9 @@ class PosteriorRequest(OnFit):
 
 class Marginal(BaseModel):
     mean: float
-    sd: float | None
+    sd: float
     lower: float = Field(description="Of the central 95% interval.")
-    upper: float | None
+    upper: float
     rhat: float | None
     ess: float | None
 
