@@ -21,6 +21,8 @@ from heterocell.engine.statistics import Z_95
 _CHECKED_INTERVAL, _CHECKED_TEST = 0.5, 0.02
 # Conditions widen an interval only if chance gives their spread less often than this.
 _BEYOND_CHANCE = 0.01
+# A refit without one condition takes so many steps. Further on, it would only drift along a ridge.
+_NEAR_STEPS = 4
 
 
 class Variation(NamedTuple):
@@ -55,17 +57,19 @@ def replicate_parameters(model: Model) -> Bools:
 
 
 def climbed_on(
-    objective: Objective, cells: Cells, x: Floats, held: Bools
+    objective: Objective, cells: Cells, x: Floats, held: Bools, steps: int = 0
 ) -> tuple[Objective, Floats]:
-    """Refit to some of the cells. Parameters that do not reach them stay as they are too."""
+    """Refit to some of the cells, in `steps` if given. What does not reach them is held."""
     model = objective.model
     part = Objective(model, cells, objective.cancelled)
     part = part.holding(held | ~np.isin(np.arange(model.size), model.slots[part.terms.groups]), x)
-    return part, part.climb(x, FINE).x[0]
+    return part, part.climb(x, FINE, near=steps > 0, steps=steps).x[0]
 
 
 class Jackknife:
     """Refits without each replicate in turn. `unit` is each group's replicate."""
+
+    _steps = 0
 
     def __init__(self, objective: Objective, x: Floats, unit: Ints) -> None:
         self._model, self._x = objective.model, x
@@ -90,7 +94,9 @@ class Jackknife:
             # Without the reference, the next replicate fixes the scale.
             following = np.roll(self._scales, -unit, axis=0)
             held = following[following.any(axis=1).argmax()]
-        return climbed_on(objective, cells, self._x, held)[1] if len(cells) else self._x
+        return (
+            climbed_on(objective, cells, self._x, held, self._steps)[1] if len(cells) else self._x
+        )
 
     @cached_property
     def _leverage(self) -> Leverage:
@@ -133,6 +139,8 @@ class Jackknife:
 
 class ConditionJackknife(Jackknife):
     """For a formula that misses its conditions. They count as replicates where they disagree."""
+
+    _steps = _NEAR_STEPS
 
     def widened(self, at: Linearised) -> tuple[Floats, Floats]:
         errors, df = self._between(at)

@@ -1,7 +1,7 @@
 """Weights, fields, density and survival at any condition, with intervals."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -29,7 +29,12 @@ from heterocell.schemas.mixture_results import Estimate
 from heterocell.schemas.problems import InvalidInputError, quoted, suggestion
 
 MAX_POINTS, DEFAULT_VALUES = 500_000, 100
+# So many cells stand for a condition whose covariates differ between its cells.
+_SPREAD_CELLS = 256
+# The step of a numerical derivative, in standard deviations of a prior.
+_STEP = 1e-4
 At = Mapping[str, Mapping[str, Label]]
+_Predicted = Callable[[Floats, list[float]], tuple[Floats, sparse.csr_array]]
 
 
 def checked(spec: Specification, at: At) -> dict[str, dict[str, Label]]:
@@ -56,6 +61,8 @@ class _Setting(NamedTuple):
     present: Bools
     slots: list[int]
     covariates: list[float]
+    # Of shape (cells, covariates): those of some of its cells, or one row if all have the same.
+    spread: Floats
 
 
 class Predictor:
@@ -66,6 +73,8 @@ class Predictor:
         wanted = measured if at is None else checked(spec, at)
         self._numbers = {key: p for p, key in enumerate(fit.model.keys)}
         self._extra: list[float] = []
+        # For levels that were not measured, by slot: their places in `_extra`, and the prior's SD.
+        self._drawn: dict[Slot, tuple[list[int], float]] = {}
         settings = [self._setting(name, given) for name, given in wanted.items()]
         self._names, self._present = list(wanted), np.array([each.present for each in settings])
         slots = np.array([each.slots for each in settings], dtype=np.int64)
@@ -76,6 +85,11 @@ class Predictor:
         self.values = np.array(values) if values else self._default_values()
         if len(wanted) * len(self.values) > MAX_POINTS:
             raise InvalidInputError(f"values: over all conditions, give at most {MAX_POINTS:,}.")
+        most = max(MAX_POINTS // (len(wanted) * len(self.values)), 1)
+        spreads = [each.spread[_evenly(len(each.spread), most)] for each in settings]
+        # Curves are computed for each of these cells, and averaged over those of a condition.
+        self._owner = np.repeat(np.arange(len(spreads)), [len(each) for each in spreads])
+        self._cell_constants = np.column_stack([self._present[self._owner], np.vstack(spreads)])
 
     def _default_values(self) -> Floats:
         positive = self._fit.spec.positive
@@ -83,7 +97,7 @@ class Predictor:
         return (np.exp if positive else np.asarray)(np.linspace(low, high, DEFAULT_VALUES))
 
     def _setting(self, name: str, given: Mapping[str, Label]) -> _Setting:
-        """A measured condition supplies what is not given: its levels, and its mean covariates."""
+        """A measured condition supplies what is not given: its levels, and its covariates."""
         model, spec, groups = self._model, self._fit.spec, self._model.groups
         label = given.get(spec.condition or CONDITION, None if spec.condition else "all")
         label = None if label is None else match_label(label, groups.conditions)
@@ -106,10 +120,20 @@ class Predictor:
         ]
         reached = reach(spec, present[None])
         slots = [self._slot(slot, levels, bool(reached[slot][0])) for slot in spec.slots]
-        return _Setting(present, slots, covariates)
+        spread = np.array([covariates], dtype=float)
+        varying = [
+            k for k in spec.covariates if k not in given and np.ptp(groups.covariates[k][own])
+        ]
+        if varying:
+            counted = model.cells[own].cumsum()
+            chosen = np.searchsorted(counted, _evenly(int(counted[-1]), _SPREAD_CELLS), "right")
+            spread = spread.repeat(len(chosen), axis=0)
+            for column in varying:
+                spread[:, spec.covariates.index(column)] = groups.covariates[column][own][chosen]
+        return _Setting(present, slots, covariates, spread)
 
     def _slot(self, slot: Slot, levels: dict[str, str | None], reached: bool) -> int:
-        """A level that was not measured takes the middle of its prior, or has no value."""
+        """A level that was not measured follows its prior, or has no value."""
         level, spec = None if slot.column is None else levels[slot.column], self._fit.spec
         if (key := Key(slot.owner, slot.name, level)) in self._numbers:
             return self._numbers[key]
@@ -120,7 +144,13 @@ class Predictor:
         if stated and stated.fixed is not None:
             value = stated.fixed
         elif stated and (prior := stated.prior):
-            value = prior.median if isinstance(prior, LogNormalPrior) else prior.mean
+            if isinstance(prior, LogNormalPrior):
+                value = prior.median
+                deviation = prior.median * math.sqrt(math.log1p(prior.cv**2))
+            else:
+                value = prior.mean
+                deviation = prior.sd
+            self._drawn.setdefault(slot, ([], deviation))[0].append(len(self._extra))
         elif (
             slot.owner == REPLICATE
             or not reached
@@ -130,20 +160,24 @@ class Predictor:
         self._extra.append(value)
         return self._model.size + len(self._model.fixed) + len(self._extra) - 1
 
-    def _fields(self, x: Floats) -> tuple[Floats, sparse.csr_array]:
+    def _fields(
+        self, x: Floats, extra: list[float], by_cell: bool = False
+    ) -> tuple[Floats, sparse.csr_array]:
         """NaN where a formula has no value, or one that is out of range."""
         model = self._model
-        fields, slopes = model.linearised(x, self._slots, self._constants, self._extra)
+        slots = self._slots[self._owner] if by_cell else self._slots
+        constants = self._cell_constants if by_cell else self._constants
+        fields, slopes = model.linearised(x, slots, constants, extra)
         scales, weights = model.field_kinds[:, 0], model.offsets[: len(self._fit.names)]
         fields[(scales == Scale.LOG) & (fields <= 0)] = np.nan
         fields[np.ix_((fields[:, weights] < -1e-9).any(axis=1), weights)] = np.nan
         fields[:, weights] = fields[:, weights].clip(0, 1)
         return fields.ravel(), slopes
 
-    def _curves(self, x: Floats, seen: Seen) -> tuple[Floats, sparse.csr_array]:
+    def _curves(self, x: Floats, extra: list[float], seen: Seen) -> tuple[Floats, sparse.csr_array]:
         """The density, or the survival, by condition and value."""
-        (flat, slopes), offsets = self._fields(x), self._model.offsets
-        fields = flat.reshape(len(self._names), -1)
+        (flat, slopes), offsets = self._fields(x, extra, by_cell=True), self._model.offsets
+        fields = flat.reshape(len(self._owner), -1)
         which: Ints = np.repeat(np.arange(len(fields)), len(self.values))
         bounds, total = np.tile(self.values, (2, len(fields))), np.zeros(len(which))
         by_field = np.zeros((len(which), offsets[-1]))
@@ -161,18 +195,35 @@ class Predictor:
             (np.nan_to_num(by_field).ravel(), columns.ravel(), starts), (len(which), len(flat))
         )
         total[~known[which]] = np.nan
-        return total.clip(0, 1 if seen == Seen.ABOVE else None), chain @ slopes
+        points = self._owner[which] * len(self.values) + np.arange(len(which)) % len(self.values)
+        shares = 1 / np.bincount(self._owner)[self._owner[which]]
+        means = sparse.csr_array((shares, (points, np.arange(len(which)))))
+        return (means @ total).clip(0, 1 if seen == Seen.ABOVE else None), means @ chain @ slopes
+
+    def _estimates(self, quantities: _Predicted, scales: Ints) -> list[Estimate | None]:
+        """Return estimates whose intervals include the priors of levels that were not measured."""
+        x, added = self._fit.x, None
+        if self._drawn:
+            centre, variance = quantities(x, self._extra)[0], np.zeros(len(scales))
+            for places, deviation in self._drawn.values():
+                moved = np.array(self._extra)
+                moved[places] += _STEP * deviation
+                variance += ((quantities(x, moved.tolist())[0] - centre) / _STEP) ** 2
+            added = np.sqrt(variance)
+        return self._fit.uncertainty.estimates(
+            lambda point: quantities(point, self._extra), scales, added=added
+        )
 
     def _bands(self, seen: Seen, scale: Scale) -> list[Band | None]:
         count = len(self.values)
         scales = np.full(count * len(self._names), scale)
-        found = self._fit.uncertainty.estimates(lambda x: self._curves(x, seen), scales)
+        found = self._estimates(lambda x, extra: self._curves(x, extra, seen), scales)
         return [_band(found[start : start + count]) for start in range(0, len(found), count)]
 
     def predictions(self) -> dict[str, Prediction]:
         fit, offsets = self._fit, self._model.offsets
         scales = np.tile(self._model.field_kinds[:, 0], len(self._names))
-        fields = fit.uncertainty.estimates(self._fields, scales)
+        fields = self._estimates(self._fields, scales)
         densities, survivals = (
             self._bands(Seen.EXACT, Scale.LOG),
             self._bands(Seen.ABOVE, Scale.LOGIT),
@@ -192,6 +243,12 @@ class Predictor:
             )
             for row, name in enumerate(self._names)
         }
+
+
+def _evenly(count: int, most: int) -> Ints:
+    """Return up to `most` evenly spaced places among `count`."""
+    taken = min(count, most)
+    return ((np.arange(taken) + 0.5) * count / taken).astype(np.int64)
 
 
 def _band(estimates: list[Estimate | None]) -> Band | None:

@@ -83,9 +83,16 @@ class Uncertainty:
         return gradient, Covariance(spread @ root, spread @ ridges, steps)
 
     def estimates(
-        self, quantities: Quantities, scales: Ints, bounds: Floats | None = None
+        self,
+        quantities: Quantities,
+        scales: Ints,
+        bounds: Floats | None = None,
+        added: Floats | None = None,
     ) -> list[Estimate | None]:
-        """Intervals are symmetric on each quantity's `Scale`. None for one that has no value."""
+        """Intervals are symmetric on each quantity's `Scale`. None for one that has no value.
+
+        `added` holds standard deviations that come on top of those of the fit.
+        """
         values, slopes = quantities(self.x)
         root, ridges, steps = self.covariance
         errors, size = row_norms(slopes @ root), row_norms(slopes, steps)
@@ -95,6 +102,8 @@ class Uncertainty:
         if self.clusters:
             at = Linearised(quantities, values, slopes, errors, scales == Scale.LOG)
             errors, reach = self.clusters.widened(at)
+        if added is not None:
+            errors, reach = np.hypot(errors, added), np.hypot(reach, Z_95 * added)
         with np.errstate(all="ignore"):
             ends = np.array([[-1], [1]]) * reach
             logged = values * np.exp(ends / values)
