@@ -1,8 +1,6 @@
 """Finds the best optimum: many starts, then each condition improved on its own, then a polish."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -12,13 +10,15 @@ from heterocell.engine.mixtures.guesses import guesses, steadied
 from heterocell.engine.mixtures.layout import GAUSS_NODES
 from heterocell.engine.mixtures.model import Model
 from heterocell.engine.mixtures.objective import FINE, Objective, Points
+from heterocell.engine.mixtures.optimum import SAME as SAME
+from heterocell.engine.mixtures.optimum import Optimum as Optimum
+from heterocell.engine.mixtures.optimum import optima, ranked
+from heterocell.engine.mixtures.relocation import Relocation
 from heterocell.engine.mixtures.seeds import Seeder, weighed
 from heterocell.engine.mixtures.specification import DECLARED
 from heterocell.schemas.mixture_results import End, Starts
 from heterocell.schemas.problems import InvalidInputError
 
-# Optima this close in log-likelihood are the same.
-SAME = 0.01
 _MAX_ROUNDS, _MOST_REFINED, _MOST_ATTEMPTS, _CONFIRMATIONS, _MOST_POLISHED = 8, 6, 4, 4, 4
 # What it may cost in log-likelihood to be rid of a collapsed component.
 _REPAIR = 10.0
@@ -32,44 +32,8 @@ _BLOCK_STARTS, _BLOCK_WORK = 64, 400_000
 _CHEAP = 3000
 # Where it takes more than this in each condition, fewer restarts are tried.
 _COSTLY = 30_000
-
-
-@dataclass
-class Optimum:
-    x: Floats
-    value: float
-    collapsed: Ints
-
-    @property
-    def rank(self) -> tuple[bool, int, float]:
-        """Lower is better. No likelihood makes up for a collapsed component."""
-        return self.value == -np.inf, len(self.collapsed), -self.value
-
-    def packed(self) -> list[Any]:
-        """As JSON, which has no infinity."""
-        return [
-            self.x.tolist(),
-            None if self.value == -np.inf else self.value,
-            self.collapsed.tolist(),
-        ]
-
-    @classmethod
-    def unpacked(cls, packed: list[Any]) -> "Optimum":
-        x, value, collapsed = packed
-        return cls(
-            np.array(x, float), -np.inf if value is None else value, np.array(collapsed, int)
-        )
-
-    def matches(self, other: "Optimum") -> bool:
-        return self.rank[:2] == other.rank[:2] and abs(self.value - other.value) < SAME
-
-
-def optima(points: Points) -> list[Optimum]:
-    return [Optimum(x, float(v[0]), np.flatnonzero(c)) for x, v, c in zip(*points, strict=True)]
-
-
-def ranked(found: Iterable[Optimum]) -> list[Optimum]:
-    return sorted(found, key=lambda each: each.rank)
+# Up to this many rows, components are moved on all of them, since bins hide the tightest clusters.
+_MOST_RELOCATED_ROWS = 5000
 
 
 def row_work(model: Model) -> int:
@@ -284,6 +248,26 @@ def polish(exact: Objective, rough: Optimum, tolerance: float = FINE) -> Optimum
     return ranked([fine, still])[0]
 
 
+def _relocated(exact: Objective, thinned: Cells, best: Optimum, others: list[Optimum]) -> Optimum:
+    """Return a better optimum that moving components leads to, polished, or else `best` itself."""
+    model = exact.model
+    if len(model.present) > 1 or not 1 < model.present.sum() == len(model.spec.components):
+        return best
+    if model.spec.request.ode or best.value == -np.inf:
+        return best
+    small = len(exact.cells) <= _MOST_RELOCATED_ROWS or thinned is exact.cells
+    objective = exact if small else Objective(model, thinned, exact.cancelled)
+    agreed = 2 * sum(map(others[0].matches, others)) > len(others)
+    # Chance clusters would mislead `auto`, and there is no end to them around a trend.
+    thorough = model.spec.request.components != "auto" and len(exact.terms.groups) == 1
+    thorough &= small or (not agreed and exact.cells.can_be_binned(model.groups.condition))
+    moved = Relocation(objective, not small, thorough).improved(best.x, others)
+    if moved is None:
+        return best
+    moved = polish(exact, moved)
+    return moved if moved.rank < best.rank and not moved.matches(best) else best
+
+
 def concluded(
     model: Model, found: Iterable[Optimum], seed: int, cancelled: Ints
 ) -> tuple[Optimum, Starts]:
@@ -311,6 +295,13 @@ def concluded(
     if best.value == -np.inf:
         raise InvalidInputError(_no_start(model))
     leading = [before for before, after in tried if after.matches(best)]
+    moved = _relocated(exact, model.sample.thinned, best, found)
+    if moved is not best:
+        # As after `Search.refined`, the starts that led to an improvement have ended there.
+        end = Optimum(moved.x, leading[0].value + moved.value - best.value, moved.collapsed)
+        found = ranked(end if any(map(each.matches, leading)) else each for each in found)
+        leading = [end]
+        best = moved
     reached = sum(any(each.matches(lead) for lead in leading) for each in found)
     ends = [
         End(
@@ -338,9 +329,11 @@ def refit(
         search = Search(objective, random, _judge(model, exact.cells, thinned, exact.cancelled))
         best = search.valued(points)[0]
         if conditions is None or best.value == -np.inf:
-            best = ranked([best, *search.run(_REFIT_STARTS)])[0]
+            found = ranked([best, *search.run(_REFIT_STARTS)])
         else:
-            best = search.improve(best, conditions=conditions)
+            found = [search.improve(best, conditions=conditions)]
+        # A test is fair only if its drawn cells are searched as well as the measured ones were.
+        return _relocated(exact, thinned, polish(exact, found[0]), found)
     return polish(exact, best)
 
 
