@@ -6,6 +6,7 @@ It goes where the others leave cells unexplained (Verbeek, Vlassis and Kröse 20
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,19 +16,32 @@ from heterocell.engine.mixtures.objective import ROUGH, Objective
 from heterocell.engine.mixtures.optimum import Optimum, distinct, optima, ranked
 from heterocell.engine.mixtures.seeds import weighed
 
-# These are in log-likelihood, and were tuned on other seeds of benchmarks/mixtures_search.py.
-# How far below the best an optimum may be, and still have its components moved.
-_NEAR_BEST = 3.0
-# The most that taking a component out may cost: to move it, and to split another with it.
-_MOST_LOSS = 12.0
-_MOST_LOSS_TO_SPLIT = 4.0
-# By how much a stretch may gain more than the scan says.
-_UNDERESTIMATE = 3.0
 
+class Effort(NamedTuple):
+    """How widely to search. The amounts are in log-likelihood."""
+
+    # Whether a component may move to cells that lie close by chance.
+    chance_clusters: bool
+    # How many stretches of cells are tried for a component.
+    stretches: int
+    # By how much a stretch may gain more than the scan says.
+    underestimate: float
+    # How far below the best an optimum may be, and still have its components moved.
+    margin: float = 0.0
+    # The most that taking a component out may cost, if it is to split another.
+    loss_to_split: float = -math.inf
+
+
+# Tuned on problems of benchmarks/mixtures_search.py, with other seeds than it reports on.
+THOROUGH = Effort(True, stretches=20, underestimate=3.0, margin=3.0, loss_to_split=4.0)
+BRIEF = Effort(True, stretches=5, underestimate=1.0)
+SIGNIFICANT = Effort(False, stretches=3, underestimate=3.0)
+
+# A component that costs more log-likelihood than this to take out stays, unless cells stand out.
+_MOST_LOSS = 12.0
+_LEAST_GAIN = 0.1
 _OPTIMA_FOR_EACH_COMPONENT = 4
 _MOST_OPTIMA = 20
-_MOST_STRETCHES = 20
-_MOST_SIGNIFICANT_STRETCHES = 3
 _FEWEST_CELLS_TO_SPLIT = 8
 _VANISHED = 1e-9
 _TOLERANCE = 1e-3
@@ -36,16 +50,12 @@ _SPLITS = ((0.5, (-0.7, 0.7), (0.7, 0.7)), (0.3, (0.0, 1.5), (0.0, 0.7)))
 
 
 class Relocation:
-    """Moves the components of a model with one condition.
+    """Moves the components of a model with one condition."""
 
-    A `thorough` search seeks the highest likelihood, even from cells that lie close by chance.
-    Otherwise a component moves only to more cells than chance would put together.
-    """
-
-    def __init__(self, objective: Objective, thinned: bool, thorough: bool) -> None:
+    def __init__(self, objective: Objective, thinned: bool, effort: Effort) -> None:
         self._objective = objective
         self._model = objective.model
-        self._thorough = thorough
+        self._effort = effort
         self._scan = Scan(objective, thinned)
         self._parts = self._model.spec.components
         self._weights = self._model.offsets[: len(self._parts)]
@@ -59,10 +69,10 @@ class Relocation:
     def improved(self, x: Floats, others: Sequence[Optimum]) -> Optimum | None:
         """Return a better optimum than the one at x, if there is one. `others` are best first."""
         notable = bool(self._scan.excesses(self._fields(x), self._notable, 1))
-        if not self._movable or not (notable or self._thorough):
+        if not self._movable or not (notable or self._effort.chance_clusters):
             return None
         most = min(_OPTIMA_FOR_EACH_COMPONENT * (len(self._parts) - 1), _MOST_OPTIMA)
-        margin = _NEAR_BEST if self._thorough else 0.0
+        margin = self._effort.margin
         near = [each for each in others if each.value > others[0].value - margin]
         starts = np.array([x, *(each.x for each in distinct(near)[1:most])])
         pool = optima(self._objective.climb(starts, _TOLERANCE, near=True))
@@ -95,13 +105,13 @@ class Relocation:
 
     def _returns(self, fields: Floats, k: int, loss: float) -> list[Floats]:
         """Return fields in which the vanished component k is back, and may make up for `loss`."""
-        least = max(loss - _UNDERESTIMATE, 0.1 if self._thorough else self._significant)
-        close = self._thorough and loss < _MOST_LOSS
-        most = _MOST_STRETCHES if close else _MOST_SIGNIFICANT_STRETCHES
-        excesses = self._scan.excesses(fields, least, most)
-        excesses += self._scan.at_open_ends() if close else []
+        effort = self._effort if loss < _MOST_LOSS else SIGNIFICANT
+        least = _LEAST_GAIN if effort.chance_clusters else self._significant
+        least = max(least, loss - effort.underestimate)
+        excesses = self._scan.excesses(fields, least, effort.stretches)
+        excesses += self._scan.at_open_ends() if effort.chance_clusters else []
         halves = []
-        if close and loss < _MOST_LOSS_TO_SPLIT:
+        if loss < effort.loss_to_split:
             cells = self._objective.terms.cells @ fields[:, self._weights]
             large = [j for j in self._movable if j != k and cells[j] > _FEWEST_CELLS_TO_SPLIT]
             halves = [each for j in large for each in self._split(fields, k, j)]

@@ -13,7 +13,7 @@ from heterocell.engine.mixtures.objective import FINE, Objective, Points
 from heterocell.engine.mixtures.optimum import SAME as SAME
 from heterocell.engine.mixtures.optimum import Optimum as Optimum
 from heterocell.engine.mixtures.optimum import optima, ranked
-from heterocell.engine.mixtures.relocation import Relocation
+from heterocell.engine.mixtures.relocation import BRIEF, SIGNIFICANT, THOROUGH, Effort, Relocation
 from heterocell.engine.mixtures.seeds import Seeder, weighed
 from heterocell.engine.mixtures.specification import DECLARED
 from heterocell.schemas.mixture_results import End, Starts
@@ -248,7 +248,9 @@ def polish(exact: Objective, rough: Optimum, tolerance: float = FINE) -> Optimum
     return ranked([fine, still])[0]
 
 
-def _relocated(exact: Objective, thinned: Cells, best: Optimum, others: list[Optimum]) -> Optimum:
+def _relocated(
+    exact: Objective, thinned: Cells, best: Optimum, others: list[Optimum], effort: Effort
+) -> Optimum:
     """Return a better optimum that moving components leads to, polished, or else `best` itself."""
     model = exact.model
     if len(model.present) > 1 or not 1 < model.present.sum() == len(model.spec.components):
@@ -261,7 +263,9 @@ def _relocated(exact: Objective, thinned: Cells, best: Optimum, others: list[Opt
     # Chance clusters would mislead `auto`, and there is no end to them around a trend.
     thorough = model.spec.request.components != "auto" and len(exact.terms.groups) == 1
     thorough &= small or (not agreed and exact.cells.can_be_binned(model.groups.condition))
-    moved = Relocation(objective, not small, thorough).improved(best.x, others)
+    moved = Relocation(objective, not small, effort if thorough else SIGNIFICANT).improved(
+        best.x, others
+    )
     if moved is None:
         return best
     moved = polish(exact, moved)
@@ -295,7 +299,7 @@ def concluded(
     if best.value == -np.inf:
         raise InvalidInputError(_no_start(model))
     leading = [before for before, after in tried if after.matches(best)]
-    moved = _relocated(exact, model.sample.thinned, best, found)
+    moved = _relocated(exact, model.sample.thinned, best, found, THOROUGH)
     if moved is not best:
         # As after `Search.refined`, the starts that led to an improvement have ended there.
         end = Optimum(moved.x, leading[0].value + moved.value - best.value, moved.collapsed)
@@ -332,8 +336,8 @@ def refit(
             found = ranked([best, *search.run(_REFIT_STARTS)])
         else:
             found = [search.improve(best, conditions=conditions)]
-        # A test is fair only if its drawn cells are searched as well as the measured ones were.
-        return _relocated(exact, thinned, polish(exact, found[0]), found)
+        # A test is fair only if its drawn cells have chance clusters found in them too.
+        return _relocated(exact, thinned, polish(exact, found[0]), found, BRIEF)
     return polish(exact, best)
 
 
