@@ -76,9 +76,12 @@ def against_peer(
     compared = result.scores[::stride]
     sets = [[result.features.index(marker) for marker in each.markers] for each in compared]
     peer, theirs = time_peer((x - x.mean(axis=0)) / x.std(axis=0), y, sets)
-    leads = np.subtract([each.observed for each in compared], theirs) * (
-        1 if result.classes else -1
-    )
+    if result.classes:
+        figure = "auc"
+        leads = np.subtract([each.observed for each in compared], theirs)
+    else:
+        figure = "median_relative_error"
+        leads = np.subtract(theirs, [each.median_relative_error for each in compared])
     timing = f", timed on {len(sets)} of the {len(result.scores)} sets" if stride > 1 else ""
     return Comparison(
         name=name,
@@ -88,7 +91,7 @@ def against_peer(
         target=target,
         # The two draw different test cells, so single scores differ by chance.
         accurate=leads.mean() > -0.005 and leads.min() > -0.02,
-        accuracy=f"our lead in {result.metric}: mean {leads.mean():+.4f}, least {leads.min():+.4f}",
+        accuracy=f"our lead in {figure}: mean {leads.mean():+.4f}, least {leads.min():+.4f}",
     )
 
 

@@ -15,4 +15,4 @@ with heterocell.local() as client:
     fate = client.score_markers(cells, "died", positive=False, max_size=2, seed=1)
     timing = client.score_markers(cells, "t_death", max_size=2, seed=1)
     print(fate.table()[["name", "auc", "tpr", "fpr"]])
-    print(timing.table()[["name", "median_relative_error"]])
+    print(timing.table()[["name", "r2", "median_relative_error"]])

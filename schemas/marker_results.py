@@ -28,7 +28,7 @@ class RegressionFigures(BaseModel):
     median_relative_error_ci: Interval | None
     mean_relative_error: float | None
     relative_error_quantiles: dict[str, float | None]
-    r2: float | None
+    r2: float | None = Field(description="The share of the variance that the markers explain.")
     r2_ci: Interval | None
     median_absolute_error: float | None
     mean_absolute_error: float | None
@@ -73,6 +73,7 @@ class Validation(BaseModel):
     method: Literal["holdout", "cross_validation"]
     folds: int
     groups: str | None = Field(description="The column whose groups were kept whole.")
+    n_groups: int | None = Field(None, description="How many groups the rows that were used form.")
 
 
 class Search(BaseModel):
@@ -185,11 +186,16 @@ class MarkersResult(JobResult):
     kind: Literal["markers"] = "markers"
     task: Task
     target: str
-    metric: Metric = Field(description="What the sets are ranked by.")
+    metric: Metric = Field(
+        description="What the sets are ranked by. Only older results have `median_relative_error`."
+    )
     positive: Label | None
     classes: list[ClassCount] = Field(description="Of two, the positive one is the second.")
     features: list[str]
     logged: list[str] = Field(description="The features and target that were log-transformed.")
+    asinh: dict[str, float] = Field(
+        {}, description="Those that were transformed to asinh(value / cofactor), with the cofactor."
+    )
     rows: RowCounts
     not_reached: int = Field(0, description="Of `rows.missing`, those whose target is censored.")
     train_size: int = Field(description="In cross-validation, the mean over the folds.")
@@ -198,7 +204,9 @@ class MarkersResult(JobResult):
     search: Search
     scores: list[ClassificationScore] | list[RegressionScore] = Field(description="Best first.")
     all_features: ClassificationScore | RegressionScore | None = None
-    smallest_set: SmallestSet | None = None
+    smallest_set: SmallestSet | None = Field(
+        None, description="The recommendation. Null where no set can be recommended."
+    )
     pairs: PairTable | None = None
     roc: RocCurves | None = None
     regions: list[DecisionRegions] = Field([], description="Of the best pairs.")

@@ -68,7 +68,7 @@ class MarkersRequest(JobRequest):
         [], max_length=MAX_FEATURES, description="Features whose numbers are labels."
     )
     transform: Literal["auto", "log", "none"] = Field(
-        "auto", description="`auto` logs a column whose values are all positive."
+        "auto", description="`auto` takes the logarithm, asinh or neither, by a column's shape."
     )
     sets: list[Names] | None = Field(None, min_length=1, max_length=MAX_SETS)
     max_size: int = Field(3, ge=1)
@@ -84,8 +84,10 @@ class MarkersRequest(JobRequest):
     train_size: int | None = Field(None, ge=4, le=MAX_TRAIN_SIZE)
     test_size: int | None = Field(None, ge=4, le=MAX_TRAIN_SIZE)
     folds: int | None = Field(None, ge=2, le=20, description="Asks for cross-validation.")
-    groups: Name | None = Field(
-        None, description="Cells that share a value here are never split between training and test."
+    groups: Name | Literal[False] | None = Field(
+        None,
+        description="Rows that share a value here are never split between training and test. "
+        "By default the job looks for rows of one cell; false says that there are none.",
     )
     by: Name | None = Field(None, description="Scores within each value of this column.")
     svm: Svm = Svm()

@@ -20,12 +20,12 @@ const TABLES = {
     ]),
     `${count(cells)} cells, of which ${count(failed_cells)} failed.`,
   ],
-  markers: ({ scores, metric, smallest_set }) => {
+  markers: ({ scores, metric, smallest_set, all_features }) => {
     const spell = metric === "median_relative_error" ? percent : value => value?.toFixed(3) ?? "–";
     return [
       ["Markers", METRICS[metric], "95% interval"],
       scores.map(each => [each.name, spell(each[metric]), range(...(each[`${metric}_ci`] ?? [null, null]), spell)]),
-      smallest_set && `The smallest set that does as well as all: ${smallest_set.name}.`,
+      smallest_set ? `The smallest set that does as well as all: ${smallest_set.name}.` : all_features && "No set is recommended.",
     ];
   },
   mixture: ({ conditions, n_observations, n_parameters, bic }) => [

@@ -40,7 +40,7 @@ def test_regression_figures_follow_their_definitions():
     y, noise = normal(501, 2).T
     y[:3] = 0
     predicted = (y + 0.3 * noise).astype(np.float32)
-    (r2, median), figures = Quantity(y, Variable("y"), Scale(), True).assess(predicted[None])
+    (r2, median), figures = Quantity(y, Variable("y"), Scale()).assess(predicted[None])
     relative = np.abs(predicted - y)[3:] / np.abs(y[3:])
     assert r2.score == pytest.approx(r2_score(y, predicted))
     assert -median.score == pytest.approx(np.median(relative))
@@ -118,13 +118,13 @@ def test_a_target_that_changes_sign_is_ranked_by_r2():
     assert (result.smallest_set.name, result.scores[-1].name) == ("x0", "x1")
 
 
-def test_a_positive_target_is_ranked_by_relative_error():
+def test_a_positive_target_is_ranked_by_r2_and_keeps_its_relative_errors():
     x = normal(6000, 3)
     result = score(table(np.exp(x[:, :2]), np.exp(2 * x[:, 0] + 0.1 * x[:, 2])))
-    assert (result.metric, result.logged) == ("median_relative_error", ["x0", "x1", "y"])
-    errors = [each.median_relative_error for each in result.scores]
-    assert errors == sorted(errors)
-    assert errors[0] == pytest.approx(0.1 * norm.ppf(0.75), rel=0.07)
+    assert (result.metric, result.logged) == ("r2", ["x0", "x1", "y"])
+    explained = [each.r2 for each in result.scores]
+    assert explained == sorted(explained, reverse=True)
+    assert result.scores[0].median_relative_error == pytest.approx(0.1 * norm.ppf(0.75), rel=0.07)
 
 
 @pytest.mark.parametrize("n", [300, 15_000])

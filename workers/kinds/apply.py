@@ -10,6 +10,7 @@ from heterocell.engine.markers.outcomes import predicted_classes
 from heterocell.engine.markers.predictors import Predictor, Predictors
 from heterocell.engine.tables.columns import find_column
 from heterocell.engine.tables.selection import RowFilter
+from heterocell.schemas.base import Notice
 from heterocell.schemas.marker_results import ApplyResult, ClassCount, MarkersResult
 from heterocell.schemas.markers import ApplyRequest, MarkersRequest
 from heterocell.schemas.problems import InvalidInputError
@@ -65,9 +66,18 @@ class Apply(Kind[ApplyRequest]):
             classes=[ClassCount(label=k, cells=counts[i]) for i, k in enumerate(target.classes)],
             score=application.score(values),
             seed=self.seed,
-            warnings=application.warnings,
+            warnings=application.warnings + self._inherited_warnings(),
         )
+        if target.classes or len(values) == 1:
+            # Whether the predictor gives a mean may not have been known at submission.
+            return Finished(result, columns={"dataset": [*self._columns, *self._new_columns[:2]]})
         return Finished(result)
+
+    def _inherited_warnings(self) -> list[Notice]:
+        """Return the markers job's warning that the set which is applied by default is no marker."""
+        if self.request.markers or not self._scores:
+            return []
+        return [each for each in self._scores.warnings if each.code == "no_marker_found"]
 
     @cached_property
     def _columns(self) -> list[Column]:
@@ -97,7 +107,7 @@ class Apply(Kind[ApplyRequest]):
         return choose(self.request, Predictors(self.inputs.kept(self.request.predictor)), best)
 
     @cached_property
-    def _new_columns(self) -> tuple[Column, Column]:
+    def _new_columns(self) -> list[Column]:
         learned_from = self.inputs.columns(self._scoring.dataset)
         target = find_column(self._scoring.target, learned_from, "target")
         return new_columns(self._scoring, target, self._columns)

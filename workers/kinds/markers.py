@@ -14,11 +14,15 @@ from heterocell.engine.markers.roles import Roles
 from heterocell.engine.markers.search import Members, Proposals, SetSearch, check_exhaustive
 from heterocell.engine.markers.standings import by_group
 from heterocell.engine.markers.table import read_table
+from heterocell.engine.markers.units import may_mark_units
 from heterocell.engine.tables.selection import RowFilter
 from heterocell.schemas.markers import MarkersRequest
 from heterocell.schemas.resources import Column
 from heterocell.store.chunks import LostClaimError
 from heterocell.workers.contract import CHECKED_VALUES, Finished, Kind, Output, Reference, Round
+
+_FIRST_ROWS = 5000
+_MOST_UNIT_COLUMNS = 40
 
 
 class Markers(Kind[MarkersRequest]):
@@ -71,6 +75,15 @@ class Markers(Kind[MarkersRequest]):
         if self.cancelled[0]:
             raise LostClaimError
 
+    def _unit_columns(self) -> list[str]:
+        """Return the columns that are no features, but may show which rows are one cell."""
+        needed = set(self._roles.needed())
+        names = [each.name for each in self._roles.unit_candidates() if each.name not in needed]
+        if not names:
+            return []
+        first_rows = self.inputs.frame(self.request.dataset, names, stop=_FIRST_ROWS)
+        return [name for name in names if may_mark_units(first_rows[name])][:_MOST_UNIT_COLUMNS]
+
     @cached_property
     def _roles(self) -> Roles:
         return Roles(self.request, self.inputs.columns(self.request.dataset))
@@ -82,7 +95,8 @@ class Markers(Kind[MarkersRequest]):
     @cached_property
     def _analysis(self) -> Analysis:
         selection = self._filter.select(
-            lambda names: self.inputs.frame(self.request.dataset, names), self._roles.needed()
+            lambda names: self.inputs.frame(self.request.dataset, names),
+            [*self._roles.needed(), *self._unit_columns()],
         )
         table = read_table(self.request, self._roles, selection)
         return Analysis(self.request, table, self.seed, self._check_cancelled)

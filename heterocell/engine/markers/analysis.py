@@ -119,7 +119,7 @@ def _fold_scores(
         zip(machines, study.lessons, study.runs, strict=True)
     ):
         cells, outcome = lesson.review
-        scores[k, 0] = outcome.estimate(machine(columns_at(x, cells))).score
+        scores[k, 0] = outcome.ranking_score(machine(columns_at(x, cells))).score
         if len(machines) > 1 and study.tested.has_all(run):
-            scores[k, 1] = study.tested.at(run).assess(values[:, run]).estimates[0].score
+            scores[k, 1] = study.tested.at(run).ranking_score(values[:, run]).score
     return scores

@@ -8,7 +8,14 @@ import polars as pl
 from heterocell.engine.arrays import Floats
 from heterocell.engine.markers.figures import figures
 from heterocell.engine.markers.kernel import Singles
-from heterocell.engine.markers.outcomes import Classes, Outcome, Quantity, predicted_classes
+from heterocell.engine.markers.outcomes import (
+    Classes,
+    Outcome,
+    Quantity,
+    expected_values,
+    predicted_classes,
+    variance_limits,
+)
 from heterocell.engine.markers.predictors import Predictor, Predictors
 from heterocell.engine.markers.variables import Scale
 from heterocell.engine.tables.columns import find_column, match_label, match_name
@@ -17,7 +24,7 @@ from heterocell.schemas.base import Notice
 from heterocell.schemas.marker_results import ClassificationFigures, RegressionFigures
 from heterocell.schemas.markers import ApplyRequest, MarkersRequest
 from heterocell.schemas.problems import InvalidInputError, quoted, suggestion
-from heterocell.schemas.resources import Column
+from heterocell.schemas.resources import Column, ColumnType
 
 _MANY_OUTSIDE = 0.05
 
@@ -42,20 +49,26 @@ def choose(request: ApplyRequest, predictors: Predictors, best: Sequence[str]) -
     return predictors.of(tuple(sorted(members)), predictors.groups.index(label))
 
 
-def new_columns(
-    scoring: MarkersRequest, target: Column, columns: Sequence[Column]
-) -> tuple[Column, Column]:
-    """The prediction and the machine's value, under names that the dataset does not have."""
+def new_columns(scoring: MarkersRequest, target: Column, columns: Sequence[Column]) -> list[Column]:
+    """Return the columns for the prediction, the machine's value and a quantity's predicted mean.
+
+    Their names are ones that the dataset does not have.
+    """
     # Known before the markers job has ended: whole numbers may turn out to be a quantity.
     kind = "number" if target.type == "integer" or scoring.task == "regression" else target.type
-    taken, names = {column.name for column in columns}, []
-    for stem in (f"predicted_{target.name}"[:190], "decision_value"):
+    stems: list[tuple[str, ColumnType]] = [
+        (f"predicted_{target.name}"[:190], kind),
+        ("decision_value", "number"),
+    ]
+    if kind == "number":
+        stems.append((f"expected_{target.name}"[:190], "number"))
+    taken = {column.name for column in columns}
+    added = []
+    for stem, own_type in stems:
         choices = (stem, *(f"{stem}_{k}" for k in range(2, len(taken) + 3)))
-        names.append(next(name for name in choices if name not in taken))
-    return (
-        Column(name=names[0], type=kind, role="readout"),
-        Column(name=names[1], type="number", role="readout"),
-    )
+        name = next(name for name in choices if name not in taken)
+        added.append(Column(name=name, type=own_type, role="readout"))
+    return added
 
 
 class Application:
@@ -106,28 +119,40 @@ class Application:
     def values(self, rows: slice) -> Singles:
         return self._predictor([own[rows] for own in self._values])
 
-    def table(self, rows: slice, values: Singles, added: tuple[Column, Column]) -> pl.DataFrame:
+    def table(self, rows: slice, values: Singles, added: Sequence[Column]) -> pl.DataFrame:
         """The rows with their predictions and the machine's values, as the `added` columns."""
         target = self._predictor.target
         if not target.classes:
-            predicted = pl.Series(target.variable.restored(values[0], self._predictor.target_scale))
+            scale = self._predictor.target_scale
+            predicted = pl.Series(target.variable.restored(values[0], scale))
+            decision = values[0]
+            means = pl.Series(expected_values(values, target.variable, scale))
         else:
+            decision = values.max(axis=0)
+            means = pl.repeat(None, len(decision), dtype=pl.Float64, eager=True)
             # A column of numbers has no value for "any other class".
             numeric = added[0].type == "number"
             labels = [None if numeric and isinstance(k, str) else k for k in target.classes]
             predicted = pl.Series(labels, strict=False).gather(predicted_classes(values))
-        decision = pl.Series(added[1].name, values.max(axis=0), dtype=pl.Float64)
-        return self.selection.frame[rows].hstack([predicted.alias(added[0].name), decision])
+        parts = zip((predicted, pl.Series(decision, dtype=pl.Float64), means), added, strict=False)
+        return self.selection.frame[rows].hstack(
+            [each.alias(column.name) for each, column in parts]
+        )
 
     def score(self, values: Singles) -> ClassificationFigures | RegressionFigures | None:
         """On the rows where the dataset has the target, if it has every class."""
         target, y = self._predictor.target, self._answers()
         known = np.isfinite(y)
+        if not known.any():
+            return None
         outcome: Outcome = (
             Classes(y[known].astype(np.int64), len(target.classes))
             if target.classes
             else Quantity(
-                y[known], target.variable, self._predictor.target_scale, target.metric == "r2"
+                y[known],
+                target.variable,
+                self._predictor.target_scale,
+                limits=variance_limits(y[known]),
             )
         )
         if not outcome.has_all(slice(None)):

@@ -4,7 +4,7 @@ import numpy as np
 
 from heterocell.engine.arrays import Floats
 from heterocell.engine.markers.analysis import Analysis, Record, held_out, joined, summed
-from heterocell.engine.markers.figures import intervals, rounded, shown
+from heterocell.engine.markers.figures import intervals, rounded
 from heterocell.engine.markers.kernel import columns_at
 from heterocell.engine.markers.machines import Setting
 from heterocell.engine.markers.outcomes import FALSE_POSITIVE_RATES, predicted_classes
@@ -43,7 +43,7 @@ def roc_curves(analysis: Analysis, standings: Standings) -> RocCurves | None:
 
 def pair_table(analysis: Analysis, standings: Standings) -> PairTable | None:
     """Of the features that are in the best single markers and pairs."""
-    scores = shown(analysis.table.target.metric, standings.observed)
+    scores = standings.observed
     small = {s: x for s, x in zip(standings.sets, scores, strict=True) if len(s) <= 2}
     if all(len(members) == 1 for members in small):
         return None
@@ -100,7 +100,7 @@ def learning_curve(analysis: Analysis, standings: Standings) -> LearningCurve | 
     scores = np.r_[record["score"][:, 0], standings.observed[0]]
     errors = standings.sampling.errors(record["variance"], record["blocks"])[:, 0]
     ends = intervals(metric, scores, np.r_[errors, standings.errors[0, 0]], standings.class_sizes)
-    columns = ((*shares, 1), rounded(shown(metric, scores)), rounded(ends))
+    columns = ((*shares, 1), rounded(scores), rounded(ends))
     points = [
         LearningPoint(train_size=round(share * sizes.mean()), score=score, score_ci=interval)
         for share, score, interval in zip(*columns, strict=True)

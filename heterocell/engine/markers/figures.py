@@ -19,7 +19,7 @@ def rounded(values: Floats | float, digits: int = 6) -> Any:
 
 
 def shown(metric: Metric, scores: Floats) -> Floats:
-    """Errors are negated while sets are ranked, so that higher is better."""
+    """Return the scores with their usual sign: an `Estimate` holds an error negated."""
     return -scores if metric == "median_relative_error" else scores
 
 
@@ -38,8 +38,8 @@ def figures(
 ) -> list[dict[str, Any]]:
     """The fields of each set's `ClassificationFigures` or `RegressionFigures`."""
     columns: dict[str, Any] = {}
-    other: Metric = "median_relative_error" if metric == "r2" else "r2"
-    for name, scores, own in zip((metric, other), record["score"].T, errors.T, strict=False):
+    names: tuple[Metric, Metric] = metric, "median_relative_error"
+    for name, scores, own in zip(names, record["score"].T, errors.T, strict=False):
         columns[name] = rounded(shown(name, scores))
         ends = intervals(name, scores, own, class_sizes)
         if name == metric and "observed" in record:

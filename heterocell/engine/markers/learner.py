@@ -6,9 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from heterocell.engine.arrays import Floats
-from heterocell.engine.markers.kernel import Machine, columns_at
-from heterocell.engine.markers.machines import Setting, Trainer
-from heterocell.engine.markers.outcomes import Estimate
+from heterocell.engine.markers.kernel import Factor, Machine, Singles, columns_at
+from heterocell.engine.markers.machines import RIDGE_RANK, Setting, Trainer
+from heterocell.engine.markers.outcomes import Estimate, Quantity
+from heterocell.engine.markers.ridge import RidgeFit, fit_ridge
 from heterocell.engine.markers.study import Lesson
 from heterocell.schemas.markers import Grid, MarkersRequest
 
@@ -19,6 +20,11 @@ _NEIGHBOURS = 16
 _NO_LEAD, _CLEAR_LEAD = 0.5, 2.5
 # A gain in AUC or R² that is not worth a more flexible machine.
 _SLIGHT = 0.003
+_FEW_CELLS = 1000
+_FEW_DIMENSIONS = 3
+_SHARPER = (4, 16, 64)
+# The log of a Bayes factor of 20, which Kass and Raftery (1995, JASA 90:773) call strong.
+_CLEAR_EVIDENCE = 3.0
 
 
 class Trained(NamedTuple):
@@ -56,8 +62,10 @@ class Learner:
         tune, svm = self._request.tune, self._request.svm
         if tune not in (False, "auto"):
             return [self.train_with(lesson, self._tuned(lesson)) for lesson in lessons]
-        trained = [self.train_with(lesson, self._default) for lesson in lessons]
-        for k, lesson in enumerate(lessons if tune and not (svm.gamma or svm.C) else ()):
+        automatic = bool(tune) and not (svm.gamma or svm.C)
+        settings = self._likeliest(lessons) if automatic else [self._default] * len(lessons)
+        trained = [self.train_with(*each) for each in zip(lessons, settings, strict=True)]
+        for k, lesson in enumerate(lessons if automatic else ()):
             lead = self._lead_of_neighbours(trained[k].machine, lesson)
             if k == 0 and lead < _NO_LEAD:
                 break
@@ -71,15 +79,59 @@ class Learner:
             # Frees the last basis before the next is built.
             self._trainer = None
             self._trainer = setting, Trainer(self._x, setting)
-        machine = self._trainer[1].fit(lesson.goals, setting.C)
-        self.approximate |= self._trainer[1].approximate
+        trainer = self._trainer[1]
+        if isinstance(lesson.pool, Quantity):
+            machine = trainer.fit_quantity(lesson.goals[0], setting.C, lesson.pool, lesson.training)
+        else:
+            machine = trainer.fit(lesson.goals, setting.C)
+        self.approximate |= trainer.approximate
         return Trained(machine, setting)
+
+    def _likeliest(self, lessons: Sequence[Lesson]) -> list[Setting]:
+        """Return each lesson's setting: sharper than the default where that is clearly likelier.
+
+        On few cells cross-validation is too noisy to show that a kernel is too smooth for a
+        quantity. The marginal likelihood of a Gaussian process with that kernel can.
+        """
+        settings = [self._default] * len(lessons)
+        pool = lessons[0].pool
+        if (
+            not isinstance(pool, Quantity)
+            or len(pool.y) > _FEW_CELLS
+            or len(self._x) > _FEW_DIMENSIONS
+        ):
+            return settings
+        bases: dict[float, Singles] = {}
+
+        def fit(gamma: float, lesson: Lesson) -> RidgeFit:
+            if gamma not in bases:
+                bases[gamma] = Factor(self._x, gamma, 1e-5, RIDGE_RANK).basis()[:-1]
+            return fit_ridge(bases[gamma], pool.answers[0], lesson.training)
+
+        for k, lesson in enumerate(lessons):
+            needed = fit(self._default.gamma, lesson).evidence + _CLEAR_EVIDENCE
+            for factor in _SHARPER:
+                found = fit(factor * self._default.gamma, lesson)
+                if found.evidence <= needed:
+                    break
+                needed = found.evidence
+                # C is the function's variance over the noise's mean absolute size.
+                c = np.clip(found.noise_variance**0.5 / found.penalty, 1, 16)
+                settings[k] = Setting(factor * self._default.gamma, float(f"{c:.2g}"))
+            if settings[0] == self._default:
+                break
+        return settings
 
     def _lead_of_neighbours(self, machine: Machine, lesson: Lesson) -> float:
         """By how many standard errors its neighbours predict a training cell better."""
         cells, outcome = lesson.probe
         x = columns_at(self._x, cells)
-        own = outcome.estimate(machine(x))
+        values = machine(x)
+        own = outcome.estimate(values)
+        if isinstance(outcome, Quantity):
+            # Neighbours give a mean, which beats a median of skewed values under any kernel.
+            as_mean = outcome.estimate(outcome.mean_coordinates(values))
+            own = max(own, as_mean, key=lambda estimate: estimate.score)
         if own.score > 0.98:
             return -np.inf
         # For normal data, a kernel of this sharpness spreads its weight over so many neighbours.

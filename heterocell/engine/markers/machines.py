@@ -2,13 +2,17 @@
 
 import warnings
 from collections.abc import Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import block_diag
 
-from heterocell.engine.arrays import Floats
-from heterocell.engine.markers.kernel import Factor, Machine, columns_at, kernel
+from heterocell.engine.arrays import Bools, Floats
+from heterocell.engine.markers.kernel import Factor, Machine, Singles, columns_at, kernel
 from heterocell.engine.markers.newton import Goal, solve
+from heterocell.engine.markers.outcomes import Quantity
+from heterocell.engine.markers.ridge import fit_ridge
 
 # The solution's error follows C times the diagonal that a factor leaves out: its sum, and its mean.
 _WANTED, _ACCEPTED = (0.3, 5e-4), (10.0, 2e-3)
@@ -21,6 +25,8 @@ _MAX_BASIS_VALUES = 80_000_000
 _MAX_LIBSVM_CELLS = 20_000
 _MAX_STORED_KERNEL_CELLS = 4000
 _NOTICEABLE_ERROR = 1e-2
+# The step from the typical value to the mean is smooth, so a factor's first rows can draw it.
+RIDGE_RANK = 64
 
 
 class Setting(NamedTuple):
@@ -40,6 +46,17 @@ def estimated_seconds(n_cells: int, n_dimensions: int) -> float:
         return 2e-3 + 2e-8 * n_cells**2
     rank = min(rank, _max_rank(n_cells))
     return float(4e-4 + n_cells * (1e-7 + rank * (6e-9 + rank * 8e-11)))
+
+
+def _with_cost(goal: Goal, c: float) -> Goal:
+    return goal._replace(costs=goal.costs * np.float32(c))
+
+
+def _step(basis: Singles, residuals: Floats, training: Bools) -> Floats:
+    """Return the coefficients of the basis, whose last row is ones, that fit the residuals."""
+    rank = min(len(basis) - 1, RIDGE_RANK)
+    fit = fit_ridge(basis[:rank], residuals, training)
+    return np.r_[fit.coefficients, np.zeros(len(basis) - 1 - rank), fit.bias]
 
 
 class Trainer:
@@ -63,12 +80,38 @@ class Trainer:
 
     def fit(self, goals: Sequence[Goal], c: float, rough: bool = False) -> Machine:
         """One function for each goal. A `rough` one is good enough to compare settings."""
-        goals = [goal._replace(costs=goal.costs * np.float32(c)) for goal in goals]
+        goals = [_with_cost(goal, c) for goal in goals]
         if self._basis is not None:
             return self._factor.machine(np.array([solve(self._basis, g, rough) for g in goals]))
         weights, bias = map(np.array, zip(*map(self._libsvm, goals), strict=True))
         support = np.flatnonzero(weights.any(axis=0))
         return Machine(columns_at(self._x, support), weights[:, support], bias, self._gamma)
+
+    def fit_quantity(self, goal: Goal, c: float, pool: Quantity, training: Bools) -> Machine:
+        """Fit the support vector regression, and then its residuals by least squares.
+
+        The first follows the median, and so ignores a tail that may hold most of the variance.
+        """
+        if self._basis is not None:
+            solution = solve(self._basis, _with_cost(goal, c))
+            residuals = pool.residuals(solution.astype(np.float32) @ self._basis)
+            return self._factor.machine(
+                np.array([solution, _step(self._basis, residuals, training)])
+            )
+        typical = self.fit([goal], c)
+        factor, basis = self._coarse
+        step = factor.machine(_step(basis, pool.residuals(typical(self._x)[0]), training)[None])
+        return Machine(
+            np.hstack([typical.centres, step.centres]),
+            block_diag(typical.weights, step.weights),
+            np.r_[typical.bias, step.bias],
+            self._gamma,
+        )
+
+    @cached_property
+    def _coarse(self) -> tuple[Factor, Singles]:
+        factor = Factor(self._x, self._gamma, 1e-4, RIDGE_RANK)
+        return factor, factor.basis()
 
     def _libsvm(self, goal: Goal) -> tuple[Floats, float]:
         # Importing takes a second, which most jobs need not pay.

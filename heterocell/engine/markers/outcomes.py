@@ -14,7 +14,7 @@ import numpy as np
 from heterocell.engine.arrays import Bools, Floats, Ints
 from heterocell.engine.markers.kernel import Singles
 from heterocell.engine.markers.newton import Goal
-from heterocell.engine.markers.variables import Scale, Variable
+from heterocell.engine.markers.variables import Scale, Variable, robust_scale
 from heterocell.engine.native.machine import compiled
 from heterocell.engine.statistics import Z_95
 
@@ -24,6 +24,8 @@ ERROR_LEVELS = (0.05, 0.1, 0.25, 0.5, 0.75, 0.9, 0.95)
 _ALL = (slice(None),)
 # Sums of squares of errors must stay finite.
 _LARGEST_ERROR = 1e12
+# A variance that rests on fewer cells than this, or than a tenth of all, cannot rank sets.
+_FEWEST_EFFECTIVE_CELLS = 30
 
 
 class Estimate(NamedTuple):
@@ -111,6 +113,9 @@ class Classes:
     def estimate(self, values: Singles, runs: Sequence[slice] = _ALL) -> Estimate:
         return self._areas(values, runs)[0]
 
+    def ranking_score(self, values: Singles) -> Estimate:
+        return self.estimate(values)
+
     def assess(self, values: Singles, runs: Sequence[slice] = _ALL) -> Assessment:
         estimate, areas, curves = self._areas(values, runs)
         called = predicted_classes(values) == self._wanted[:, None]
@@ -140,14 +145,19 @@ class Classes:
 
 @dataclass(frozen=True)
 class Quantity:
-    """Machines work on the standardised scale; `unit` is its length where C and epsilon hold."""
+    """Machines work on the standardised scale; `unit` is its length where C and epsilon hold.
+
+    A machine's first function is the support vector regression, which predicts the typical value.
+    Its second, if it has one, is the step from there to the mean, which is what explains variance.
+    """
 
     y: Floats
     variable: Variable
     scale: Scale
-    ranked_by_r2: bool
     epsilon: float = 0.0
     unit: float = 1.0
+    # R² clips the values and their predictions to these.
+    limits: tuple[float, float] = (-np.inf, np.inf)
 
     def at(self, cells: Ints | slice) -> "Quantity":
         return replace(self, y=self.y[cells])
@@ -169,8 +179,18 @@ class Quantity:
         costs = training * min(max(1 / self.unit, 1e-12), 1e6)
         return [Goal(*(each.astype(np.float32) for each in (y - tube, y + tube, costs)))]
 
+    def mean_coordinates(self, values: Singles) -> Singles:
+        """Return the predicted means (1, cells) on the scale that machines are trained on."""
+        means = expected_values(values, self.variable, self.scale)
+        return self.variable.coordinates(means, self.scale).astype(np.float32)
+
+    def residuals(self, typical: Singles) -> Floats:
+        """Return what a second function should give, where the first gives `typical` (cells,)."""
+        predicted = self.variable.restored(typical, self.scale).clip(*self.limits)
+        return (self.y.clip(*self.limits) - predicted) / _step_unit(self.variable, self.scale)
+
     def estimate(self, values: Singles, runs: Sequence[slice] = _ALL) -> Estimate:
-        """For comparing machines: R² on their own scale, which wild values cannot sway."""
+        """Return R² on the scale that machines are trained on, to compare their settings."""
         return _r2(self.answers[0], values[0] - self.answers[0])
 
     def assess(self, values: Singles, runs: Sequence[slice] = _ALL) -> Assessment:
@@ -185,10 +205,42 @@ class Quantity:
             # The spacing of the values around the median gives its standard error.
             side = np.sign(levels[ERROR_LEVELS.index(0.5)] - relative)
             influence[nonzero] = side * (high - low) / (4 * reach * len(relative))
-        estimates = [Estimate(-quantiles[1 + ERROR_LEVELS.index(0.5)], influence)]
-        estimates.insert(0 if self.ranked_by_r2 else 1, _r2(self.y, errors))
+        median = Estimate(-quantiles[1 + ERROR_LEVELS.index(0.5)], influence)
         absolute = np.array([*_quantiles(errors, (0.5,)), errors.mean()])
-        return Assessment(estimates, {"relative": quantiles, "absolute": absolute})
+        figures = {"relative": quantiles, "absolute": absolute}
+        return Assessment([self.ranking_score(values), median], figures)
+
+    def ranking_score(self, values: Singles) -> Estimate:
+        """Return the share of the variance that is explained, on the target's own scale."""
+        y = self.y.clip(*self.limits)
+        return _r2(y, expected_values(values, self.variable, self.scale).clip(*self.limits) - y)
+
+
+def expected_values(values: Singles, variable: Variable, scale: Scale) -> Floats:
+    """Return each cell's predicted mean from a machine's values (functions, cells)."""
+    typical = variable.restored(values[0], scale)
+    if len(values) == 1:
+        return typical
+    means: Floats = typical + values[1].astype(float) * _step_unit(variable, scale)
+    # The mean of a positive quantity is positive, though a step from its median need not be.
+    return np.maximum(means, np.minimum(typical, np.exp(scale.low))) if variable.logged else means
+
+
+def _step_unit(variable: Variable, scale: Scale) -> float:
+    """Return a typical spread of the target on its own scale."""
+    low, high = variable.restored(np.array([-1.0, 1.0]), scale)
+    return float(high - low) or 1.0
+
+
+def variance_limits(y: Floats) -> tuple[float, float]:
+    """Return limits for R²: infinite ones, unless a few far values hold most of the variance."""
+    scaled = y / (np.abs(y).max() or 1.0)
+    squares = (scaled - scaled.mean()) ** 2
+    # Kish's effective sample size, with each cell weighted by its part of the variance.
+    if squares.sum() ** 2 >= min(_FEWEST_EFFECTIVE_CELLS, len(y) / 10) * (squares @ squares):
+        return -np.inf, np.inf
+    scale = robust_scale(y)
+    return scale.low, scale.high
 
 
 def _quantiles(values: Floats, levels: Sequence[float]) -> Floats:

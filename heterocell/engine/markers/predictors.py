@@ -54,8 +54,10 @@ class Predictors:
         self._arrays = arrays
         legend = json.loads(arrays["legend"].tobytes())
         self.features = [Variable(**each) for each in legend["features"]]
-        variable = Variable(**legend["target"].pop("variable"))
-        self.target = Target(variable, **legend["target"])
+        variable = Variable(**legend["target"]["variable"])
+        self.target = Target(
+            variable, legend["target"]["classes"], legend["target"]["class_of_level"]
+        )
         self.groups: list[str] = legend["groups"]
         self.sets = {tuple(members): k for k, members in enumerate(legend["sets"])}
 

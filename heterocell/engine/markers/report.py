@@ -8,7 +8,7 @@ from heterocell.engine.arrays import Floats
 from heterocell.engine.markers import displays
 from heterocell.engine.markers.analysis import Analysis, Record
 from heterocell.engine.markers.certainty import concordance
-from heterocell.engine.markers.figures import figures, rounded, shown
+from heterocell.engine.markers.figures import figures, rounded
 from heterocell.engine.markers.predictors import Predictors
 from heterocell.engine.markers.search import Proposals, SetSearch
 from heterocell.engine.markers.standings import Standings
@@ -40,6 +40,7 @@ def report(
     stability, spreads = _stability(analysis, standings)
     scores = _scores(analysis, standings, spreads)
     counts = np.bincount(table.y.astype(np.int64)).tolist() if target.classes else []
+    clusters = table.clusters if any(study.clustered for study in studies) else None
     result = MarkersResult(
         task=target.task,
         target=target.variable.name,
@@ -48,6 +49,7 @@ def report(
         classes=[ClassCount(label=k, cells=n) for k, n in zip(target.classes, counts, strict=True)],
         features=[feature.name for feature in table.features],
         logged=[each.name for each in (*table.features, target.variable) if each.logged],
+        asinh={v.name: v.cofactor for v in (*table.features, target.variable) if v.cofactor},
         rows=table.counts,
         not_reached=table.not_reached,
         train_size=sum(study.train_size for study in studies),
@@ -55,12 +57,13 @@ def report(
         validation=Validation(
             method="holdout" if analysis.n_folds == 1 else "cross_validation",
             folds=analysis.n_folds,
-            groups=table.cluster_column if any(study.clustered for study in studies) else None,
+            groups=table.cluster_column if clusters is not None else None,
+            n_groups=None if clusters is None else int(clusters.max()) + 1,
         ),
         search=search.description(),
         scores=scores[: standings.n_listed],
         all_features=scores[standings.sets.index(search.everything)] if search.everything else None,
-        smallest_set=_smallest_set(analysis, standings),
+        smallest_set=_smallest_set(analysis, standings, scores),
         pairs=displays.pair_table(analysis, standings),
         roc=displays.roc_curves(analysis, standings),
         regions=displays.decision_regions(analysis, standings, predictors),
@@ -86,7 +89,7 @@ def _scores(analysis: Analysis, standings: Standings, spreads: list[Spread]) -> 
     columns = {
         "markers": [analysis.markers(members) for members in standings.sets],
         "name": [analysis.name(members) for members in standings.sets],
-        "observed": rounded(shown(metric, standings.observed)),
+        "observed": rounded(standings.observed),
         "gap": rounded(gaps),
         "gap_ci": rounded(np.c_[gaps - margins, gaps + margins]),
         "tied_with_best": standings.tied.tolist(),
@@ -101,9 +104,17 @@ def _scores(analysis: Analysis, standings: Standings, spreads: list[Spread]) -> 
     ]
 
 
-def _smallest_set(analysis: Analysis, standings: Standings) -> SmallestSet | None:
-    found = standings.smallest()
-    if found is None:
+def _beats_chance(score: ClassificationScore | RegressionScore | None) -> bool:
+    if isinstance(score, ClassificationScore):
+        return score.auc_ci[0] > 0.5
+    return bool(score and score.r2_ci and score.r2_ci[0] > 0)
+
+
+def _smallest_set(
+    analysis: Analysis, standings: Standings, scores: list[Any]
+) -> SmallestSet | None:
+    found = standings.smallest(np.array([_beats_chance(score) for score in scores]))
+    if found is None or analysis.table.sources:
         return None
     place, gap, margin = found
     return SmallestSet(
@@ -129,7 +140,7 @@ def _stability(analysis: Analysis, standings: Standings) -> tuple[Stability | No
     listed = standings.group_scores[: standings.n_listed]
     ranks = _ranks(standings.group_scores, listed)
     wins = (standings.group_scores >= listed.max(axis=0)).mean(axis=1)
-    values = np.round(shown(analysis.table.target.metric, standings.group_scores), 6)
+    values = np.round(standings.group_scores, 6)
     spreads = [
         Spread(
             min=own.min(),
@@ -157,14 +168,17 @@ def _stability(analysis: Analysis, standings: Standings) -> tuple[Stability | No
 
 
 def _cautions(analysis: Analysis, standings: Standings, result: MarkersResult) -> dict[str, str]:
-    found, best, chance = {}, result.scores[0], 0.5 if result.metric == "auc" else 0.0
-    scores = [best, *([result.all_features] if result.all_features else [])]
-    ends = [s.auc_ci if isinstance(s, ClassificationScore) else s.r2_ci for s in scores]
-    if not ends[0] or ends[0][0] <= chance:
-        together = len(ends) > 1 and ends[1] and ends[1][0] > chance
+    found = {}
+    if not _beats_chance(result.scores[0]):
+        together = _beats_chance(result.all_features)
         more = " Raise max_size." * (len(analysis.table.features) > analysis.request.max_size)
         found["no_marker_found"] = "The best set cannot be told from chance" + (
             f", but all features together can.{more}" if together else "."
+        )
+    if n_clipped := sum(study.n_clipped for study in analysis.studies):
+        found["target_clipped"] = (
+            f"{result.target!r} lies so far out in {n_clipped:,} of the rows that they would decide "
+            "R² alone. For R², they are moved to the edge of the others. Check those values."
         )
     if (fewest := int(standings.class_sizes.min())) < _FEW_TEST_CELLS:
         label = result.classes[standings.class_sizes.argmin()].label if result.classes else None

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from heterocell.engine.markers.units import is_named_as_id
 from heterocell.engine.tables.columns import find_column
 from heterocell.schemas.markers import MAX_FEATURES, MarkersRequest
 from heterocell.schemas.problems import InvalidInputError
@@ -12,7 +13,8 @@ class Roles:
     """Building it checks the names."""
 
     def __init__(self, request: MarkersRequest, columns: Sequence[Column]) -> None:
-        self._columns = columns
+        self.columns = columns
+        self.finds_units = request.groups is not False
         self._by_name = {column.name: column for column in columns}
         self.target = self._find(request.target, "target")
         self.by = self._find(request.by, "by") if request.by else None
@@ -42,8 +44,22 @@ class Roles:
         columns = (self.target, self.by, self.groups, self.identity, *self.features)
         return [column.name for column in columns if column]
 
+    def unit_candidates(self) -> list[Column]:
+        """Return the columns that could show rows to be repeats, unless the dataset says so."""
+        if self.named and not self.finds_units:
+            return []
+        if self.identity:
+            return [self.identity]
+        return [
+            column
+            for column in self.columns
+            if column.role in (None, "group")
+            and column not in (self.target, self.by)
+            and (column.name not in self.categorical or is_named_as_id(column))
+        ]
+
     def _find(self, name: str, field: str) -> Column:
-        return self._by_name.get(name) or find_column(name, self._columns, field)
+        return self._by_name.get(name) or find_column(name, self.columns, field)
 
     def _find_all(self, names: Sequence[str], field: str) -> list[Column]:
         found: dict[str, Column] = {}
@@ -68,10 +84,10 @@ class Roles:
 
     def _default_features(self) -> list[Column]:
         taken = {column.name for column in (self.target, self.by, self.groups) if column}
-        for column in self._columns:
+        for column in self.columns:
             trio = {column.name, f"{column.name}_reached", f"{column.name}_until"}
             if column.censored or trio <= self._by_name.keys():
                 taken |= trio
-        free = [column for column in self._columns if column.name not in taken]
+        free = [column for column in self.columns if column.name not in taken]
         varied = [column for column in free if column.role == "varied"]
         return varied or [column for column in free if column.role in (None, "group")]

@@ -1,10 +1,8 @@
 """The scored sets in order, each averaged over the groups of `by`."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
-from heterocell.engine.arrays import Floats
+from heterocell.engine.arrays import Bools, Floats
 from heterocell.engine.markers.analysis import Analysis, Record
 from heterocell.engine.markers.certainty import Sampling, contest
 from heterocell.engine.markers.search import EVERY_FOLD, Members, Proposals, SetSearch
@@ -78,17 +76,23 @@ class Standings:
             loss += scores[0, fold, 1] - scores[own[scores[own, fold, 0].argmax()], fold, 1]
         return float(self.observed[0] - loss / folds)
 
-    def smallest(self) -> tuple[int, float, float] | None:
+    def smallest(self, beats_chance: Bools) -> tuple[int, float, float] | None:
         """Its place, gap and margin. The best set stands in for all features where it beats them.
 
         Otherwise, where noise drowns a machine on all features, any marker would be as good.
+        Only a set that `beats_chance` (sets,) is recommended.
         """
         if self._search.everything is None:
             return None
         everything = self.sets.index(self._search.everything)
+        if not beats_chance[0] and not beats_chance[everything]:
+            return None
         gaps, margins = self._against(max(0, everything, key=self.observed.__getitem__))
-        enough: Sequence[int] = np.flatnonzero(
-            gaps <= np.maximum(margins, self._analysis.request.tolerance)
-        ).tolist()
-        place = min(enough, key=lambda k: len(self.sets[k]))
+        enough = beats_chance & (gaps <= np.maximum(margins, self._analysis.request.tolerance))
+        if not beats_chance[0]:
+            # The other listed sets did worse than one that cannot be told from chance.
+            enough = np.arange(len(gaps)) == everything
+        if not enough.any():
+            return None
+        place = min(np.flatnonzero(enough).tolist(), key=lambda k: len(self.sets[k]))
         return place, float(gaps[place]), float(margins[place])

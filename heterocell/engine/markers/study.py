@@ -8,7 +8,7 @@ import numpy as np
 
 from heterocell.engine.arrays import Bools, Floats, Ints
 from heterocell.engine.markers.newton import Goal
-from heterocell.engine.markers.outcomes import Classes, Outcome, Quantity
+from heterocell.engine.markers.outcomes import Classes, Outcome, Quantity, variance_limits
 from heterocell.engine.markers.splits import TRAINING_ONLY, deal, split, subsample
 from heterocell.engine.markers.table import Table
 from heterocell.engine.markers.targets import MIN_CLASS_CELLS
@@ -137,12 +137,18 @@ class Study:
         y = self._table.y[self.rows]
         scale = robust_scale(target.variable.transformed(y))
         unit = 1.0 if self._standardize else scale.spread
-        by_r2 = target.metric == "r2"
-        return Quantity(y, target.variable, scale, by_r2, request.svm.epsilon, unit)
+        return Quantity(y, target.variable, scale, request.svm.epsilon, unit, variance_limits(y))
 
     @property
     def train_size(self) -> int:
         return round(sum(lesson.size for lesson in self.lessons) / len(self.lessons))
+
+    @property
+    def n_clipped(self) -> int:
+        """Count the cells whose target lies beyond the limits of R²."""
+        if isinstance(self.outcome, Classes):
+            return 0
+        return int((self.outcome.y.clip(*self.outcome.limits) != self.outcome.y).sum())
 
     def values(self, feature: int) -> Floats:
         return self._table.values[feature][self.rows]

@@ -7,6 +7,13 @@ import polars as pl
 
 from heterocell.engine.arrays import Bools, Floats, Ints
 from heterocell.engine.markers.roles import Roles
+from heterocell.engine.markers.screening import (
+    clusters_of,
+    recorded_sources,
+    set_aside,
+    twins,
+    without_ids,
+)
 from heterocell.engine.markers.targets import (
     MIN_CLASS_CELLS,
     Target,
@@ -14,6 +21,8 @@ from heterocell.engine.markers.targets import (
     holds_labels,
     read_target,
 )
+from heterocell.engine.markers.transforms import with_best_scale
+from heterocell.engine.markers.units import Units, find_units, numbers_the_rows
 from heterocell.engine.markers.variables import Variable, levels_of, places
 from heterocell.engine.tables.columns import lookalike_warnings, refuse_first
 from heterocell.engine.tables.selection import Selection
@@ -43,6 +52,8 @@ class Table:
     counts: RowCounts
     not_reached: int
     warnings: list[Notice]
+    # Features that the target was made from, and that the request insists on.
+    sources: list[str]
 
 
 def read_table(request: MarkersRequest, roles: Roles, selection: Selection) -> Table:
@@ -51,7 +62,12 @@ def read_table(request: MarkersRequest, roles: Roles, selection: Selection) -> T
         request, roles.target, frame[roles.target.name], selection.rows
     )
     _check_target_has_values(variable, y)
-    features, values = _read_features(roles, selection, variable, y, notices)
+    units = _units(roles, frame, y)
+    columns = without_ids(roles, units.ids, notices)
+    links = recorded_sources(roles, columns)
+    recorded = set_aside(roles, links, [column.name for column in columns], notices)
+    columns = [column for column in columns if column.name not in recorded.left_out]
+    features, values = _read_features(roles, columns, selection, variable, y, notices)
     missing = ~np.isfinite(y)
     for column in filter(None, (roles.by, roles.groups)):
         series = frame[column.name]
@@ -80,11 +96,16 @@ def read_table(request: MarkersRequest, roles: Roles, selection: Selection) -> T
         )
         notices.append(Notice(code="target_censored", message=message))
     features, values = _without_constants(roles, features, values, notices)
+    found = twins(roles, features, values, target, y, set(links), notices)
+    restated = set_aside(roles, found, [feature.name for feature in features], notices)
+    kept = [k for k, feature in enumerate(features) if feature.name not in restated.left_out]
+    values = [values[k] for k in kept]
+    features = [features[k] for k in kept]
     features = [
         _with_transform(request, each, own, selection)
         for each, own in zip(features, values, strict=True)
     ]
-    clusters, cluster_column = _clusters(roles, selection.frame)
+    clusters, cluster_column = clusters_of(roles, units, selection.frame, notices)
     parts = _parts(roles.by, selection.frame, notices)
     return Table(
         features=features,
@@ -98,7 +119,21 @@ def read_table(request: MarkersRequest, roles: Roles, selection: Selection) -> T
         counts=selection.counts,
         not_reached=not_reached,
         warnings=selection.warnings + notices,
+        sources=recorded.scored + restated.scored,
     )
+
+
+def _units(roles: Roles, frame: pl.DataFrame, y: Floats) -> Units:
+    """Search the rows whose target is known, as only those are used."""
+    candidates = [column for column in roles.unit_candidates() if column.name in frame.schema]
+    known = np.isfinite(y)
+    rows = frame if known.all() else frame.filter(known)
+    units = find_units(rows, candidates, roles.target.name, y[known])
+    if roles.named:
+        return units
+    # In a table that is sorted by class, the row number would be a perfect marker.
+    counters = [c.name for c in roles.features if not c.role and numbers_the_rows(frame[c.name])]
+    return Units(units.ids + counters, units.column if roles.finds_units else None)
 
 
 def _check_target_has_values(variable: Variable, y: Floats) -> None:
@@ -113,11 +148,16 @@ def _check_target_has_values(variable: Variable, y: Floats) -> None:
 
 
 def _read_features(
-    roles: Roles, selection: Selection, target: Variable, y: Floats, notices: list[Notice]
+    roles: Roles,
+    columns: list[Column],
+    selection: Selection,
+    target: Variable,
+    y: Floats,
+    notices: list[Notice],
 ) -> tuple[list[Variable], list[Floats]]:
     """A column that cannot be a feature is refused if it was named, and otherwise left out."""
     features, values, reasons = [], [], []
-    for column in roles.features:
+    for column in columns:
         series = selection.frame[column.name]
         try:
             variable = _variable(column, series, column.name in roles.categorical)
@@ -127,9 +167,6 @@ def _read_features(
             if roles.named:
                 raise
             reasons.append(str(error).removeprefix("features: "))
-            continue
-        if not roles.named and column.role is None and _numbers_the_rows(column, read):
-            reasons.append(f"column {column.name!r} numbers the rows. Name it to use it.")
             continue
         notices += lookalike_warnings(column.name, variable.levels or [])
         features.append(variable)
@@ -170,16 +207,6 @@ def _check_gaps(name: str, gaps: Bools, target: Variable, y: Floats, named: bool
                 f"features: column {name!r} is empty wherever the target is {level!r}. "
                 "Leave it out."
             )
-
-
-def _numbers_the_rows(column: Column, values: Floats) -> bool:
-    """In a table that is sorted by class, the row number would be a perfect marker."""
-    if column.type != "integer":
-        return False
-    if column.name.casefold().replace(" ", "_").split("_")[-1] in ("id", "cell", "index"):
-        return len(np.unique(values)) == len(values)
-    steps = np.diff(values)
-    return bool((steps > 0).all() and 2 * (steps == 1).sum() > len(steps))
 
 
 def _gaps(
@@ -235,7 +262,8 @@ def _with_transform(
     if request.transform == "log":
         series = selection.frame[variable.name]
         refuse_first(pl.Series(values <= 0), series, "transform", "positive", selection.rows)
-    return replace(variable, logged=bool(values.min() > 0))
+        return replace(variable, logged=True)
+    return with_best_scale(variable, values)
 
 
 def _define_quantity(
@@ -248,19 +276,9 @@ def _define_quantity(
         )
     # A probability of 1e-9 means 0: neither its logarithm nor its relative error says anything.
     if column.role == "membership" and request.transform != "log":
-        return Target(variable, "r2", [], [])
+        return Target(variable, [], [])
     variable = replace(_with_transform(request, variable, y, selection), censored=False)
-    return Target(variable, "median_relative_error" if y.min() > 0 else "r2", [], [])
-
-
-def _clusters(roles: Roles, frame: pl.DataFrame) -> tuple[Ints | None, str | None]:
-    column = roles.groups or roles.identity
-    if column is None:
-        return None, None
-    series = frame[column.name]
-    if not roles.groups and (series.null_count() or series.n_unique() == len(series)):
-        return None, None
-    return series.rank("dense").to_numpy().astype(np.int64) - 1, column.name
+    return Target(variable, [], [])
 
 
 def _parts(by: Column | None, frame: pl.DataFrame, notices: list[Notice]) -> dict[str, Ints]:

@@ -23,7 +23,6 @@ _MAX_CODED_CLASSES = 10
 @dataclass(frozen=True)
 class Target:
     variable: Variable
-    metric: Metric
     # Of two, the positive one is the second.
     classes: list[Label]
     # For each of the variable's levels, its place in `classes`; None for one that is left out.
@@ -32,6 +31,10 @@ class Target:
     @property
     def task(self) -> Task:
         return "classification" if self.classes else "regression"
+
+    @property
+    def metric(self) -> Metric:
+        return "auc" if self.classes else "r2"
 
     def from_variable(self, values: Floats) -> Floats:
         if not self.classes:
@@ -142,7 +145,7 @@ def define_classes(
     _check_classes(column.name, members, {level: int(counts[level]) for level in present})
     classes = [_typed(m[0], column) if len(m) == 1 else f"not {members[1][0]}" for m in members]
     place_of = {level: place for place, each in enumerate(members) for level in each}
-    return Target(variable, "auc", classes, [place_of.get(level) for level in levels]), notices
+    return Target(variable, classes, [place_of.get(level) for level in levels]), notices
 
 
 def _check_classes(name: str, members: list[list[str]], counts: dict[str, int]) -> None:

@@ -12,6 +12,7 @@ from heterocell.schemas.resources import Column
 
 # Squares of coordinates must stay finite.
 _FARTHEST = 1e100
+_FEW_WILD = 5
 
 
 class Scale(NamedTuple):
@@ -31,12 +32,23 @@ def robust_scale(values: Floats) -> Scale:
     unit = max(-ordered[0], ordered[-1]) or 1.0
     ordered /= unit
     tail = min(max(1, len(ordered) // 100), (len(ordered) - 1) // 2)
-    first, last = ordered[tail], ordered[-1 - tail]
+    first = ordered[max(tail, _count_isolated(-ordered[::-1]))]
+    last = ordered[-1 - max(tail, _count_isolated(ordered))]
     reach = (last - first) or (ordered[-1] - ordered[0])
     low, high = first - reach, last + reach
     ordered = ordered.clip(low, high)
     spread = ordered.std() if reach else 1.0
     return Scale(*(float(each) * float(unit) for each in (low, high, ordered.mean(), spread)))
+
+
+def _count_isolated(ordered: Floats) -> int:
+    """Count the few largest values that lie beyond a gap much wider than the others' range."""
+    few = min(_FEW_WILD, len(ordered) // 10)
+    for count in range(few, 0, -1):
+        others = ordered[-1 - count] - ordered[few]
+        if 0 < 3 * others < ordered[-count] - ordered[-1 - count]:
+            return count
+    return 0
 
 
 @dataclass(frozen=True)
@@ -47,6 +59,8 @@ class Variable:
     levels: list[str] | None = None
     logged: bool = False
     censored: bool = False
+    # If given, the scale is asinh(value / cofactor): linear near 0 and logarithmic beyond.
+    cofactor: float | None = None
 
     @property
     def n_dimensions(self) -> int:
@@ -63,10 +77,14 @@ class Variable:
         return np.where(not_reached, np.inf, np.where(unusable, np.nan, values))
 
     def transformed(self, values: Floats) -> Floats:
+        if self.cofactor:
+            return np.arcsinh(values / self.cofactor)
         return np.log(values) if self.logged else values
 
     def restored(self, coordinates: Floats, scale: Scale) -> Floats:
         values: Floats = (coordinates.astype(float) * scale.spread + scale.centre).clip(*scale[:2])
+        if self.cofactor:
+            return np.sinh(values) * self.cofactor
         return np.exp(values) if self.logged else values
 
     def coordinates(self, values: Floats, scale: Scale) -> Floats:
