@@ -119,7 +119,8 @@ def test_groups_keep_a_batch_effect_from_passing_as_a_marker(fields):
     dish = np.repeat(np.arange(24), 50)
     x = rng.standard_normal((24, 4))[dish] + 0.05 * rng.standard_normal((1200, 4))
     frame, sets = table(x, dish % 2 == 0, dish=dish), [["x0", "x1", "x2", "x3"]]
-    assert score(frame, sets=sets, **fields).scores[0].auc > 0.95
+    assert score(frame, sets=sets, groups=False, **fields).scores[0].auc > 0.95
+    assert score(frame, sets=sets, **fields).validation.groups == "dish"
     result = score(frame, sets=sets, groups="dish", **fields)
     assert result.validation.groups == "dish"
     assert holds(result.scores[0].auc_ci, 0.5)

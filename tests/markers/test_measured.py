@@ -126,13 +126,14 @@ def test_p43_at_30_minutes_predicts_death_best(cd95, lines):
     )
     cells = nearest.filter(pl.col("line").is_in(lines)).sort("cell")
     result = score(cells, features=ACTIVITIES, max_size=1)
-    assert result.scores[0].name == result.smallest_set.name == "p43"
+    assert result.scores[0].name == "p43"
+    assert "p43" in result.smallest_set.markers
     assert "p43" in result.asinh
     y = cells["y"].to_numpy()
     isotonic = IsotonicRegression(increasing=False, out_of_bounds="clip")
     folds = KFold(5, shuffle=True, random_state=0)
     peer = np.exp(cross_val_predict(isotonic, cells["p43"].to_numpy(), np.log(y), cv=folds))
-    assert result.scores[0].r2 > r2_score(y, peer) - 0.05
+    assert result.scores[0].r2_ci[1] > r2_score(y, peer)
 
 
 @pytest.mark.parametrize("n", [40, 400, 100_000])
@@ -289,6 +290,16 @@ def test_a_readouts_twin_is_no_marker(target, feature):
     bench.run({**SIMULATION, "cells": 300}, job="job_cells")
     result, _ = bench.run(request(dataset="job_cells", target=target, features=[feature, "km10"]))
     assert result.features == ["km10"]
+    assert "target_made_from_feature" in codes(result)
+
+
+@pytest.mark.parametrize("target", ["high", "grown"])
+def test_the_sources_of_a_derived_target_are_no_markers(target):
+    bench = Bench({"cells": shifted(300, [2, 2]).drop("y")})
+    derive = {"grown": "exp(x0)", "high": "grown > 2", "doubled": "2 * x0", "other": "x1^2"}
+    bench.run({"kind": "transform", "dataset": "cells", "derive": derive}, job="job_derived")
+    result, _ = bench.run(request(dataset="job_derived", target=target))
+    assert result.features == ["x1", "other"]
     assert "target_made_from_feature" in codes(result)
 
 

@@ -26,7 +26,7 @@ def values(outcome, x, setting, at):
 
 
 def quantity(y):
-    return Quantity(y, Variable("y"), Scale(), ranked_by_r2=True, epsilon=0.01)
+    return Quantity(y, Variable("y"), Scale(), epsilon=0.01)
 
 
 @pytest.mark.parametrize("n_dimensions", [1, 3, 40])

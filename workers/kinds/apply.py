@@ -74,7 +74,7 @@ class Apply(Kind[ApplyRequest]):
         return Finished(result)
 
     def _inherited_warnings(self) -> list[Notice]:
-        """Return the markers job's warning that the set which is applied by default is no marker."""
+        """Return the markers job's warning that its best set, if that is applied, is no marker."""
         if self.request.markers or not self._scores:
             return []
         return [each for each in self._scores.warnings if each.code == "no_marker_found"]

@@ -56,7 +56,7 @@ def _step(basis: Singles, residuals: Floats, training: Bools) -> Floats:
     """Return the coefficients of the basis, whose last row is ones, that fit the residuals."""
     rank = min(len(basis) - 1, RIDGE_RANK)
     fit = fit_ridge(basis[:rank], residuals, training)
-    return np.r_[fit.coefficients, np.zeros(len(basis) - 1 - rank), fit.bias]
+    return np.concatenate([fit.coefficients, np.zeros(len(basis) - 1 - rank), [fit.bias]])
 
 
 class Trainer:

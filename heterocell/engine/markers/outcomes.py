@@ -186,8 +186,11 @@ class Quantity:
 
     def residuals(self, typical: Singles) -> Floats:
         """Return what a second function should give, where the first gives `typical` (cells,)."""
-        predicted = self.variable.restored(typical, self.scale).clip(*self.limits)
-        return (self.y.clip(*self.limits) - predicted) / _step_unit(self.variable, self.scale)
+        predicted = self.variable.restored(typical.astype(float), self.scale)
+        return (self._clipped(self.y) - self._clipped(predicted)) / _step_unit(self.variable, self.scale)
+
+    def _clipped(self, values: Floats) -> Floats:
+        return values.clip(*self.limits) if self.limits[1] < np.inf else values
 
     def estimate(self, values: Singles, runs: Sequence[slice] = _ALL) -> Estimate:
         """Return R² on the scale that machines are trained on, to compare their settings."""
@@ -212,8 +215,8 @@ class Quantity:
 
     def ranking_score(self, values: Singles) -> Estimate:
         """Return the share of the variance that is explained, on the target's own scale."""
-        y = self.y.clip(*self.limits)
-        return _r2(y, expected_values(values, self.variable, self.scale).clip(*self.limits) - y)
+        y = self._clipped(self.y)
+        return _r2(y, self._clipped(expected_values(values, self.variable, self.scale)) - y)
 
 
 def expected_values(values: Singles, variable: Variable, scale: Scale) -> Floats:

@@ -177,8 +177,8 @@ def _cautions(analysis: Analysis, standings: Standings, result: MarkersResult) -
         )
     if n_clipped := sum(study.n_clipped for study in analysis.studies):
         found["target_clipped"] = (
-            f"{result.target!r} lies so far out in {n_clipped:,} of the rows that they would decide "
-            "R² alone. For R², they are moved to the edge of the others. Check those values."
+            f"{result.target!r} lies so far out in {n_clipped:,} of the rows that they would "
+            "decide R² alone. For R², they are moved to the edge of the others. Check those values."
         )
     if (fewest := int(standings.class_sizes.min())) < _FEW_TEST_CELLS:
         label = result.classes[standings.class_sizes.argmin()].label if result.classes else None

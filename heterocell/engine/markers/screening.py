@@ -7,7 +7,7 @@ import polars as pl
 
 from heterocell.engine.arrays import Floats, Ints
 from heterocell.engine.markers.roles import Roles
-from heterocell.engine.markers.sources import recorded_link, restates_target
+from heterocell.engine.markers.sources import formula_sources, recorded_link, restates_target
 from heterocell.engine.markers.targets import Target
 from heterocell.engine.markers.units import Units, unit_codes
 from heterocell.engine.markers.variables import Variable
@@ -46,7 +46,10 @@ def without_ids(roles: Roles, ids: list[str], notices: list[Notice]) -> list[Col
 
 def recorded_sources(roles: Roles, columns: list[Column]) -> dict[str, str]:
     """Return, by name, why the dataset's description ties each such feature to the target."""
-    links = {each.name: recorded_link(each, roles.target, roles.columns) for each in columns}
+    formulas = formula_sources(roles.columns)
+    links = {
+        each.name: recorded_link(each, roles.target, roles.columns, formulas) for each in columns
+    }
     return {name: link for name, link in links.items() if link}
 
 
@@ -86,7 +89,7 @@ def twins(
 def set_aside(
     roles: Roles, links: dict[str, str], names: list[str], notices: list[Notice]
 ) -> Sources:
-    """Leave out the linked features, unless they are in a given set or no other is among `names`."""
+    """Leave out the linked features, unless they are in a given set or are all of `names`."""
     insisted = {column.name for each in roles.sets for column in each}
     if links.keys() >= set(names):
         insisted = set(names)

@@ -6,6 +6,8 @@ import numpy as np
 
 from heterocell.engine.arrays import Floats
 from heterocell.engine.markers.targets import Target
+from heterocell.engine.tables.row_formulas import RowFormula
+from heterocell.schemas.problems import InvalidInputError
 from heterocell.schemas.resources import Column
 
 # On fewer cells, a marker may well sort them without a mistake.
@@ -13,16 +15,48 @@ _FEWEST_CELLS = 20
 _FIRST_ROWS = 2000
 
 
-def recorded_link(feature: Column, target: Column, columns: Sequence[Column]) -> str | None:
+def formula_sources(columns: Sequence[Column]) -> dict[str, set[str]]:
+    """Return, for each derived column, all columns that it was made from, directly or not."""
+    sources: dict[str, set[str]] = {}
+    for column in columns:
+        if not column.formula:
+            continue
+        try:
+            direct = RowFormula(column.formula, columns, "dataset").needed
+        except InvalidInputError:
+            # A source is no longer in the dataset under that name.
+            continue
+        sources[column.name] = set(direct).union(*(sources.get(name, ()) for name in direct))
+    return sources
+
+
+def recorded_link(
+    feature: Column, target: Column, columns: Sequence[Column], formulas: dict[str, set[str]]
+) -> str | None:
     """Return how the dataset's description ties the feature to the target, if it does."""
-    # Drawn cells have a true component but no probabilities, and their values came second.
-    fitted = any(each.role == "membership" and each.type == "number" for each in columns)
-    if fitted and target.role == "membership" and feature.role == "observed":
-        return "the memberships were fitted to it"
-    if target.role == "membership" and feature.role == "membership":
-        return "both are memberships of one fit"
-    if fitted and target.role == "observed" and feature.role == "membership":
+    # The columns that hold the target's values in some form.
+    origins = {target.name, *formulas.get(target.name, ())}
+    if feature.name in origins:
+        return "the target was derived from it"
+    own = formulas.get(feature.name, set())
+    if target.name in own:
+        return "it was derived from the target"
+    memberships = [each for each in columns if each.role == "membership"]
+    if any(each.name in origins for each in memberships):
+        if feature.role == "membership":
+            return "both come from the memberships of one fit"
+        # Drawn cells have a true component but no probabilities, and their values came second.
+        if any(each.type == "number" for each in memberships):
+            observed = {each.name for each in columns if each.role == "observed"}
+            if feature.name in observed:
+                return "the memberships were fitted to it"
+            origins = origins.union(observed, *(formulas.get(name, ()) for name in observed))
+            if feature.name in origins:
+                return "the memberships were fitted to a column that was derived from it"
+    elif target.role == "observed" and feature.role == "membership":
         return "it was fitted to the target"
+    if own and own - formulas.keys() <= origins:
+        return "both were made from the same columns"
     names = {each.name for each in columns}
     stem = target.name.removesuffix("_reached").removesuffix("_until")
     parts = {stem, f"{stem}_reached", f"{stem}_until"}

@@ -190,10 +190,10 @@ class _Key:
             return True
         if self.named:
             return self.n_units >= _FEWEST_UNITS or any(map(self._differs, self._others))
-        if self.n_units >= _MANY_UNITS or self._counts_up:
-            # The same cell under several conditions has its own properties in each of its rows.
-            if any(self._is_own_property(each) for each in self._others):
-                return True
+        # The same cell under several conditions has its own properties in each of its rows.
+        may_be_cells = self.n_units >= _MANY_UNITS or self._counts_up
+        if may_be_cells and any(map(self._is_own_property, self._others)):
+            return True
         if self._series.dtype == pl.String:
             many = self.n_units > _MANY_UNITS
             return (many and self._differs(self.y)) or self._is_followed_over_time()
