@@ -187,7 +187,9 @@ class Quantity:
     def residuals(self, typical: Singles) -> Floats:
         """Return what a second function should give, where the first gives `typical` (cells,)."""
         predicted = self.variable.restored(typical.astype(float), self.scale)
-        return (self._clipped(self.y) - self._clipped(predicted)) / _step_unit(self.variable, self.scale)
+        return (self._clipped(self.y) - self._clipped(predicted)) / _step_unit(
+            self.variable, self.scale
+        )
 
     def _clipped(self, values: Floats) -> Floats:
         return values.clip(*self.limits) if self.limits[1] < np.inf else values
