@@ -163,6 +163,20 @@ def test_goodness_of_fit_judges_shared_fields_by_the_spread_of_dishes():
         assert (result.p_value < 0.05) == bool(effect)
 
 
+def test_goodness_of_fit_tests_a_formula_as_the_analysis_of_variance_does():
+    cells = dishes(treatments=5, cells=100)
+    cells["x"] += 0.4 * cells["drug"] ** 2
+    bench = bench_of(**cells)
+    line = {"components": [{"mu": "a + b * drug"}], "parameters": {"a": {}, "b": {}}}
+    bench.run(request(**line, replicate="dish"), "fit")
+    result = bench.run({"kind": "goodness_of_fit", "fit": "fit", "draws": 19})[0]
+    found, dose = means(cells), np.arange(5)
+    missed = found.mean(axis=1) - np.polyval(np.polyfit(dose, found.mean(axis=1), 1), dose)
+    expected = stats.f.sf(missed @ missed / found.var(axis=1, ddof=1).mean(), 3, 10)
+    # The test here also asks whether sigma is shared, so the two agree only roughly.
+    assert expected / 5 < result.between_conditions_p_value < 5 * expected < 0.05
+
+
 def twice(seed=0, cells=300, effect=0.03):
     random = np.random.default_rng(seed)
     cell, drug = np.tile(np.arange(cells), 2), np.repeat([0, 1], cells)

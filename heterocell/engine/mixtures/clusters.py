@@ -41,7 +41,11 @@ def repeated_ids(model: Model) -> Ints | None:
     ids = model.sample.selection.frame[model.spec.cell_id]
     if ids.has_nulls() or not 1 < ids.n_unique() < len(ids):
         return None
-    return (ids.rank("dense").cast(pl.Int64) - 1).to_numpy()
+    numbers = ids.to_numpy()
+    if ids.dtype.is_integer() and numbers.min() >= 0 and numbers.max() < 4 * len(numbers):
+        # As a simulation numbers them, which needs no sorting.
+        return np.asarray(np.cumsum(np.bincount(numbers) > 0)[numbers] - 1)
+    return np.unique(numbers, return_inverse=True)[1]
 
 
 def scales_and_offsets(model: Model) -> Bools:

@@ -1,21 +1,28 @@
 """How far the data lie from a fit, against how far data drawn from the fit do."""
 
+from copy import copy
 from typing import NamedTuple
 
 import numpy as np
 
-from heterocell.engine.arrays import Floats
+from heterocell.engine.arrays import Floats, Ints
 from heterocell.engine.mixtures.cells import Cells
+from heterocell.engine.mixtures.clusters import replicate_parameters, scales_and_offsets
 from heterocell.engine.mixtures.comparison import Pair
 from heterocell.engine.mixtures.dishes import with_own_fields
 from heterocell.engine.mixtures.fit import Fit
 from heterocell.engine.mixtures.misfit import GRID, excess_cells, fitted_shares
 from heterocell.engine.mixtures.model import Model
 from heterocell.engine.mixtures.objective import FINE, Objective
+from heterocell.engine.mixtures.ratio_tests import MAX_TESTED_PARAMETERS
 from heterocell.engine.mixtures.resampling import bootstrap_of
+from heterocell.engine.mixtures.sample import Groups, Levels, Sample
 from heterocell.engine.mixtures.seeds import weighed
-from heterocell.engine.mixtures.specification import Specification
+from heterocell.engine.mixtures.specification import CONDITION, Specification
 from heterocell.schemas.mixture import Component
+
+# A setting is a condition with one value of each covariate. Each is fitted freely, within these.
+_CELLS_IN_SETTING, _MOST_SETTINGS = 10, 1000
 
 
 def distances(fit: Fit, cells: Cells) -> Floats:
@@ -52,22 +59,43 @@ def lack_of_fit(fit: Fit) -> LackOfFit | None:
     Each dish's own parameters hide such misfit from `distances`. Return None if there is no test.
     """
     model, spec = fit.model, fit.spec
-    inputs = np.column_stack([model.unscaled(model.slots), model.wiring.constants])
-    filled = model.cells > 0
-    within = np.diff(model.groups.condition[filled]) == 0
-    if not spec.replicate or np.diff(inputs[filled], axis=0)[within].any():
+    if not spec.replicate or (replicate_parameters(model) > scales_and_offsets(model)).any():
         return None
+    inputs = [model.groups.condition, model.unscaled(model.slots), model.wiring.constants]
+    _, first, setting = np.unique(
+        np.column_stack(inputs), return_index=True, return_inverse=True, axis=0
+    )
+    if len(first) * _CELLS_IN_SETTING > fit.sample.n_cells or len(first) > _MOST_SETTINGS:
+        return None
+    sample, order = _regrouped(fit.sample, setting, spec.replicate)
     listed = [Component(name=part.name, family=part.family_name) for part in spec.components]
     request = spec.request.model_copy(update={"components": listed, "shared": [], "ode": None})
-    free = Model(Specification(request, spec.columns), fit.sample, model.present)
-    if free.size <= model.size:
+    present = model.present[model.groups.condition[first]]
+    free = Model(Specification(request, spec.columns), sample, present)
+    if not model.size < free.size <= MAX_TESTED_PARAMETERS:
         return None
-    objective = Objective(free, fit.sample.cells, fit.cancelled)
+    objective = Objective(free, sample.cells, fit.cancelled)
     start = np.array([each.searched(each.neutral or 0.0) for each in free.settings])
-    targets = weighed(objective, fit.fields[None, objective.terms.groups])
+    targets = weighed(objective, fit.fields[None, order[objective.terms.groups]])
     x = objective.climb(objective.aim(start, targets, tolerance=FINE), FINE).x[0]
     test = Pair(fit, Fit(free, x, fit.names, fit.cancelled)).scaled
     return LackOfFit(test.p_value if test else None)
+
+
+def _regrouped(sample: Sample, condition: Ints, replicate: str) -> tuple[Sample, Ints]:
+    """Return the sample with these conditions of its groups, and each new group's old number."""
+    order = np.lexsort([sample.groups.levels[replicate].codes, condition])
+    levels = {
+        name: Levels(each.labels, each.codes[order]) for name, each in sample.groups.levels.items()
+    }
+    levels[CONDITION] = Levels(list(map(str, range(condition.max() + 1))), condition[order])
+    twin = copy(sample)
+    twin.groups = Groups(
+        levels, {name: each[order] for name, each in sample.groups.covariates.items()}
+    )
+    twin.group = np.argsort(order)[sample.group]
+    twin.cells = Cells.collapsed(twin.group, sample.rows)
+    return twin, order
 
 
 def combined(one: float, other: float) -> float:

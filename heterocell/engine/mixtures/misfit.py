@@ -19,8 +19,8 @@ _POINTS = 100
 GRID = (np.arange(_POINTS) + 0.5) / _POINTS
 # A range that holds less probability than this counts as a point.
 _NARROW = 1e-7
-# How many rows are checked: in all, and at least in each condition.
-_ROWS, _ROWS_IN_CONDITION = 8000, 500
+# How many rows are checked: in all, in all if covariates divide them, and at least in a condition.
+_ROWS, _ROWS_WITH_COVARIATES, _ROWS_IN_CONDITION = 3000, 10_000, 500
 # How often a right model may exceed `chance` anywhere, and the least gap that matters.
 _FALSE_ALARMS, _MATTERS = 0.01, 0.05
 # A covariate with more values than this is cut into so many ranges.
@@ -64,7 +64,8 @@ def excess_cells(low: Floats, high: Floats, count: Floats, part: Ints, parts: in
 def _subsample(model: Model) -> tuple[Cells, Floats]:
     """Return evenly spaced cells of each large condition, and by condition how many each is for."""
     cells, condition = model.sample.cells, model.groups.condition
-    wanted = max(_ROWS // len(model.present), _ROWS_IN_CONDITION)
+    budget = _ROWS_WITH_COVARIATES if model.spec.covariates else _ROWS
+    wanted = max(budget // len(model.present), _ROWS_IN_CONDITION)
     edges = np.searchsorted(
         cells.group, np.searchsorted(condition, np.arange(len(model.present) + 1))
     )
