@@ -97,7 +97,7 @@ class Gap(BaseModel):
     chance: float = Field(description="A right model exceeds this in under 1% of fits.")
     data_share: float
     model_share: float
-    where: str | None = Field(None, description="The values of a covariate at which it lies.")
+    where: str | None = Field(None, description="In which cells, if not in all of a condition.")
 
 
 class FitCheck(Gap):

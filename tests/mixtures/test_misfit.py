@@ -56,3 +56,10 @@ def test_a_formula_that_misses_its_conditions_is_as_uncertain_as_they_scatter(co
     assert result.parameters["b"].se == pytest.approx(line.stderr, rel=0.15)
     assert result.intervals == "spread of conditions around the formula"
     assert "misfit" in codes(result)
+
+
+def test_dishes_that_differ_neither_cause_a_misfit_nor_hide_one():
+    dish = np.repeat(np.arange(3), 1000)
+    for weight in (0, 0.3):
+        cells = {"x": two_normals(3000, weight=weight, gap=5) + 3 * (dish == 0), "dish": dish}
+        assert ("misfit" in codes(fit(cells, replicate="dish"))) == bool(weight)

@@ -96,13 +96,15 @@ def _best_collapsed_bic(attempts: Sequence[Attempt]) -> float:
 
 
 def _of_the_fit(fit: Fit, fitted: Fitted) -> Iterator[Notice]:
-    if matters(fit.misfit):
-        missed = [label for label, gap in fit.misfit.conditions.items() if matters(gap)]
-        message = fit.misfit.summary
+    if fitted.misfit and matters(fitted.misfit):
+        missed = [label for label, gap in fitted.misfit.conditions.items() if matters(gap)]
+        message = fitted.misfit.summary
         if len(missed) > 1:
             message += f" It does so in {quoted(missed)}."
         if fitted.intervals == "spread of conditions around the formula":
             message += " Intervals are widened by how far the conditions miss the formula."
+        else:
+            message += " The intervals assume that the model is right, so they may be too narrow."
         message += " Try another family, more components, or a freer formula."
         yield Notice(code="misfit", message=message)
     if fitted.starts.reached_best == 1 and fit.model.size:

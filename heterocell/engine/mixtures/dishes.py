@@ -15,6 +15,8 @@ from heterocell.engine.mixtures.cells import Cells
 from heterocell.engine.mixtures.fit import Fit
 from heterocell.engine.mixtures.model import Model
 from heterocell.engine.mixtures.objective import FINE, Objective
+from heterocell.engine.mixtures.misfit import MATTERS, check_fit, matters, overall
+from heterocell.schemas.mixture_results import FitCheck
 
 # Each field is drawn to its pooled value as by so many cells, or else small dishes would collapse.
 _PULL = 1.0
@@ -88,3 +90,17 @@ def with_own_fields(fit: Fit, cells: Cells) -> Fit:
         groups, fields, _ = fit_dish(fit, fit.x, dish)
         twin.fields[groups] = fields
     return twin
+
+
+def checked_with_dishes(fit: Fit) -> FitCheck:
+    """Return the check of misfit. A large gap that dishes could explain is sought within them."""
+    gaps = dict(fit.misfit.conditions)
+    doubtful = [label for label, each in gaps.items() if each.chance >= each.gap >= MATTERS]
+    if not fit.spec.replicate or not doubtful:
+        return fit.misfit
+    within = check_fit(fit.model, with_own_fields(fit, fit.sample.cells).cdf, pooled=False)
+    for label in doubtful:
+        if matters(gap := within.conditions[label]):
+            where = " and ".join(filter(None, [gap.where, "each replicate is fitted alone"]))
+            gaps[label] = gap.model_copy(update={"where": where})
+    return overall(gaps)

@@ -22,7 +22,7 @@ _NARROW = 1e-7
 # How many rows are checked: in all, in all if covariates divide them, and at least in a condition.
 _ROWS, _ROWS_WITH_COVARIATES, _ROWS_IN_CONDITION = 3000, 10_000, 500
 # How often a right model may exceed `chance` anywhere, and the least gap that matters.
-_FALSE_ALARMS, _MATTERS = 0.01, 0.05
+_FALSE_ALARMS, MATTERS = 0.01, 0.05
 # A covariate with more values than this is cut into so many ranges.
 _MOST_VALUES, _RANGES = 24, 5
 
@@ -110,8 +110,11 @@ def _divisions(model: Model, group: Ints) -> Iterator[tuple[Ints, list[str]]]:
             yield np.searchsorted(ends[1:-1], values), ranges
 
 
-def check_fit(model: Model, cdf: Cdf, rows_per_cell: float) -> FitCheck:
-    """Return the largest gaps. `rows_per_cell` counts a simulated cell's rows in one condition."""
+def check_fit(model: Model, cdf: Cdf, rows_per_cell: float = 1.0, pooled: bool = True) -> FitCheck:
+    """Return the largest gaps. `rows_per_cell` counts a simulated cell's rows in one condition.
+
+    `pooled` says that the CDF is common to the replicates, so that their spread is part of chance.
+    """
     cells, strides = _subsample(model)
     count, conditions = cells.rows.cells, len(model.present)
     low, high = (np.nan_to_num(each) for each in fitted_shares(cdf, cells))
@@ -131,7 +134,7 @@ def check_fit(model: Model, cdf: Cdf, rows_per_cell: float) -> FitCheck:
         spacing = (stride > 1) * np.minimum(stride, runs * stride**2 / total.clip(1))
         # The inequality of Dvoretzky, Kiefer and Wolfowitz, with Massart's constant.
         chance = np.sqrt(np.log(2 / level) / 2 * (rows_per_cell + spacing) / total)
-        if model.spec.replicate:
+        if model.spec.replicate and pooled:
             replicate = model.groups.levels[model.spec.replicate].codes[cells.group]
             chance = np.maximum(
                 chance, _between_replicates(low, high, count, part, replicate, point, level)
@@ -182,7 +185,7 @@ def _between_replicates(
 
 def matters(gap: Gap) -> bool:
     """Return whether a gap is both beyond chance and large."""
-    return gap.gap > gap.chance and gap.gap >= _MATTERS
+    return gap.gap > gap.chance and gap.gap >= MATTERS
 
 
 def overall(conditions: dict[str, Gap]) -> FitCheck:

@@ -7,6 +7,7 @@ import numpy as np
 from heterocell.engine.arrays import Floats
 from heterocell.engine.mixtures.clusters import ConditionJackknife, Jackknife, Sandwich
 from heterocell.engine.mixtures.diagnosis import VANISHED, diagnose
+from heterocell.engine.mixtures.dishes import checked_with_dishes
 from heterocell.engine.mixtures.fit import Fit, medians, score
 from heterocell.engine.mixtures.incidence import cumulative_incidence
 from heterocell.engine.mixtures.layout import Scale
@@ -37,7 +38,7 @@ def report(fit: Fit, attempts: Sequence[Attempt]) -> tuple[Fitted, list[Notice]]
         n_observations=fit.sample.n_cells,
         parameters=_parameters(fit, fit.uncertainty, fields),
         intervals=_basis(fit),
-        misfit=fit.misfit,
+        misfit=checked_with_dishes(fit),
         conditions=_conditions(fit, fields),
         starts=Starts(**best.starts),
         observations=fit.sample.censoring(),
@@ -142,8 +143,11 @@ def finite(value: float | Floats) -> float | None:
 
 
 def _replicates(fit: Fit) -> dict[str, ReplicateFit]:
-    labels, found = fit.model.groups.levels[str(fit.spec.replicate)].labels, {}
+    labels, codes = fit.model.groups.levels[str(fit.spec.replicate)]
+    found = {}
     for place, label in enumerate(labels):
+        if not fit.model.cells[codes == place].any():
+            continue
         objective, x = fit.on_replicates(np.arange(len(labels)) == place)
         uncertainty = Uncertainty(objective, x)
         estimates = _parameters(fit, uncertainty, _field_estimates(fit, uncertainty))
