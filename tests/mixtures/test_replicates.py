@@ -112,7 +112,9 @@ def test_a_replicate_without_cells_does_not_count():
     cells = dishes(count=4, treatments=1)
     given = request(observe={"value": "x", "count": "n"}, replicate="dish")
     result = bench_of(**cells, n=1 * (cells["dish"] != 1)).run(given)[0]
-    assert result.parameters["c1.mu"].se == pytest.approx(stats.sem(means(cells)[0, [0, 2, 3]]), rel=1e-4)
+    assert result.parameters["c1.mu"].se == pytest.approx(
+        stats.sem(means(cells)[0, [0, 2, 3]]), rel=1e-4
+    )
 
 
 def test_offsets_of_nested_dishes_leave_no_interval_for_a_treatment():

@@ -13,9 +13,9 @@ import numpy as np
 from heterocell.engine.arrays import Floats, Ints
 from heterocell.engine.mixtures.cells import Cells
 from heterocell.engine.mixtures.fit import Fit
+from heterocell.engine.mixtures.misfit import MATTERS, check_fit, matters, overall
 from heterocell.engine.mixtures.model import Model
 from heterocell.engine.mixtures.objective import FINE, Objective
-from heterocell.engine.mixtures.misfit import MATTERS, check_fit, matters, overall
 from heterocell.schemas.mixture_results import FitCheck
 
 # Each field is drawn to its pooled value as by so many cells, or else small dishes would collapse.
