@@ -206,6 +206,18 @@ def test_an_id_is_found_whatever_its_name(target, form, n_cells, n_frames):
     assert (result.validation.groups, result.features) == ("q", ["frame", "x"])
 
 
+def test_numbers_that_start_anew_in_each_movie_are_an_id():
+    cell, frame = tracks(100, 6, "quantity")
+    result = score(frame.with_columns(q=cell % 25), max_size=1, tune=False)
+    assert (result.validation.groups, result.features) == ("q", ["frame", "x"])
+
+
+def test_cells_that_are_numbered_in_the_order_of_the_target_are_found():
+    cell, frame = tracks(40, 5, "quantity")
+    frame = frame.with_columns(pl.col("y").sort(), q=cell, x=normal(200))
+    assert score(frame, max_size=1).features == ["frame", "x"]
+
+
 def test_cells_without_an_id_are_told_apart_by_their_own_values():
     cell, frame = tracks(60, 5, "quantity")
     result = score(frame.with_columns(volume=normal(60, seed=5)[cell]), max_size=1)

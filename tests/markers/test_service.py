@@ -62,3 +62,11 @@ def test_a_membership_probability_is_regressed_on_its_own_scale(client):
     result = client.score_markers(fit, "p_c2", max_size=1, seed=1)
     assert (result.metric, result.scores[0].name) == ("r2", "size")
     assert result.scores[0].r2 > 0.2
+
+
+def test_only_a_quantity_gets_a_column_of_expected_values(client):
+    x = np.random.default_rng(0).normal(size=(2, 200))
+    cells = pd.DataFrame({"x": x[0], "size": x.sum(axis=0), "large": 1.0 * (x.sum(axis=0) > 0)})
+    for target, last in (("size", "expected_size"), ("large", "decision_value")):
+        applied = client.score_markers(cells, target, features=["x"], seed=1).apply(cells)
+        assert client.table(applied.dataset).columns[-1] == last

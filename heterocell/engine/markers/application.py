@@ -14,7 +14,6 @@ from heterocell.engine.markers.outcomes import (
     Quantity,
     expected_values,
     predicted_classes,
-    variance_limits,
 )
 from heterocell.engine.markers.predictors import Predictor, Predictors
 from heterocell.engine.markers.variables import Scale
@@ -143,17 +142,10 @@ class Application:
         """On the rows where the dataset has the target, if it has every class."""
         target, y = self._predictor.target, self._answers()
         known = np.isfinite(y)
-        if not known.any():
-            return None
         outcome: Outcome = (
             Classes(y[known].astype(np.int64), len(target.classes))
             if target.classes
-            else Quantity(
-                y[known],
-                target.variable,
-                self._predictor.target_scale,
-                limits=variance_limits(y[known]),
-            )
+            else Quantity(y[known], target.variable, self._predictor.target_scale)
         )
         if not outcome.has_all(slice(None)):
             return None

@@ -26,6 +26,10 @@ _MANY_UNITS = 50
 _SAMPLE_ROWS = 8000
 _MOST_COMPARED = 40
 _MOST_CANDIDATES = 40
+# An F ratio misleads on fewer repeated rows, or on fewer rows outside the commonest value.
+_FEWEST_F_TEST_ROWS = 20
+# Minus the log of the chance that independent rows agree so often.
+_CLEAR_SURPRISE = 15
 
 
 class Units(NamedTuple):
@@ -190,6 +194,8 @@ class _Key:
             return True
         if self.named:
             return self.n_units >= _FEWEST_UNITS or any(map(self._differs, self._others))
+        if self._counts_up and self._restarts():
+            return True
         # The same cell under several conditions has its own properties in each of its rows.
         may_be_cells = self.n_units >= _MANY_UNITS or self._counts_up
         if may_be_cells and any(map(self._is_own_property, self._others)):
@@ -197,7 +203,9 @@ class _Key:
         if self._series.dtype == pl.String:
             many = self.n_units > _MANY_UNITS
             return (many and self._differs(self.y)) or self._is_followed_over_time()
-        return self._counts_up and self._differs(self.y) and self.is_rough(self.y)
+        # A few doses, each in its own well, scatter a little around their curve.
+        share = 0.05 if self.n_units >= _MANY_UNITS else 0.3
+        return self._counts_up and self._differs(self.y) and self.is_rough(self.y, share)
 
     @cached_property
     def is_id(self) -> bool:
@@ -229,6 +237,8 @@ class _Key:
             return True
         # Cells that are numbered class by class still differ in what was measured of them.
         numbered = self._counts_up or self._series.dtype == pl.String
+        if numbered and self._is_followed_over_time():
+            return True
         return numbered and any(self._differs(x) and self.is_rough(x) for x in self._others)
 
     def _is_constant(self, values: Floats) -> bool:
@@ -240,9 +250,24 @@ class _Key:
         sizes = np.diff(self._sample[1], append=len(values))
         if (sizes > 1).sum() < min(_FEWEST_UNITS, len(sizes)) or agree.mean() < 0.9:
             return False
-        chance = float(((np.unique(values, return_counts=True)[1] / len(values)) ** 2).sum())
-        expected = (1 - chance) * len(agree)
-        return bool(expected >= _FEWEST_UNITS and (~agree).sum() <= 0.05 * expected)
+        _, kinds, counts = np.unique(values, return_inverse=True, return_counts=True)
+        shares = counts / len(values)
+        expected = (1 - shares @ shares) * len(agree)
+        # Agreeing on a common value is little evidence.
+        surprise = -np.log(shares[kinds[1:][within[1:]][agree]]).sum()
+        return bool(surprise >= _CLEAR_SURPRISE and (~agree).sum() <= 0.05 * expected)
+
+    def _restarts(self) -> bool:
+        """Tell whether the numbers start anew, as in each movie, with one target for each run."""
+        first = self._series.head(_SAMPLE_ROWS)
+        same = (first == first.shift()).fill_null(False).to_numpy()[1:]
+        changes = np.diff(self._all_y[: len(first)]) != 0
+        if same.mean() < 0.45 or changes[same].any() or changes[~same].sum() < _FEWEST_UNITS:
+            return False
+        steps = np.diff(self._all_y[: len(first)])[changes]
+        turns = np.diff(np.sign(steps)) != 0
+        repeated = (~same).sum() >= 1.5 * first.n_unique()
+        return bool(repeated and changes[~same].mean() > 1 / 4 and turns.mean() > 1 / 3)
 
     def _is_own_property(self, values: Floats) -> bool:
         """Tell whether each unit has a value of its own that does not follow from its number."""
@@ -260,14 +285,20 @@ class _Key:
     def _differs(self, values: Floats) -> bool:
         """Tell whether units clearly account for a fifth of the variance of the ranks, or more."""
         means, sizes, ranks = self._mean_ranks(values)
+        uncommon = len(values) - np.unique(values, return_counts=True)[1].max()
+        if min(uncommon, len(ranks) - len(means)) < _FEWEST_F_TEST_ROWS:
+            return False
         within = ((ranks - np.repeat(means, sizes)) ** 2).sum() / (len(ranks) - len(means))
         between = sizes @ (means - ranks.mean()) ** 2 / (len(means) - 1)
         # The F ratio of an analysis of variance, against five of its standard errors.
         error = (2 / (len(means) - 1) + 2 / (len(ranks) - len(means))) ** 0.5
         return bool(within < 0.8 * ranks.var() and between > within * (1 + 5 * error))
 
-    def is_rough(self, values: Floats) -> bool:
-        """Tell whether the units' means jump about, where along a dose they would form a curve."""
+    def is_rough(self, values: Floats, share: float = 0.05) -> bool:
+        """Tell whether the units' means jump about, where along a dose they would form a curve.
+
+        The jumps must make up more than `share` of the variance between the units.
+        """
         means, sizes, ranks = self._mean_ranks(values)
         if self._series.dtype == pl.String:
             return bool(np.ptp(means) > 0)
@@ -278,4 +309,4 @@ class _Key:
         within = ((ranks - np.repeat(means, sizes)) ** 2).sum() / max(len(ranks) - len(means), 1)
         noise = within * (1 / sizes).mean()
         zigzag = turns.sum() >= max(3, len(turns) / 3)
-        return bool(zigzag and jumps > 2 * noise and jumps - noise > 0.05 * means.var())
+        return bool(zigzag and jumps > 2 * noise and jumps - noise > share * means.var())
