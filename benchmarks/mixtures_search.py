@@ -11,7 +11,7 @@ from heterocell.schemas.mixture_results import MixtureResult
 
 from harness import Figure
 
-_SEEDS = range(1000, 1300)
+_SEEDS = range(2000, 2300)
 _REFERENCE_STARTS = 1000
 _TARGET = 0.02
 # A fit that is further than this below the best log-likelihood has missed it.

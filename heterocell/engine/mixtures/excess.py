@@ -16,6 +16,8 @@ from heterocell.engine.mixtures.objective import Objective
 _SIZES = np.unique(np.round(3 * 1.3 ** np.arange(30))).astype(np.int64)
 # The same, for the visible flank of a component that is mostly censored.
 _FLANKS = (3, 10, 40)
+# Two stretches that share more of their rows than this count as one.
+_MOST_SHARED = 0.6
 # Shares of the mixture below this are lost to rounding.
 _LEAST_MASS = 1e-15
 
@@ -168,5 +170,5 @@ def _distinct(gains: Floats, first: Ints, last: Ints, least: float, most: int) -
         chosen.append(best)
         shared = np.minimum(last[left], last[best]) - np.maximum(first[left], first[best]) + 1
         joint = np.maximum(last[left], last[best]) - np.minimum(first[left], first[best]) + 1
-        left = left[shared < 0.45 * joint]
+        left = left[shared < _MOST_SHARED * joint]
     return chosen

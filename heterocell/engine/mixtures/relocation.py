@@ -33,15 +33,15 @@ class Effort(NamedTuple):
 
 
 # Tuned on problems of benchmarks/mixtures_search.py, with other seeds than it reports on.
-THOROUGH = Effort(True, stretches=20, underestimate=3.0, margin=3.0, loss_to_split=4.0)
+THOROUGH = Effort(True, stretches=40, underestimate=4.0, margin=3.0, loss_to_split=9.0)
 BRIEF = Effort(True, stretches=5, underestimate=1.0)
 SIGNIFICANT = Effort(False, stretches=3, underestimate=3.0)
 
 # A component that costs more log-likelihood than this to take out stays, unless cells stand out.
 _MOST_LOSS = 12.0
 _LEAST_GAIN = 0.1
-_OPTIMA_FOR_EACH_COMPONENT = 4
-_MOST_OPTIMA = 20
+_OPTIMA_FOR_EACH_COMPONENT = 6
+_MOST_OPTIMA = 30
 _FEWEST_CELLS_TO_SPLIT = 8
 _VANISHED = 1e-9
 _TOLERANCE = 1e-3
