@@ -72,8 +72,10 @@ class Observe(Request):
         None, ge=0, description="A value v lies in (v - interval, v]. 0: values are exact."
     )
     count: Name | None = Field(None, description="How many cells each row stands for.")
-    limits: Limits | None = Field(None, description="Values at or beyond these are censored.")
-    truncation: Truncation | None = None
+    limits: Limits | None = Field(
+        None, description="Values at or beyond these are censored. {}: not even a pile is."
+    )
+    truncation: Truncation | None = Field(None, description="{}: not even a gate truncates.")
     censored: dict[Name, Name] = Field(
         {}, max_length=100, description="Words in `value`, each with the bound that it stands for."
     )
@@ -248,12 +250,15 @@ class MixtureRequest(JobRequest):
         ]
         | None
     ) = None
+    outliers: Literal["set_aside", "keep"] = Field(
+        "set_aside", description="What becomes of a few cells that no component explains."
+    )
     starts: int | None = Field(None, ge=1, le=10_000, description="By default, suits the model.")
 
     @model_validator(mode="after")
     def _check_combination(self) -> Self:
         if self.components == "auto" and self.structure:
             raise ValueError("structure needs known components. Give them in place of 'auto'.")
-        if self.censoring and self.observe.truncation:
+        if self.censoring and self.observe.truncation not in (None, Truncation()):
             raise ValueError("censoring cannot be modelled in truncated data. Leave it out.")
         return self

@@ -1,9 +1,27 @@
 """How a job read the measured values."""
 
 from collections.abc import Sequence
-from typing import Self
+from typing import Literal, Self
 
 from pydantic import BaseModel, Field
+
+
+class Pile(BaseModel):
+    """Far more cells share this value than any value near it."""
+
+    side: Literal["lower", "upper", "inner"] = Field(description="Where it lies among the values.")
+    value: float
+    lower: float | None = Field(description="The range that its cells are taken to lie in.")
+    upper: float | None
+    cells: int
+    apart: bool = Field(description="Whether it is no tail of the other cells, but a group.")
+
+
+class Window(BaseModel):
+    """Cells outside this range never entered the data. Null is open."""
+
+    lower: float | None
+    upper: float | None
 
 
 class Censoring(BaseModel):
@@ -14,13 +32,21 @@ class Censoring(BaseModel):
     right: int
     interval: int
     rounded_to: float | None = Field(description="The grid that the values were found to sit on.")
+    outliers: int = Field(0, description="Cells set aside, which belong to no subpopulation.")
+    piles: list[Pile] = []
+    gate: Window | None = Field(None, description="The truncation that a gate has caused.")
 
     @classmethod
     def gathered(cls, parts: Sequence[Self]) -> Self:
         """The counts of several groups of cells, added up."""
         counts = {
             name: sum(getattr(each, name) for each in parts)
-            for name in ("exact", "left", "right", "interval")
+            for name in ("exact", "left", "right", "interval", "outliers")
         }
         grids = {each.rounded_to for each in parts}
-        return cls(**counts, rounded_to=grids.pop() if len(grids) == 1 else None)
+        return cls(
+            **counts,
+            rounded_to=grids.pop() if len(grids) == 1 else None,
+            piles=[pile for each in parts for pile in each.piles],
+            gate=parts[0].gate,
+        )

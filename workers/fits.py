@@ -12,13 +12,16 @@ from heterocell.engine.arrays import Ints
 from heterocell.engine.mixtures.fit import Fit
 from heterocell.engine.mixtures.membership import membership_columns, memberships, with_memberships
 from heterocell.engine.mixtures.report import report
+from heterocell.engine.mixtures.sample import Sample
 from heterocell.engine.mixtures.specification import Specification
 from heterocell.engine.mixtures.study import Attempt, Study
+from heterocell.engine.tables.gate_ranges import with_gates
 from heterocell.engine.tables.selection import RowFilter, Selection
 from heterocell.schemas.base import Notice
 from heterocell.schemas.fit_uses import OnFit
 from heterocell.schemas.mixture import MixtureRequest
 from heterocell.schemas.mixture_results import MixtureResult
+from heterocell.schemas.observations import Censoring
 from heterocell.schemas.problems import InvalidInputError
 from heterocell.workers.contract import Arrays, Finished, Inputs, Kind, Reference, derived_id
 
@@ -44,7 +47,7 @@ class Source:
 
     @cached_property
     def study(self) -> Study:
-        return Study(self.spec, self.selection, self.sbml, self._cancelled)
+        return Study(self.spec, Sample(self.spec, self.selection), self.sbml, self._cancelled)
 
     def whole_rows(self, selection: Selection, places: slice = slice(None)) -> pl.DataFrame:
         """With every column of the dataset."""
@@ -60,11 +63,26 @@ class Source:
 
     def restored(self, kept: Arrays) -> Fit:
         names = kept["names"].tolist()
-        return Fit(self.study.model(len(names)), kept["x"], names, self._cancelled)
+        stored = Censoring.model_validate_json(str(kept["read"])) if "read" in kept else None
+        study = Study(
+            self.spec, Sample(self.spec, self.selection, stored), self.sbml, self._cancelled
+        )
+        study = study.without(kept.get("outliers", np.zeros(0)).tolist())
+        model = study.model(
+            len(names), kept.get("points", np.zeros(0)).tolist(), kept.get("present")
+        )
+        return Fit(model, kept["x"], names, self._cancelled)
 
 
 def kept_of(fit: Fit) -> Arrays:
-    return {"x": fit.x, "names": np.array(fit.names)}
+    return {
+        "x": fit.x,
+        "names": np.array(fit.names),
+        "read": np.array(fit.sample.censoring().model_dump_json()),
+        "outliers": fit.sample.outliers,
+        "points": np.array([fit.sample.piles.index(each) for each in fit.spec.points], dtype=int),
+        "present": fit.model.present,
+    }
 
 
 def finished_fit(job: str, fit: Fit, attempts: Sequence[Attempt], seed: int) -> Finished:
@@ -77,8 +95,8 @@ def finished_fit(job: str, fit: Fit, attempts: Sequence[Attempt], seed: int) -> 
         seed=seed,
         warnings=warnings,
     )
-    columns = {"dataset": membership_columns(fit.spec, fit.spec.names)}
-    return Finished(result, kept=kept_of(fit), columns=columns)
+    columns = with_gates(membership_columns(fit.spec, fit.spec.names), fit.sample.selection.gates)
+    return Finished(result, kept=kept_of(fit), columns={"dataset": columns})
 
 
 def source_of(job: str, field: str, inputs: Inputs, cancelled: Ints) -> Source:

@@ -18,9 +18,10 @@ CASES = [
     "sac-uncertainty",
     "ngf-erk",
 ]
+MEASURED = ["gate", "hidden", "outliers", "piles", "replicates"]
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", [*CASES, *(f"measured-{name}" for name in MEASURED)])
 def test_reference_study(client, shared, name):
     assert run_case(client, name) == []
 

@@ -13,7 +13,7 @@ from heterocell.engine.mixtures.membership import membership_columns, membership
 from heterocell.engine.mixtures.observations import is_empty
 from heterocell.engine.mixtures.ode import solvers
 from heterocell.engine.mixtures.report import gathered, report
-from heterocell.engine.mixtures.sample import partition, subset
+from heterocell.engine.mixtures.sample import Sample, partition, subset
 from heterocell.engine.mixtures.search import (
     Optimum,
     blocks_of_starts,
@@ -22,7 +22,8 @@ from heterocell.engine.mixtures.search import (
     search_block,
 )
 from heterocell.engine.mixtures.specification import Specification
-from heterocell.engine.mixtures.study import Attempt, Study, attempt_of
+from heterocell.engine.mixtures.study import Attempt, Pass, Shape, Study, attempt_of
+from heterocell.engine.tables.gate_ranges import with_gates
 from heterocell.engine.tables.selection import RowFilter, Selection
 from heterocell.schemas.base import Notice
 from heterocell.schemas.mixture import MixtureRequest
@@ -54,7 +55,7 @@ class Mixture(Kind[MixtureRequest]):
             if self.request.by:
                 _ = self._groups
             elif (study := source.study) and rows <= _MODELLED_ROWS:
-                study.model(study.next_counts([])[0])
+                study.model(*study.next_shapes([])[0])
         return {"dataset": membership_columns(source.spec, source.spec.names)}
 
     def plan(self) -> Round | Finished:
@@ -62,38 +63,41 @@ class Mixture(Kind[MixtureRequest]):
             count = len(self._groups[1])
             tasks = shared_out(count, min(count // _GROUPS_IN_CHUNK, _MOST_CHUNKS))
             return Round(list(tasks), {"step": "groups"})
-        study = self._source.study
-        if study.automatic:
-            return self._after([])
-        blocks = blocks_of_starts(study.model(len(study.spec.components)))
-        return Round(list(range(len(blocks))), {"step": "starts"}, progress=0.8)
+        return self._search(self._source.study.suspects, [], [])
 
     def run(self, task: Any, current: Round) -> Output:
-        if current.state["step"] == "groups":
+        step = current.state["step"]
+        if step == "groups":
             return self._fit_groups(*task)
-        study = self._source.study
-        if current.state["step"] == "counts":
-            return Output([study.attempt(count, self.seed) for count in task])
-        if current.state["step"] == "starts":
-            model = study.model(len(study.spec.components))
-            found = search_block(model, self.seed, task, self.cancelled)
-            return Output([each.packed() for each in found])
-        fit = self._source.restored(current.shared)
-        return Output(tables={"dataset": self._source.membership_table(fit, slice(*task))})
+        if step == "rows":
+            fit = self._source.restored(current.shared)
+            return Output(tables={"dataset": self._source.membership_table(fit, slice(*task))})
+        study = self._source.study.without(current.state["outliers"])
+        if step == "shapes":
+            return Output([study.attempt(Shape(*shape), self.seed) for shape in task])
+        found = search_block(
+            study.model(*study.next_shapes([])[0]), self.seed, task, self.cancelled
+        )
+        return Output([each.packed() for each in found])
 
     def merge(self, current: Round, outputs: Iterable[Output]) -> Round | Finished:
-        if current.state["step"] == "groups":
+        state = current.state
+        if state["step"] == "groups":
             return self._gather(list(outputs))
-        if current.state["step"] == "rows":
-            result = MixtureResult.model_validate(current.state["result"])
-            return Finished(result, kept=current.shared)
-        study, values = self._source.study, [each for output in outputs for each in output.value]
-        if current.state["step"] == "counts":
-            attempts = [Attempt(*each) for each in (*current.state["attempts"], *values)]
-            return self._after(sorted(attempts, key=lambda each: each.candidate["components"]))
-        model = study.model(len(study.spec.components))
-        best = concluded(model, map(Optimum.unpacked, values), self.seed, self.cancelled)
-        return self._after([attempt_of(model, *best)])
+        if state["step"] == "rows":
+            columns = [Column(**each) for each in state["columns"]]
+            result = MixtureResult.model_validate(state["result"])
+            return Finished(result, kept=current.shared, columns={"dataset": columns})
+        values = [each for output in outputs for each in output.value]
+        if state["step"] == "shapes":
+            attempts = [Attempt(*each) for each in (*state["attempts"], *values)]
+            attempts.sort(key=lambda each: each.candidate["components"])
+        else:
+            study = self._source.study.without(state["outliers"])
+            model = study.model(*study.next_shapes([])[0])
+            best = concluded(model, map(Optimum.unpacked, values), self.seed, self.cancelled)
+            attempts = [attempt_of(model, *best)]
+        return self._search(state["outliers"], attempts, list(map(Pass.unpacked, state["passes"])))
 
     @classmethod
     def warm_up(cls) -> None:
@@ -104,31 +108,46 @@ class Mixture(Kind[MixtureRequest]):
         for family in ("lognormal", "normal"):
             given = {"observe": {"lower": "low", "upper": "high"}, "family": family, "starts": 1}
             request = MixtureRequest.model_validate({"dataset": "any", "components": 2, **given})
-            study = Study(
-                Specification(request, columns), selection, "", np.zeros(1, dtype=np.int64)
-            )
-            attempts = study.all_attempts(0)
-            report(study.fit(attempts), attempts)
+            spec = Specification(request, columns)
+            study = Study(spec, Sample(spec, selection), "", np.zeros(1, dtype=np.int64))
+            report(*study.solve(0))
 
     @cached_property
     def _source(self) -> Source:
         return Source(self.request, self.inputs, self.cancelled)
 
-    def _after(self, attempts: list[Attempt]) -> Round | Finished:
-        study = self._source.study
-        if counts := study.next_counts(attempts):
-            heavy = row_work(study.model(counts[-1])) > _HEAVY
-            tasks = [[count] for count in reversed(counts)] if heavy else [counts]
-            progress = 0.9 * counts[-1] / self.request.max_components
-            return Round(list(tasks), {"step": "counts", "attempts": attempts}, progress=progress)
-        return self._finish(study.fit(attempts), attempts)
+    def _search(
+        self, outliers: list[int], attempts: list[Attempt], passes: list[Pass]
+    ) -> Round | Finished:
+        """Go on with the pass that sets these rows aside, or start the next, or finish."""
+        whole = self._source.study
+        study = whole.without(outliers)
+        shapes = study.next_shapes(attempts)
+        if not shapes:
+            passes = [*passes, whole.judge(outliers, attempts)]
+            others = whole.next_outliers(passes)
+            if others is None:
+                return self._finish(*whole.best_of(passes))
+            return self._search(others, [], passes)
+        state = {"outliers": outliers, "attempts": attempts, "passes": passes}
+        model = study.model(*shapes[-1])
+        if not (study.automatic or attempts):
+            blocks = list(range(len(blocks_of_starts(model))))
+            return Round(blocks, {"step": "starts", **state}, progress=0.8)
+        tasks = [[each] for each in reversed(shapes)] if row_work(model) > _HEAVY else [shapes]
+        progress = 0.9 * shapes[-1].size / len(study.spec.components)
+        return Round(list(tasks), {"step": "shapes", **state}, progress=progress)
 
     def _finish(self, fit: Fit, attempts: list[Attempt]) -> Round | Finished:
         finished, rows = finished_fit(self.job, fit, attempts, self.seed), len(fit.sample.group)
         pieces = -(-rows * len(finished.columns["dataset"]) // _MOST_VALUES)
         # Chunks write the declared columns, which `auto` has not kept to.
         if pieces > 1 and not self._source.study.automatic:
-            state = {"step": "rows", "result": finished.result.model_dump(mode="json")}
+            state = {
+                "step": "rows",
+                "result": finished.result.model_dump(mode="json"),
+                "columns": [each.model_dump() for each in finished.columns["dataset"]],
+            }
             return Round(list(shared_out(rows, 2 * pieces)), state, kept_of(fit))
         tables = [
             self._source.membership_table(fit, slice(*part)) for part in shared_out(rows, pieces)
@@ -146,9 +165,10 @@ class Mixture(Kind[MixtureRequest]):
         (selection, groups), source, output = self._groups, self._source, Output({})
         for number, (label, places) in enumerate(list(groups.items())[start:stop], start):
             try:
-                study = Study(source.spec, subset(selection, places), source.sbml, self.cancelled)
-                attempts = study.all_attempts(self.seed)
-                fit = study.fit(attempts)
+                sample = Sample(source.spec, subset(selection, places))
+                fit, attempts = Study(source.spec, sample, source.sbml, self.cancelled).solve(
+                    self.seed
+                )
                 fitted, warnings = report(fit, attempts)
             except InvalidInputError as error:
                 outcome, warnings = GroupFit(status="failed", error=str(error), fit=None), []
@@ -170,11 +190,14 @@ class Mixture(Kind[MixtureRequest]):
         arrays = {name: array for output in outputs for name, array in output.arrays.items()}
         parts = [(arrays[f"rows{k[6:]}"], v) for k, v in arrays.items() if k.startswith("shares")]
         shares = np.full((max(len(part) for _, part in parts), len(selection.rows)), np.nan)
+        fitted = np.zeros(len(selection.rows), dtype=bool)
         for rows, part in parts:
-            shares[: len(part), np.searchsorted(selection.rows.to_numpy(), rows)] = part
+            places = np.searchsorted(selection.rows.to_numpy(), rows)
+            shares[: len(part), places] = part
+            fitted[places] = True
         names = spec.names[: len(shares)]
         table = with_memberships(spec, names, self._source.whole_rows(selection), shares)
-        selection = selection.without_missing(np.isnan(shares[0]))
+        selection = selection.without_missing(~fitted)
         result = MixtureResult(
             **dict(gathered(fits, bool(spec.condition))),
             groups=groups,
@@ -183,8 +206,9 @@ class Mixture(Kind[MixtureRequest]):
             seed=self.seed,
             warnings=[*selection.warnings, *_group_warnings(values, groups)],
         )
-        tables = {"dataset": table.filter(pl.Series(~np.isnan(shares[0])))}
-        return Finished(result, tables, columns={"dataset": membership_columns(spec, names)})
+        tables = {"dataset": table.filter(pl.Series(fitted))}
+        columns = with_gates(membership_columns(spec, names), selection.gates)
+        return Finished(result, tables, columns={"dataset": columns})
 
 
 def _group_warnings(values: dict[str, Any], groups: dict[str, GroupFit]) -> Iterator[Notice]:

@@ -14,12 +14,14 @@ from heterocell.engine.mixtures.specification import Specification
 from heterocell.schemas.resources import Column
 
 _MOST_LIKELY = "component"
+_OUTLIER = "outlier"
 
 
 def membership_columns(spec: Specification, names: Sequence[str]) -> list[Column]:
     """The dataset's own, less those of an earlier fit; then a probability for each component."""
     added = [Column(name=f"p_{name}", type="number", role="membership") for name in names]
     added.append(Column(name=_MOST_LIKELY, type="text", role="membership"))
+    added.append(Column(name=_OUTLIER, type="boolean", role="membership"))
     observed, taken = set(spec.reader.names.values()), {column.name for column in added}
     own = [
         column.model_copy(update={"role": "observed"}) if column.name in observed else column
@@ -39,7 +41,7 @@ def _apart(name: str, taken: set[str], spec: Specification) -> str:
 
 
 def memberships(fit: Fit, places: slice) -> Floats:
-    """By component, in the order of the names before the fit, and by row."""
+    """By component, in the order of the names before the fit, and by row. NaN for an outlier."""
     rows, group, offsets = fit.sample.rows[places], fit.sample.group[places], fit.model.offsets
     fields, seen = fit.fields.T, rows.seen
     logs = np.empty((len(fit.names), len(group)))
@@ -61,6 +63,9 @@ def memberships(fit: Fit, places: slice) -> Floats:
     logs -= logs.max(axis=0)
     np.exp(logs, out=logs)
     logs /= logs.sum(axis=0)
+    start, stop, _ = places.indices(len(fit.sample.group))
+    outliers = fit.sample.outliers
+    logs[:, outliers[(start <= outliers) & (outliers < stop)] - start] = np.nan
     return logs
 
 
@@ -75,5 +80,6 @@ def with_memberships(
         np.fmax(best, share, out=best)
     added = [pl.Series(share, nan_to_null=True) for share in shares]
     added.append(pl.Series([*names, None])[likeliest])
+    added.append(pl.Series(likeliest == len(names)))
     columns = zip([*own, *added], membership_columns(spec, names), strict=True)
     return pl.DataFrame([series.alias(column.name) for series, column in columns])

@@ -66,6 +66,11 @@ class Model:
     def with_structure(self, present: Bools) -> "Model":
         return Model(self.spec, self.sample, present, self.sbml)
 
+    def carried(self, x: Floats, source: "Model") -> Floats:
+        """A point of another model as one of this model. Parameters that it lacks are 0."""
+        known = dict(zip(source.keys, x.tolist(), strict=True))
+        return np.array([known.get(key, 0.0) for key in self.keys])
+
     def _number(self, by_slot: list[Setting]) -> None:
         """Fill the slots. A slot that does not reach the likelihood holds a harmless constant."""
         spec, condition = self.spec, self.groups.condition

@@ -61,6 +61,16 @@ def in_order(model: Model, x: Floats) -> tuple[Floats, list[str]]:
     return _permuted(model, x, order), spec.names
 
 
+def names_around_points(model: Model, x: Floats) -> list[str]:
+    """Names that rise in median, for components that are in order already but for the points."""
+    held = model.present[model.groups.condition] * model.cells[:, None]
+    middles = np.where(held > 0, medians(model, model.fields(x)), 0)
+    overall = (held / held.sum(axis=0) * middles).sum(axis=0)
+    count = len(overall) - len(model.spec.points)
+    overall[:count].sort()
+    return [model.spec.names[rank] for rank in overall.argsort(kind="stable").argsort()]
+
+
 def _permuted(model: Model, x: Floats, order: Ints) -> Floats:
     """`order` is by group: which component takes each place."""
     spec, values, result = model.spec, np.append(x, model.fixed), np.append(x, model.fixed)

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from heterocell.engine.arrays import Bools, Floats, Ints
 from heterocell.engine.mixtures.kernels import Seen
+from heterocell.engine.mixtures.piles import PileFinder, Side
 from heterocell.engine.mixtures.rounding import grid_step
 from heterocell.engine.tables.columns import (
     bounded_numbers,
@@ -24,6 +25,7 @@ from heterocell.engine.tables.columns import (
 from heterocell.engine.tables.selection import Selection
 from heterocell.schemas.base import Label
 from heterocell.schemas.mixture import Fates, Limits, Observe, Truncation
+from heterocell.schemas.observations import Censoring, Pile, Window
 from heterocell.schemas.problems import InvalidInputError, quoted
 from heterocell.schemas.resources import Column
 
@@ -31,6 +33,7 @@ Kinds = NDArray[np.int8]
 # Added to the kind of an open row whose bound is a censoring time, not a limit or another fate.
 STOPPED = 4
 _MOST_CELLS = 1e12
+_SEEN_IN_PILE = {"lower": Seen.BELOW, "upper": Seen.ABOVE, "inner": Seen.BETWEEN}
 
 
 @dataclass(frozen=True)
@@ -95,6 +98,10 @@ class Reading:
     rounded_to: float | None = None
     # With competing fates: their names, and each row's, which is -1 if it was censored.
     fates: tuple[list[str], Ints] | None = None
+    piles: Sequence[Pile] = ()
+    # By row: the place of its pile in `piles`, or -1. None if there are no piles.
+    pile: Ints | None = None
+    gate: Window | None = None
 
 
 class Reader:
@@ -137,16 +144,31 @@ class Reader:
             _refuse_lost_fate(frame[self.names["event"]], valueless)
         return np.asarray(np.any([valueless, *needed], axis=0))
 
-    def read(self, selection: Selection, positive: bool) -> Reading:
-        """`positive`: no component has values at or below 0."""
+    def read(
+        self,
+        selection: Selection,
+        positive: bool,
+        strata: Ints | None = None,
+        stored: Censoring | None = None,
+    ) -> Reading:
+        """`positive`: no component has values at or below 0.
+
+        A fit gives `strata`, the sets of rows that may each end in a pile. Piles are then
+        censored, and gates truncate. `stored` repeats how an earlier job read these rows.
+        """
         observed, stopped, fates = self._events(selection)
         count = self._counts(selection) if "count" in self.names else None
         if "value" in self.names:
-            reading = self._values(selection, observed, stopped, count)
+            reading = self._values(selection, observed, stopped, count, stored)
         else:
             bounded = self._bounds(selection, observed, stopped)
             reading = Reading(bounded, bounded.upper)
-        rows = replace(reading.rows, count=count)
+        reading = replace(reading, rows=replace(reading.rows, count=count), fates=fates)
+        if strata is not None and "value" in self.names:
+            reading = self._with_piles(reading, strata, positive, stored)
+            gate = stored.gate if stored else self._gate(selection, reading.rows, positive)
+            reading = replace(reading, gate=gate)
+        rows = reading.rows
         if positive:
             self._refuse(
                 selection,
@@ -155,7 +177,67 @@ class Reader:
                 hint="Or give observe.limits.lower to take such values as below a detection "
                 "limit, or choose a family such as normal.",
             )
-        return replace(reading, rows=self._truncated(selection, rows), fates=fates)
+        return replace(reading, rows=self._truncated(selection, rows, reading.gate))
+
+    def _with_piles(
+        self, reading: Reading, strata: Ints, positive: bool, stored: Censoring | None
+    ) -> Reading:
+        rows = reading.rows
+        closed = (rows.kind == Seen.EXACT) | (rows.kind == Seen.BETWEEN)
+        places = slice(None) if closed.all() else np.flatnonzero(closed)
+        own = rows[places]
+        finder = PileFinder(
+            reading.recorded[places], own.lower, own.upper, own.count, strata[places]
+        )
+        piles = stored.piles if stored else finder.find(self._unstated_sides(), positive)
+        if not piles:
+            return reading
+        lower, upper, kind = rows.lower.copy(), rows.upper.copy(), rows.kind.copy()
+        pile_of = np.full(len(kind), -1)
+        for index, pile in enumerate(piles):
+            members = np.flatnonzero(closed)[finder.members(pile)]
+            lower[members] = pile.upper if pile.lower is None else pile.lower
+            upper[members] = pile.lower if pile.upper is None else pile.upper
+            kind[members] = _SEEN_IN_PILE[pile.side]
+            pile_of[members] = index
+        rows = Observations(lower, upper, kind, rows.count)
+        return replace(reading, rows=rows, piles=piles, pile=pile_of)
+
+    def _unstated_sides(self) -> list[Side]:
+        """Where a pile is looked for: not at an end that a limit or an event column speaks of."""
+        if self._observe.limits == Limits():
+            return []
+        limits = self.limits or Limits()
+        stated: dict[Side, bool] = {
+            "lower": limits.lower is not None,
+            "upper": limits.upper is not None or "event" in self.names or "until" in self.names,
+            "inner": "event" in self.names,
+        }
+        return [side for side, is_stated in stated.items() if not is_stated]
+
+    def _gate(self, selection: Selection, rows: Observations, positive: bool) -> Window | None:
+        """The truncation that follows from a gate on the observed column."""
+        column = self.names["value"]
+        gate = selection.gates.get(column)
+        if gate is None or self._observe.truncation == Truncation():
+            return None
+        cause = gate.ambiguous
+        if gate.upper is not None and (rows.kind == Seen.ABOVE + STOPPED).any():
+            cause = "censored cells passed its upper end whatever their true values"
+        if cause:
+            raise InvalidInputError(
+                f"observe: column {column!r} was gated, but not to one range: {cause}. Fit the "
+                "cells without that gate, or give observe.truncation as {} to take the kept "
+                "cells as the whole population."
+            )
+        lower, upper = rows.bounds()
+        least = -np.inf if gate.lower is None else _gate_end(gate.lower, lower, upper)
+        most = np.inf if gate.upper is None else -_gate_end(-gate.upper, -upper, -lower)
+        window = Window(
+            lower=least if least > (np.finfo(float).tiny if positive else -np.inf) else None,
+            upper=most if most < np.inf else None,
+        )
+        return None if window.lower is None and window.upper is None else window
 
     def _counts(self, selection: Selection) -> Floats:
         count = self._numbers(selection, "count")
@@ -204,7 +286,12 @@ class Reader:
         return roles[codes] == 0, roles[codes] == 2, (names, fate) if event.competing else None
 
     def _values(
-        self, selection: Selection, observed: Bools, stopped: Bools, count: Floats | None
+        self,
+        selection: Selection,
+        observed: Bools,
+        stopped: Bools,
+        count: Floats | None,
+        stored: Censoring | None,
     ) -> Reading:
         series = selection.frame[self.names["value"]]
         kind = np.zeros(len(series), dtype=np.int8)
@@ -223,7 +310,9 @@ class Reader:
         if bins and bins.scale == "log":
             lower, upper = (rows.lower * 10 ** (end * bins.step * closed) for end in (-0.5, 0.5))
             return Reading(_widened(rows, lower, upper), values)
-        if interval is None:
+        if stored:
+            step = stored.rounded_to
+        elif interval is None:
             counted = count is not None and bool((count[closed] > 1).any())
             step = bins.step if bins else grid_step(rows.lower[closed], counted)
         reach = (-step / 2, step / 2) if step else (-(interval or 0.0), 0.0)
@@ -256,10 +345,13 @@ class Reader:
         rows.kind[(np.isinf(lower) | np.isinf(upper)) & (observed | stopped)] += STOPPED
         return limited(rows, self.limits)
 
-    def _truncated(self, selection: Selection, rows: Observations) -> Observations:
-        window, ends = self._observe.truncation, []
-        if window is None:
+    def _truncated(
+        self, selection: Selection, rows: Observations, gate: Window | None
+    ) -> Observations:
+        window = self._observe.truncation or Truncation()
+        if window == Truncation() and gate is None:
             return rows
+        ends = []
         for side, given, open_end in (
             ("lower", window.lower, -np.inf),
             ("upper", window.upper, np.inf),
@@ -269,11 +361,25 @@ class Reader:
                 ends.append(np.where(np.isnan(values), open_end, values))
             else:
                 ends.append(np.full(len(rows.kind), open_end if given is None else given))
+        if gate and gate.lower is not None:
+            np.maximum(ends[0], gate.lower, out=ends[0])
+        if gate and gate.upper is not None:
+            np.minimum(ends[1], gate.upper, out=ends[1])
         inside = rows.truncated((ends[0], ends[1]))
         emptied = (inside.seen == Seen.EXACT) & (rows.seen != Seen.EXACT)
         outside = emptied | (inside.lower > inside.upper) | (ends[0] >= ends[1])
         self._refuse(selection, outside, "inside the row's window of observe.truncation")
         return inside
+
+
+def _gate_end(bound: float, lower: Floats, upper: Floats) -> float:
+    """The least true value that passes a lower bound on the recorded ones.
+
+    A rounded value passes or fails with its whole range. Minus infinity if cells of any value pass.
+    """
+    first = int(lower.argmin())
+    next_to_bound = lower[first] - bound < upper[first] - lower[first] < np.inf
+    return float(lower[first] if next_to_bound else min(bound, lower[first]))
 
 
 def _refuse_lost_fate(event: pl.Series, valueless: Bools) -> None:

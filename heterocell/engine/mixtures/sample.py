@@ -1,7 +1,8 @@
 """The rows that a fit works on, in groups that share a condition and covariates."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from copy import copy
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -21,10 +22,12 @@ from heterocell.engine.tables.columns import (
     numbers,
 )
 from heterocell.engine.tables.selection import Selection
-from heterocell.schemas.observations import Censoring
-from heterocell.schemas.problems import InvalidInputError, suggestion
+from heterocell.schemas.base import Notice
+from heterocell.schemas.observations import Censoring, Pile
+from heterocell.schemas.problems import InvalidInputError, quoted, suggestion
 
 MAX_LEVELS, MAX_REPLICATES = 5000, 200
+_PILE_MEANINGS = {"lower": "that or less", "upper": "that or more", "inner": "all alike"}
 
 
 class Levels(NamedTuple):
@@ -91,14 +94,25 @@ def reach(spec: Specification, present: Bools) -> dict[Slot | str, Bools]:
 
 
 class Sample:
-    def __init__(self, spec: Specification, selection: Selection) -> None:
+    """`stored` repeats how an earlier job read these rows."""
+
+    def __init__(
+        self, spec: Specification, selection: Selection, stored: Censoring | None = None
+    ) -> None:
         self.selection = selection = selection.without_missing(_missing(spec, selection))
-        self.reading = spec.reader.read(selection, spec.positive)
-        self.rows, self.warnings = self.reading.rows, list(selection.warnings)
+        self._warnings = list(selection.warnings)
         levels = {CONDITION: _conditions(spec, selection)}
         levels |= {name: _levels(selection, name, "a formula") for name in spec.level_columns}
         for column, each in levels.items():
-            self.warnings += lookalike_warnings(column or str(spec.condition), each.labels)
+            self._warnings += lookalike_warnings(column or str(spec.condition), each.labels)
+        strata = levels[CONDITION].codes
+        if spec.replicate:
+            dishes = levels[spec.replicate]
+            strata = strata * len(dishes.labels) + dishes.codes
+        self.reading = spec.reader.read(selection, spec.positive, strata, stored)
+        self.rows = self.reading.rows
+        # The rows that are set aside. They keep their places, with a count of 0.
+        self.outliers: Ints = np.zeros(0, dtype=np.int64)
         covariates = {
             name: np.nan_to_num(numbers(selection.frame[name], "a formula", selection.rows))
             for name in spec.covariates
@@ -118,17 +132,37 @@ class Sample:
             labels = levels[CONDITION].labels
             levels = {CONDITION: Levels(labels, np.arange(len(labels)))}
         self.groups = Groups(levels, covariates)
-        self.by_kind = np.array(
-            [np.sum(self.rows.kind == kind) for kind in range(2 * STOPPED)]
-            if self.rows.count is None
-            else np.bincount(self.rows.kind, self.rows.count, 2 * STOPPED)
-        )
-        self.n_cells = int(self.by_kind.sum())
         self.present = presence_table(
             spec.names, spec.request.structure, self.groups.conditions, strict=not spec.by
         )
         self._axes: dict[bool, Axis] = {}
         self._check(spec)
+
+    def without(self, outliers: Ints) -> "Sample":
+        """The same sample with these rows set aside, and no others."""
+        if np.array_equal(outliers, self.outliers):
+            return self
+        twin = copy(self)
+        for name, attribute in vars(Sample).items():
+            if isinstance(attribute, cached_property):
+                vars(twin).pop(name, None)
+        count = self.reading.rows.cells.copy()
+        count[outliers] = 0
+        twin.rows = replace(self.reading.rows, count=count)
+        twin.outliers = outliers
+        twin._axes = {}
+        return twin
+
+    @cached_property
+    def by_kind(self) -> np.ndarray:
+        """How many cells there are of each kind of row."""
+        if self.rows.count is None:
+            return np.array([np.sum(self.rows.kind == kind) for kind in range(2 * STOPPED)])
+        return np.bincount(self.rows.kind, self.rows.count, 2 * STOPPED)
+
+    @property
+    def n_cells(self) -> int:
+        return int(self.by_kind.sum())
 
     @cached_property
     def cells(self) -> Cells:
@@ -148,10 +182,56 @@ class Sample:
 
     def censoring(self) -> Censoring:
         exact, left, right, interval = self.by_kind.reshape(2, -1).sum(axis=0).astype(int).tolist()
-        rounded_to = self.reading.rounded_to
+        reading = self.reading
         return Censoring(
-            exact=exact, left=left, right=right, interval=interval, rounded_to=rounded_to
+            exact=exact,
+            left=left,
+            right=right,
+            interval=interval,
+            rounded_to=reading.rounded_to,
+            outliers=int(reading.rows[self.outliers].cells.sum()),
+            piles=list(reading.piles),
+            gate=reading.gate,
         )
+
+    @cached_property
+    def piles(self) -> list[Pile]:
+        """Those with cells that are not set aside."""
+        pile = self.reading.pile
+        kept = set() if pile is None else set(pile[self.rows.cells > 0].tolist())
+        return [each for index, each in enumerate(self.reading.piles) if index in kept]
+
+    @property
+    def warnings(self) -> list[Notice]:
+        """What was decided about the rows without the request saying so."""
+        found = list(self._warnings)
+        if count := self.censoring().outliers:
+            values = [f"{each:g}" for each in np.unique(self.reading.recorded[self.outliers])]
+            message = (
+                f"Set aside: {count:,} of {self.n_cells + count:,} cells, at {quoted(values)}. "
+                "They lie apart from the others, and no component explains them. The fit's dataset "
+                "marks them. To fit them too, give outliers as keep."
+            )
+            found.append(Notice(code="outliers_set_aside", message=message))
+        if self.piles:
+            piles = [
+                f"{each.cells:,} cells at {each.value:g} are taken as {_PILE_MEANINGS[each.side]}"
+                for each in self.piles
+            ]
+            message = (
+                f"Far more cells share a value than chance allows: {'; '.join(piles[:5])}. "
+                "Give observe.limits to say otherwise; {} means that there are no limits."
+            )
+            found.append(Notice(code="values_piled", message=message))
+        if gate := self.reading.gate:
+            ends = [f"{side} end {end:g}" for side, end in gate if end is not None]
+            message = (
+                f"A gate has cut the observed values ({', '.join(ends)}), so the components and "
+                "their weights describe the cells before that cut. To take the kept cells as the "
+                "whole population, give observe.truncation as {}."
+            )
+            found.append(Notice(code="gate_truncates", message=message))
+        return found
 
     def _check(self, spec: Specification) -> None:
         seen, law = self.censoring(), spec.request.censoring
@@ -168,6 +248,11 @@ class Sample:
             raise InvalidInputError(
                 f"replicate: column {spec.replicate!r} has {count:,} different values. "
                 f"The spread between replicates takes from 2 to {MAX_REPLICATES}."
+            )
+        if law and self.reading.gate:
+            raise InvalidInputError(
+                "censoring: it cannot be modelled where a gate has cut the observed values. "
+                "Leave out the gate, or censoring."
             )
         time = spec.ode_time.value
         if np.min(self.groups.covariates.get(time, 0) if isinstance(time, str) else time) < 0:

@@ -10,9 +10,11 @@ from heterocell.engine.formulas.expression import ONE, ZERO, Expr, select, symbo
 from heterocell.engine.formulas.parser import PerLevel, parse
 from heterocell.engine.mixtures.families import FAMILIES, NEVER, Family
 from heterocell.engine.mixtures.observations import Reader
+from heterocell.engine.mixtures.piles import point_fields
 from heterocell.engine.tables.columns import find_column, match_name
 from heterocell.schemas.mixture import Component, Distribution, MixtureRequest, Replicates
 from heterocell.schemas.mixture_results import FamilyName
+from heterocell.schemas.observations import Pile
 from heterocell.schemas.problems import InvalidInputError, quoted, suggestion
 from heterocell.schemas.resources import Column
 
@@ -77,10 +79,17 @@ class Part:
 
 
 class Specification:
-    """`count` is the number of components to try for `auto`; by default the most."""
+    """Where the request only numbers the components, `count` and `points` may say which they are.
+
+    `points` are the piles that have a component of their own, and count among the `count`.
+    """
 
     def __init__(
-        self, request: MixtureRequest, columns: Sequence[Column], count: int | None = None
+        self,
+        request: MixtureRequest,
+        columns: Sequence[Column],
+        count: int | None = None,
+        points: Sequence[Pile] = (),
     ) -> None:
         self.request, self.columns = request, columns
         self.reader = Reader(request.observe, columns)
@@ -95,9 +104,11 @@ class Specification:
         self.ode_time, self.ode_inputs = self._ode()
         listed = request.components
         if not isinstance(listed, list):
-            listed = [Component()] * (
-                count or request.max_components if listed == "auto" else listed
-            )
+            count = count or (request.max_components if listed == "auto" else listed)
+            listed = [Component()] * (count - len(points))
+            listed += [Component(family="normal", **point_fields(each)) for each in points]
+        self.listed = listed
+        self.points = points
         self.components = [self._component(k, each) for k, each in enumerate(listed)]
         self.parts = list(self.components)
         if law := request.censoring:
@@ -145,7 +156,8 @@ class Specification:
 
     @property
     def positive(self) -> bool:
-        return all(part.family.positive or part.family is NEVER for part in self.components)
+        spread = self.components[: len(self.components) - len(self.points)]
+        return all(part.family.positive or part.family is NEVER for part in spread)
 
     @cached_property
     def interchangeable(self) -> bool:
