@@ -59,7 +59,10 @@ class Source:
 
     def membership_table(self, fit: Fit, places: slice = slice(None)) -> pl.DataFrame:
         frame = self.whole_rows(fit.sample.selection, places)
-        return with_memberships(fit.spec, fit.spec.names, frame, memberships(fit, places))
+        shares = memberships(fit, places)
+        return with_memberships(
+            fit.spec, fit.spec.names, frame, shares, len(fit.sample.outliers) > 0
+        )
 
     def restored(self, kept: Arrays) -> Fit:
         names = kept["names"].tolist()
@@ -95,7 +98,8 @@ def finished_fit(job: str, fit: Fit, attempts: Sequence[Attempt], seed: int) -> 
         seed=seed,
         warnings=warnings,
     )
-    columns = with_gates(membership_columns(fit.spec, fit.spec.names), fit.sample.selection.gates)
+    columns = membership_columns(fit.spec, fit.spec.names, len(fit.sample.outliers) > 0)
+    columns = with_gates(columns, fit.sample.selection.gates)
     return Finished(result, kept=kept_of(fit), columns={"dataset": columns})
 
 

@@ -141,8 +141,8 @@ class Mixture(Kind[MixtureRequest]):
     def _finish(self, fit: Fit, attempts: list[Attempt]) -> Round | Finished:
         finished, rows = finished_fit(self.job, fit, attempts, self.seed), len(fit.sample.group)
         pieces = -(-rows * len(finished.columns["dataset"]) // _MOST_VALUES)
-        # Chunks write the declared columns, which `auto` has not kept to.
-        if pieces > 1 and not self._source.study.automatic:
+        # Chunks write the declared columns, which `auto` and outliers do not keep to.
+        if pieces > 1 and not (self._source.study.automatic or len(fit.sample.outliers)):
             state = {
                 "step": "rows",
                 "result": finished.result.model_dump(mode="json"),
@@ -196,7 +196,8 @@ class Mixture(Kind[MixtureRequest]):
             shares[: len(part), places] = part
             fitted[places] = True
         names = spec.names[: len(shares)]
-        table = with_memberships(spec, names, self._source.whole_rows(selection), shares)
+        outliers = any(each.observations.outliers for each in fits.values())
+        table = with_memberships(spec, names, self._source.whole_rows(selection), shares, outliers)
         selection = selection.without_missing(~fitted)
         result = MixtureResult(
             **dict(gathered(fits, bool(spec.condition))),
@@ -207,7 +208,7 @@ class Mixture(Kind[MixtureRequest]):
             warnings=[*selection.warnings, *_group_warnings(values, groups)],
         )
         tables = {"dataset": table.filter(pl.Series(fitted))}
-        columns = with_gates(membership_columns(spec, names), selection.gates)
+        columns = with_gates(membership_columns(spec, names, outliers), selection.gates)
         return Finished(result, tables, columns={"dataset": columns})
 
 

@@ -17,11 +17,14 @@ _MOST_LIKELY = "component"
 _OUTLIER = "outlier"
 
 
-def membership_columns(spec: Specification, names: Sequence[str]) -> list[Column]:
+def membership_columns(
+    spec: Specification, names: Sequence[str], outliers: bool = False
+) -> list[Column]:
     """The dataset's own, less those of an earlier fit; then a probability for each component."""
     added = [Column(name=f"p_{name}", type="number", role="membership") for name in names]
     added.append(Column(name=_MOST_LIKELY, type="text", role="membership"))
-    added.append(Column(name=_OUTLIER, type="boolean", role="membership"))
+    if outliers:
+        added.append(Column(name=_OUTLIER, type="boolean", role="membership"))
     observed, taken = set(spec.reader.names.values()), {column.name for column in added}
     own = [
         column.model_copy(update={"role": "observed"}) if column.name in observed else column
@@ -70,7 +73,7 @@ def memberships(fit: Fit, places: slice) -> Floats:
 
 
 def with_memberships(
-    spec: Specification, names: Sequence[str], frame: pl.DataFrame, shares: Floats
+    spec: Specification, names: Sequence[str], frame: pl.DataFrame, shares: Floats, outliers: bool
 ) -> pl.DataFrame:
     """`shares` is NaN where a row has no such component, or no fit."""
     own = [frame[column.name] for column in spec.columns if column.role != "membership"]
@@ -80,6 +83,7 @@ def with_memberships(
         np.fmax(best, share, out=best)
     added = [pl.Series(share, nan_to_null=True) for share in shares]
     added.append(pl.Series([*names, None])[likeliest])
-    added.append(pl.Series(likeliest == len(names)))
-    columns = zip([*own, *added], membership_columns(spec, names), strict=True)
+    if outliers:
+        added.append(pl.Series(likeliest == len(names)))
+    columns = zip([*own, *added], membership_columns(spec, names, outliers), strict=True)
     return pl.DataFrame([series.alias(column.name) for series, column in columns])

@@ -18,6 +18,7 @@ from heterocell.engine.mixtures.kernels import Seen
 from heterocell.engine.mixtures.model import Model
 from heterocell.engine.mixtures.objective import Objective
 from heterocell.engine.mixtures.sample import Sample
+from heterocell.engine.mixtures.search import best_fit
 
 # A gap is judged against the spacings of this many cells next to it, and of some at least.
 _NEIGHBOURS = 16
@@ -36,9 +37,8 @@ _EXPECTED = 0.002
 # Outliers are taken to spread evenly over the data's range and log-uniformly beyond it, with a
 # density of 1 / (_BACKGROUND * distance): the noise component of Banfield and Raftery (1993).
 _BACKGROUND = 10.0
-# Newton steps for the fit that takes the suspects back; small tables can afford many more.
-_RIVAL_STEPS = 12
-_SMALL = 5000
+# Newton steps for the fit that takes the suspects back.
+_STEPS_BACK = 25
 # Log odds in favour of a heavy tail, where a family has a field for it.
 _ODDS_OF_HEAVY_TAIL = math.log(100)
 
@@ -62,12 +62,8 @@ def confirmed(fit: Fit, whole: Sample) -> Ints:
         x = model.carried(fit.x, fit.model)
         suspected = Cells(whole.group[rows], whole.rows[rows])
         rows = rows[_expected_cells(Fit(model, x, fit.names, fit.cancelled), suspected) < _EXPECTED]
-        # Without the suspects, a family's tail may have been fitted too light.
-        steps = _RIVAL_STEPS * (10 if len(whole.cells) < _SMALL else 1)
-        rival = Objective(model, whole.cells, fit.cancelled).climb(x, steps=steps).values[0, 0]
-        if any(len(part.fields) > 2 for part in fit.spec.components):
-            rival += _ODDS_OF_HEAVY_TAIL
-        if rival > fit.optimum.value + log_background(fit, whole):
+        set_aside = fit.optimum.value + log_background(fit, whole)
+        if len(rows) and _value_with_all_cells(model, x, fit.cancelled) > set_aside:
             rows = rows[:0]
     if not _has_large_groups(whole):
         cells = fit.sample.cells
@@ -78,6 +74,19 @@ def confirmed(fit: Fit, whole: Sample) -> Ints:
         found = _isolated(cells, residuals, 0 * cells.group, None)
         rows = np.union1d(rows, _rows_of(whole, cells, found))
     return rows
+
+
+def _value_with_all_cells(model: Model, x: Floats, cancelled: Ints) -> float:
+    """The log-likelihood that the model reaches from x once it has the suspects back."""
+    objective = Objective(model, model.sample.cells, cancelled)
+    value = float(objective.climb(x, steps=_STEPS_BACK).values[0, 0])
+    if all(len(part.fields) <= 2 for part in model.spec.components):
+        return value
+    # Without the suspects a tail may have been fitted so light that no step leads back from it.
+    searched = best_fit(model, 0, cancelled)[0]
+    return (
+        max(value, -math.inf if len(searched.collapsed) else searched.value) + _ODDS_OF_HEAVY_TAIL
+    )
 
 
 def scattered(whole: Sample, rows: Ints, logarithm: bool) -> Ints:

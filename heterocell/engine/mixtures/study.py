@@ -257,7 +257,9 @@ class Study:
         """
         rows = passes[-1].confirmed
         if settled := [each.outliers for each in passes if each.outliers == each.confirmed != []]:
-            rows = outliers.scattered(self.sample, np.array(settled[0]), self.spec.positive).tolist()
+            rows = outliers.scattered(
+                self.sample, np.array(settled[0]), self.spec.positive
+            ).tolist()
         tried = any(each.outliers == rows for each in passes)
         return None if tried or len(passes) == _MOST_PASSES else rows
 
