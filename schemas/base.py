@@ -63,9 +63,10 @@ class Request(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _refuse_unknown_fields(cls, given: Any) -> Any:
+        known = [field.alias or name for name, field in cls.model_fields.items()]
         for name in given if isinstance(given, dict) else ():
-            if name not in cls.model_fields:
-                raise ValueError(f"unknown field {name!r}. {suggestion(name, cls.model_fields)}")
+            if name not in known:
+                raise ValueError(f"unknown field {name!r}. {suggestion(name, known)}")
         return given
 
 

@@ -19,7 +19,6 @@ from heterocell.schemas.base import (
     example,
 )
 from heterocell.schemas.mixture_results import FamilyName
-from heterocell.schemas.problems import suggestion
 
 MAX_COMPONENTS = 12
 _BOUND = r"[<>]=? *[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?"
@@ -115,15 +114,6 @@ class Distribution(Request):
     delta: NumberOrFormula | None = None
     xi: NumberOrFormula | None = None
     lambda_: NumberOrFormula | None = Field(None, alias="lambda")
-
-    @model_validator(mode="before")
-    @classmethod
-    def _refuse_unknown_fields(cls, given: Any) -> Any:
-        known = [field.alias or name for name, field in cls.model_fields.items()]
-        for name in given if isinstance(given, dict) else ():
-            if name not in known:
-                raise ValueError(f"unknown field {name!r}. {suggestion(name, known)}")
-        return given
 
     def stated(self) -> dict[str, float | str]:
         return self.model_dump(exclude={"name", "family", "side"}, exclude_none=True)

@@ -18,7 +18,6 @@ from heterocell.schemas.base import (
     example,
 )
 from heterocell.schemas.population import Cells, Subpopulation
-from heterocell.schemas.problems import suggestion
 
 MAX_ROWS = 100_000_000
 MAX_CONDITIONS = 10_000
@@ -33,15 +32,6 @@ class Windowed(Request):
 
     from_: Time | None = Field(None, alias="from", description="By default the start of the run.")
     until: Time | None = Field(None, description="By default the end of the run.")
-
-    @model_validator(mode="before")
-    @classmethod
-    def _refuse_unknown_fields(cls, given: Any) -> Any:
-        known = [field.alias or name for name, field in cls.model_fields.items()]
-        for name in given if isinstance(given, dict) else ():
-            if name not in known:
-                raise ValueError(f"unknown field {name!r}. {suggestion(name, known)}")
-        return given
 
     @model_validator(mode="after")
     def _check_order(self) -> Self:

@@ -34,8 +34,8 @@ from heterocell.schemas.simulation import SimulationRequest, SimulationResult
 from heterocell.schemas.table_jobs import DescribeRequest, DescribeResult, TransformResult
 from heterocell.service.jobs import checking
 from heterocell.service.populations import population
+from heterocell.workers.fits import Source
 from heterocell.workers.inputs import StoredInputs
-from heterocell.workers.stored_fits import stored_fits
 
 
 def gallery(job: str, result: AnyResult, inputs: StoredInputs) -> dict[str, Drawing]:
@@ -85,5 +85,5 @@ def _measurements(
     job: str, request: MixtureRequest, result: MixtureResult, inputs: StoredInputs
 ) -> Measurements:
     with checking:
-        fits = stored_fits(job, request, result, inputs, cancelled=np.zeros(1, dtype=np.int64))
-    return Measurements(fits, checking)
+        source = Source(request, inputs, cancelled=np.zeros(1, dtype=np.int64))
+    return Measurements(source.reported(result, partial(inputs.kept, job)), checking)

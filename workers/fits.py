@@ -1,7 +1,7 @@
 """What the mixture kind shares with the kinds that work on a finished fit."""
 
-from collections.abc import Iterator, Sequence
-from functools import cached_property
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property, partial
 from itertools import pairwise
 from typing import TypeVar
 
@@ -12,6 +12,7 @@ from heterocell.engine.arrays import Ints
 from heterocell.engine.mixtures.fit import Fit
 from heterocell.engine.mixtures.membership import membership_columns, memberships, with_memberships
 from heterocell.engine.mixtures.report import report
+from heterocell.engine.mixtures.reported import ReportedFits
 from heterocell.engine.mixtures.sample import Sample
 from heterocell.engine.mixtures.specification import Specification
 from heterocell.engine.mixtures.study import Attempt, Study
@@ -21,7 +22,6 @@ from heterocell.schemas.base import Notice
 from heterocell.schemas.fit_uses import OnFit
 from heterocell.schemas.mixture import MixtureRequest
 from heterocell.schemas.mixture_results import MixtureResult
-from heterocell.schemas.observations import Censoring
 from heterocell.schemas.problems import InvalidInputError
 from heterocell.workers.contract import Arrays, Finished, Inputs, Kind, Reference, derived_id
 
@@ -64,28 +64,28 @@ class Source:
             fit.spec, fit.spec.names, frame, shares, len(fit.sample.outliers) > 0
         )
 
-    def restored(self, kept: Arrays) -> Fit:
-        names = kept["names"].tolist()
-        stored = Censoring.model_validate_json(str(kept["read"])) if "read" in kept else None
-        study = Study(
-            self.spec, Sample(self.spec, self.selection, stored), self.sbml, self._cancelled
+    def reported(self, result: MixtureResult, kept: Callable[[], Arrays]) -> ReportedFits:
+        """The fitted models behind a result. No row is read until one of them is asked for."""
+        return ReportedFits(
+            self.spec,
+            result,
+            lambda: self.selection,
+            lambda: kept()["outliers"],
+            self.sbml,
+            self._cancelled,
         )
-        study = study.without(kept.get("outliers", np.zeros(0)).tolist())
-        model = study.model(
-            len(names), kept.get("points", np.zeros(0)).tolist(), kept.get("present")
-        )
-        return Fit(model, kept["x"], names, self._cancelled)
+
+    def restored(self, job: str) -> Fit:
+        """The fit of a mixture job that has ended, and has no `by`."""
+        result = self._inputs.result(job)
+        assert isinstance(result, MixtureResult)
+        fits = self.reported(result, partial(self._inputs.kept, job))
+        return fits.fit(next(iter(result.conditions)))
 
 
 def kept_of(fit: Fit) -> Arrays:
-    return {
-        "x": fit.x,
-        "names": np.array(fit.names),
-        "read": np.array(fit.sample.censoring().model_dump_json()),
-        "outliers": fit.sample.outliers,
-        "points": np.array([fit.sample.piles.index(each) for each in fit.spec.points], dtype=int),
-        "present": fit.model.present,
-    }
+    """What the result does not say: which rows of the dataset were set aside."""
+    return {"outliers": fit.sample.selection.rows[fit.sample.outliers].to_numpy()}
 
 
 def finished_fit(job: str, fit: Fit, attempts: Sequence[Attempt], seed: int) -> Finished:
@@ -128,7 +128,7 @@ class FitKind(Kind[Request]):
 
     @cached_property
     def fit(self) -> Fit:
-        return self.source.restored(self.inputs.kept(self.request.fit))
+        return self.source.restored(self.request.fit)
 
     def independence_warnings(self) -> list[Notice]:
         """For jobs whose intervals come from the likelihood alone."""

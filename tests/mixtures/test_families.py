@@ -5,9 +5,10 @@ import pytest
 from mixtures.studies import LAWS, fit
 from scipy import integrate, stats
 
-from heterocell.engine.mixtures.families import FAMILIES, mixture_quantiles
+from heterocell.engine.mixtures.families import FAMILIES
 from heterocell.engine.mixtures.fields import probabilities
 from heterocell.engine.mixtures.kernels import IMPOSSIBLE, Seen
+from heterocell.engine.mixtures.marginal import cdf_table, quantiles, stated_parts
 from heterocell.schemas.mixture_results import FittedComponent
 
 EVERY_FAMILY = pytest.mark.parametrize("name", LAWS)
@@ -144,7 +145,7 @@ def test_quantiles_of_a_truncated_mixture():
         FittedComponent(family="never", weight=0.2, median=None),
     ]
     shares = np.array([0.001, 0.1, 0.5, 0.7, 0.9])
-    found = mixture_quantiles(parts, shares, 0.0)
+    found = quantiles(cdf_table(list(stated_parts(dict(enumerate(parts))).values())), shares, 0.0)
     below = 0.3 * stats.norm.cdf(found) + 0.5 * stats.gamma.cdf(found, 9)
     assert ((below - 0.15) / 0.85)[:4] == pytest.approx(shares[:4], abs=1e-5)
     assert found[4] == np.inf

@@ -14,7 +14,7 @@ from heterocell.engine.plots.distributions import histogram_figure, survival_fig
 from heterocell.engine.plots.estimates import median_with_interval
 from heterocell.engine.plots.measurements import Measurements
 from heterocell.engine.plots.weights import formula_figure
-from heterocell.workers.stored_fits import stored_fits
+from heterocell.workers.fits import Source
 
 from support import Bench
 
@@ -33,7 +33,9 @@ def measured(columns, **request):
     bench = Bench({"cells": pl.DataFrame(columns)})
     result, _ = bench.run({"kind": "mixture", "dataset": "cells", **request}, job="job_fit")
     cancelled = np.zeros(1, dtype=np.int64)
-    fits = stored_fits("job_fit", bench.request("job_fit"), result, bench, cancelled)
+    fits = Source(bench.request("job_fit"), bench, cancelled).reported(
+        result, lambda: bench.kept("job_fit")
+    )
     return Measurements(fits, nullcontext())
 
 

@@ -6,7 +6,14 @@ import sqlite3
 from contextlib import closing
 from pathlib import Path
 
+import numpy as np
 import pytest
+
+from heterocell.service.commands import open_database
+from heterocell.store.settings import Settings
+from heterocell.workers.fits import source_of
+from heterocell.workers.inputs import StoredInputs
+from heterocell.workers.packing import unpack_arrays
 
 from service_support import Service
 
@@ -50,3 +57,19 @@ def test_a_released_database_opens_and_its_results_can_be_built_on(stored, tmp_p
             before.conditions["all"].survival.estimate
         )
         assert len(list(client.jobs(metadata={"sample": "S-17"}))) == 2
+
+
+def test_a_fit_that_was_stored_by_position_is_the_same_by_name(tmp_path):
+    file = tmp_path / "heterocell.sqlite"
+    file.write_bytes(lzma.decompress(DATABASES[0].read_bytes()))
+    query = "SELECT id, project, kept FROM jobs JOIN results ON job = id WHERE kind = 'mixture'"
+    with closing(sqlite3.connect(file)) as connection:
+        stored = connection.execute(query).fetchall()
+    database = open_database(Settings(data_dir=tmp_path))
+    assert len(stored) == 3
+    for job, project, kept in stored:
+        inputs = StoredInputs(database, project)
+        fit = source_of(job, "fit", inputs, np.zeros(1, dtype=np.int64)).restored(job)
+        assert inputs.kept(job) == {}
+        assert fit.x == pytest.approx(unpack_arrays(kept)["x"], abs=1e-10)
+    database.engine.dispose()

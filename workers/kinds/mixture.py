@@ -70,7 +70,9 @@ class Mixture(Kind[MixtureRequest]):
         if step == "groups":
             return self._fit_groups(*task)
         if step == "rows":
-            fit = self._source.restored(current.shared)
+            result = MixtureResult.model_validate(current.state["result"])
+            fits = self._source.reported(result, lambda: current.shared)
+            fit = fits.fit(next(iter(result.conditions)))
             return Output(tables={"dataset": self._source.membership_table(fit, slice(*task))})
         study = self._source.study.without(current.state["outliers"])
         if step == "shapes":
@@ -209,7 +211,8 @@ class Mixture(Kind[MixtureRequest]):
         )
         tables = {"dataset": table.filter(pl.Series(fitted))}
         columns = with_gates(membership_columns(spec, names, outliers), selection.gates)
-        return Finished(result, tables, columns={"dataset": columns})
+        kept = {"outliers": selection.rows.to_numpy()[np.isnan(shares[:, fitted]).all(axis=0)]}
+        return Finished(result, tables, kept, columns={"dataset": columns})
 
 
 def _group_warnings(values: dict[str, Any], groups: dict[str, GroupFit]) -> Iterator[Notice]:

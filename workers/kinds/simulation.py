@@ -147,9 +147,10 @@ class Simulation(Kind[SimulationRequest]):
         """Tabulate the fitted distribution of all the cells that were measured in a condition."""
         # Imported here, so that other simulations start without the code of mixtures.
         from heterocell.engine.mixtures import marginal
-        from heterocell.workers.stored_fits import stored_fits
+        from heterocell.workers.fits import Source
 
-        fits = stored_fits(job, request, result, self.inputs, self.cancelled)
+        source = Source(request, self.inputs, self.cancelled)
+        fits = source.reported(result, lambda: self.inputs.kept(job))
         return marginal.cdf_table(list(fits.parts(condition, as_measured=False).values()))
 
     @cached_property

@@ -1,7 +1,6 @@
 """The distributions that a component can have."""
 
 import math
-from collections.abc import Sequence
 from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
@@ -9,14 +8,11 @@ from scipy import special
 
 from heterocell.engine.arrays import Floats
 from heterocell.engine.formulas.expression import ZERO, Expr, apply, exp, log, minimum, select
-from heterocell.schemas.mixture_results import FittedComponent
-from heterocell.schemas.problems import InvalidInputError
 
 Role = Literal["location", "positive", "plain"]
 Bounds = tuple[float, float]
 _REACH = 20.0
 _GUMBEL_SD = math.pi / math.sqrt(6)
-_TABLE_SCORES = np.linspace(-8, 8, 8193)
 
 
 class Axis(NamedTuple):
@@ -347,28 +343,3 @@ def _log_gamma(x: Expr) -> Expr:
         series = series * inverse * inverse + coefficient
     stirling = (shifted - 0.5) * log(shifted) - shifted + 0.5 * math.log(2 * math.pi)
     return stirling + series * inverse - log(rising)
-
-
-def mixture_quantiles(
-    components: Sequence[FittedComponent], probabilities: Floats, lowest: float
-) -> Floats:
-    """Of the part above `lowest`. Infinite for the share of cells that never have the event."""
-    parts = [
-        (each.weight, family, [each.field(name) for name in family.fields])
-        for each in components
-        if (family := FAMILIES[each.family]) is not NEVER
-    ]
-    nodes = [family.quantile(special.ndtr(_TABLE_SCORES), *fields) for _, family, fields in parts]
-    values = np.unique(np.maximum(np.concatenate([[lowest], *nodes]), lowest))
-    values = values[np.isfinite(values)]
-    total = sum(each.weight for each in components)
-    below = np.sum([w / total * family.cdf(values, *fields) for w, family, fields in parts], axis=0)
-    cut = below[0] if len(values) and values[0] == lowest else 0.0
-    if len(values) < 2 or cut > 1 - 1e-12:
-        raise InvalidInputError(f"the fitted mixture has no values above {lowest:g}.")
-    # Against normal scores the quantiles are all but straight, so that lines join them well.
-    shares = np.clip((below - cut) / (1 - cut), 1e-300, 1 - 1e-16)
-    quantiles = np.interp(special.ndtri(probabilities), special.ndtri(shares), values)
-    if len(parts) < len(components):
-        quantiles[probabilities > shares[-1]] = math.inf
-    return np.asarray(quantiles)

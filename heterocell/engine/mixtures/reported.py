@@ -18,24 +18,28 @@ from heterocell.engine.mixtures.marginal import (
 )
 from heterocell.engine.mixtures.model import Model
 from heterocell.engine.mixtures.observations import is_empty
+from heterocell.engine.mixtures.piles import point_fields
 from heterocell.engine.mixtures.sample import Sample, partition, subset
 from heterocell.engine.mixtures.specification import DECLARED, Slot, Specification
-from heterocell.engine.mixtures.study import Study
 from heterocell.engine.tables.selection import Selection
 from heterocell.schemas.mixture_results import Fitted, MixtureResult
 
 
 @dataclass
 class ReportedFits:
-    """Its methods take a key of the result's `conditions`. `restored` is not used with `by`."""
+    """Its methods take a key of the result's `conditions`.
+
+    A fit is rebuilt from its reported estimates, by name. `outliers` gives the rows of the
+    dataset that were set aside.
+    """
 
     spec: Specification
     result: MixtureResult
     selection: Callable[[], Selection]
-    restored: Callable[[], Fit]
+    outliers: Callable[[], Ints]
     sbml: str
     cancelled: Ints
-    _studies: dict[str | None, Study] = field(default_factory=dict, init=False)
+    _samples: dict[str | None, Sample] = field(default_factory=dict, init=False)
     _fits: dict[str | None, Fit] = field(default_factory=dict, init=False)
 
     @cached_property
@@ -52,14 +56,26 @@ class ReportedFits:
     def sample(self, key: str) -> Sample:
         """Return the cells of the fit that the condition is part of."""
         group = self.places[key][0]
-        return self._fits[group].sample if group in self._fits else self._study(group).sample
+        if group not in self._samples:
+            if group is None:
+                selection = self.selection()
+            else:
+                selection = subset(self._partition[0], self._partition[1][group])
+            sample = Sample(self.spec, selection, self._fitted(group).observations)
+            if self._fitted(group).observations.outliers:
+                set_aside = np.isin(sample.selection.rows.to_numpy(), self.outliers())
+                sample = sample.without(np.flatnonzero(set_aside))
+            self._samples[group] = sample
+        return self._samples[group]
 
     def fit(self, key: str) -> Fit:
         """Return the fit that the condition is part of."""
         group = self.places[key][0]
         if group not in self._fits:
-            fitted = None if group is None else self.result.groups[group].fit
-            self._fits[group] = _rebuilt(self._study(group), fitted) if fitted else self.restored()
+            fitted = self._fitted(group)
+            model, names = self._model(self.sample(key), fitted)
+            x = _with_logits(model, fitted, names, _reported_point(model, fitted, names))
+            self._fits[group] = Fit(model, np.clip(x, *model.unknowns[:2]), names, self.cancelled)
         return self._fits[group]
 
     def groups(self, key: str) -> Ints:
@@ -95,23 +111,28 @@ class ReportedFits:
         selection = selection.without_missing(is_empty(selection.frame[column]))
         return selection, partition(selection, column)
 
-    def _study(self, group: str | None) -> Study:
-        if group not in self._studies:
-            if group is None:
-                selection = self.selection()
-            else:
-                selection = subset(self._partition[0], self._partition[1][group])
-            self._studies[group] = Study(self.spec, selection, self.sbml, self.cancelled)
-        return self._studies[group]
+    def _fitted(self, group: str | None) -> Fitted:
+        return self.result if group is None else self.result.groups[group].fit or self.result
 
-
-def _rebuilt(study: Study, fitted: Fitted) -> Fit:
-    """Return the fit at its reported estimates, which are all that a job with `by` stores."""
-    reported = {name for each in fitted.conditions.values() for name in each}
-    model = study.model(len(reported) if study.automatic else len(study.spec.components))
-    names = _component_names(model, fitted, study.cancelled)
-    x = _reported_point(model, fitted, names)
-    return Fit(model, _with_logits(model, fitted, names, x), names, study.cancelled)
+    def _model(self, sample: Sample, fitted: Fitted) -> tuple[Model, list[str]]:
+        """Return a fit's model, and the name that each of its components has in the result."""
+        spec = self.spec
+        if not spec.numbered:
+            model = Model(spec, sample, sbml=self.sbml)
+            return model, _component_names(model, fitted, self.cancelled)
+        reported = {k: v for each in fitted.conditions.values() for k, v in each.items()}
+        points = {
+            name: pile
+            for pile in sample.piles
+            for name, each in reported.items()
+            if np.allclose([each.mu or 0, each.sigma or 0], [*point_fields(pile).values()], atol=0)
+        }
+        spec = Specification(spec.request, spec.columns, len(reported), list(points.values()))
+        names = [*(name for name in spec.names if name not in points), *points]
+        present = [
+            [name in fitted.conditions[c] for name in names] for c in sample.groups.conditions
+        ]
+        return Model(spec, sample, np.array(present), self.sbml), names
 
 
 def _reported_point(model: Model, fitted: Fitted, names: list[str]) -> Floats:

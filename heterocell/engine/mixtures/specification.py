@@ -155,6 +155,11 @@ class Specification:
         return [*self.reader.names.values(), *grouping, *self.level_columns, *self.covariates]
 
     @property
+    def numbered(self) -> bool:
+        """Whether the request says no more of the components than how many there are."""
+        return not (isinstance(self.request.components, list) or self.request.structure)
+
+    @property
     def positive(self) -> bool:
         spread = self.components[: len(self.components) - len(self.points)]
         return all(part.family.positive or part.family is NEVER for part in spread)
@@ -188,8 +193,10 @@ class Specification:
         for k, (part, weight) in enumerate(zip(self.parts, [*self._weights(), ONE], strict=False)):
             fields = list(part.fields.values())
             if k < len(self.components):
-                scaled = part.family.rescaled(self.scale, self.offset, *fields)
-                fields = [select(presence(k), field, 1) for field in scaled]
+                # A pile is at the same recorded value in every replicate.
+                if k < len(self.components) - len(self.points):
+                    fields = list(part.family.rescaled(self.scale, self.offset, *fields))
+                fields = [select(presence(k), field, 1) for field in fields]
             outputs += [weight, *fields]
         return outputs
 

@@ -121,7 +121,7 @@ class Study:
     def next_shapes(self, attempts: Sequence[Attempt]) -> list[Shape]:
         """The shapes that are still to be tried."""
         most = len(self.spec.components)
-        if isinstance(self.spec.request.components, list) or self.spec.request.structure:
+        if not self.spec.numbered:
             return [] if attempts else [Shape(most)]
         largest = np.argsort([-each.cells for each in self.sample.piles], kind="stable")
         piles = largest[:_MOST_POINTS].tolist()

@@ -16,7 +16,7 @@ from heterocell.engine.mixtures.objective import FINE, Objective
 from heterocell.engine.mixtures.sample import Sample
 from heterocell.engine.mixtures.specification import Specification
 from heterocell.engine.plots.wilson import wilson_interval
-from heterocell.schemas.mixture import Component, Parameter
+from heterocell.schemas.mixture import Parameter
 from heterocell.schemas.resources import Column
 
 _LOGIT = Parameter(min=-15, max=15)
@@ -72,8 +72,7 @@ def _refitted(fit: Fit, sets: Ints) -> tuple[Fit, str]:
     while any(name.lower().startswith(column) for name in taken):
         column += "_"
     logits = [f"{column}{k}" for k in range(1, len(spec.components))]
-    listed = request.components
-    listed = listed if isinstance(listed, list) else [Component()] * len(spec.components)
+    listed = spec.listed
     formulas = [1.0, *(f"exp({logit}[{column}])" for logit in logits)]
     changes = {
         "components": [
@@ -87,7 +86,8 @@ def _refitted(fit: Fit, sets: Ints) -> tuple[Fit, str]:
     spec = Specification(request.model_copy(update=changes), columns)
     selection = fit.sample.selection
     frame = selection.frame.with_columns(pl.Series(column, sets[fit.sample.group]))
-    sample = Sample(spec, replace(selection, frame=frame))
+    sample = Sample(spec, replace(selection, frame=frame), fit.sample.censoring())
+    sample = sample.without(fit.sample.outliers)
     model = Model(spec, sample, fit.model.present, fit.model.sbml)
 
     known = dict(zip(fit.model.keys, fit.model.natural(fit.x).tolist(), strict=True))

@@ -80,10 +80,11 @@ class Measurements:
         return [Panel(*each) for each in zip(rows, parts, strict=True)]
 
     def places(self, key: str) -> Ints:
-        """Return the places of a condition's rows in its sample."""
+        """Return the places of a condition's rows in its sample, without its outliers."""
         first, last = self.fits.groups(key)[[0, -1]]
-        group = self.fits.sample(key).group
-        return np.flatnonzero((group >= first) & (group <= last))
+        sample = self.fits.sample(key)
+        own = np.flatnonzero((sample.group >= first) & (sample.group <= last))
+        return np.setdiff1d(own, sample.outliers, assume_unique=True)
 
     def weight_columns(self) -> list[str]:
         """Return the columns that the formulas of weights use."""

@@ -1,4 +1,4 @@
-"""Fills in the group of each parameter of the fits that were made with `by`."""
+"""Stores fits by the names of their parameters alone, each with its group of `by`."""
 
 import json
 
@@ -8,7 +8,8 @@ from alembic import op
 revision = "0002"
 down_revision = "0001"
 
-_results = sa.table("results", sa.column("job"), sa.column("json"))
+_results = sa.table("results", sa.column("job"), sa.column("json"), sa.column("kept"))
+_jobs = sa.table("jobs", sa.column("id"), sa.column("kind"))
 _parameters = sa.table(
     "fitted_parameters",
     sa.column("job"),
@@ -20,6 +21,9 @@ _parameters = sa.table(
 
 def upgrade() -> None:
     _fill_parameter_groups(op.get_bind())
+    # A fit's vector of parameters by position: its result holds the same values by name.
+    fits = sa.select(_jobs.c.id).where(_jobs.c.kind == "mixture")
+    op.execute(_results.update().where(_results.c.job.in_(fits)).values(kept=None))
 
 
 def _fill_parameter_groups(connection: sa.Connection) -> None:
