@@ -98,7 +98,9 @@ class Reading:
     rounded_to: float | None = None
     # With competing fates: their names, and each row's, which is -1 if it was censored.
     fates: tuple[list[str], Ints] | None = None
-    piles: Sequence[Pile] = ()
+    # The rows before piles and truncation.
+    stated: Observations | None = None
+    piles: tuple[Pile, ...] = ()
     # By row: the place of its pile in `piles`, or -1. None if there are no piles.
     pile: Ints | None = None
     gate: Window | None = None
@@ -163,7 +165,8 @@ class Reader:
         else:
             bounded = self._bounds(selection, observed, stopped)
             reading = Reading(bounded, bounded.upper)
-        reading = replace(reading, rows=replace(reading.rows, count=count), fates=fates)
+        rows = replace(reading.rows, count=count)
+        reading = replace(reading, rows=rows, stated=rows, fates=fates)
         if strata is not None and "value" in self.names:
             reading = self._with_piles(reading, strata, positive, stored)
             gate = stored.gate if stored else self._gate(selection, reading.rows, positive)
@@ -201,7 +204,7 @@ class Reader:
             kind[members] = _SEEN_IN_PILE[pile.side]
             pile_of[members] = index
         rows = Observations(lower, upper, kind, rows.count)
-        return replace(reading, rows=rows, piles=piles, pile=pile_of)
+        return replace(reading, rows=rows, piles=tuple(piles), pile=pile_of)
 
     def _unstated_sides(self) -> list[Side]:
         """Where a pile is looked for: not at an end that a limit or an event column speaks of."""

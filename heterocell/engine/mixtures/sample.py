@@ -14,7 +14,7 @@ from heterocell.engine.formulas.expression import Expr
 from heterocell.engine.mixtures.cells import Cells
 from heterocell.engine.mixtures.families import Axis
 from heterocell.engine.mixtures.kernels import Seen
-from heterocell.engine.mixtures.observations import STOPPED, coded, is_empty
+from heterocell.engine.mixtures.observations import STOPPED, Reading, coded, is_empty
 from heterocell.engine.mixtures.specification import CONDITION, Slot, Specification
 from heterocell.engine.tables.columns import (
     lookalike_warnings,
@@ -138,17 +138,18 @@ class Sample:
         self._axes: dict[bool, Axis] = {}
         self._check(spec)
 
-    def without(self, outliers: Ints) -> "Sample":
-        """The same sample with these rows set aside, and no others."""
-        if np.array_equal(outliers, self.outliers):
+    def without(self, outliers: Ints, reading: Reading | None = None) -> "Sample":
+        """The same sample with these rows set aside and no others, and perhaps read otherwise."""
+        if reading is None and np.array_equal(outliers, self.outliers):
             return self
         twin = copy(self)
+        twin.reading = reading or self.reading
         for name, attribute in vars(Sample).items():
             if isinstance(attribute, cached_property):
                 vars(twin).pop(name, None)
-        count = self.reading.rows.cells.copy()
+        count = twin.reading.rows.cells.copy()
         count[outliers] = 0
-        twin.rows = replace(self.reading.rows, count=count)
+        twin.rows = replace(twin.reading.rows, count=count)
         twin.outliers = outliers
         twin._axes = {}
         return twin
