@@ -106,9 +106,7 @@ class Column(BaseModel):
     )
     detector: Detector | None = None
     gate: Gate | None = None
-    formula: str | None = Field(
-        None, description="What it was derived by, if that is a condition or uses one column."
-    )
+    formula: str | None = Field(None, description="What it was derived by.")
 
 
 class Reading(BaseModel):

@@ -9,6 +9,7 @@ from heterocell.engine.markers.application import Application, choose, new_colum
 from heterocell.engine.markers.outcomes import predicted_classes
 from heterocell.engine.markers.predictors import Predictor, Predictors
 from heterocell.engine.tables.columns import find_column
+from heterocell.engine.tables.gate_ranges import with_gates
 from heterocell.engine.tables.selection import RowFilter
 from heterocell.schemas.base import Notice
 from heterocell.schemas.marker_results import ApplyResult, ClassCount, MarkersResult
@@ -71,7 +72,8 @@ class Apply(Kind[ApplyRequest]):
         if target.classes or len(values) == 1:
             # Whether the predictor gives a mean may not have been known at submission.
             return Finished(result, columns={"dataset": [*self._columns, *self._new_columns[:2]]})
-        return Finished(result)
+        columns = with_gates(self._columns, application.selection.gates)
+        return Finished(result, columns={"dataset": [*columns, *self._new_columns]})
 
     def _inherited_warnings(self) -> list[Notice]:
         """Return the markers job's warning that its best set, if that is applied, is no marker."""

@@ -31,7 +31,7 @@ def derive(table: Table, name: str, text: str, give_up: bool) -> tuple[Table, li
     values[np.isinf(values)] = np.nan
     missing = np.any([np.zeros(size), *(np.isnan(span.low) for span in spans.values())], axis=0)
     censored = np.sum([np.zeros(size), *(span.low < span.high for span in spans.values())], axis=0)
-    column = Column(name=name, type="boolean" if formula.is_truth else "number")
+    column = Column(name=name, type="boolean" if formula.is_truth else "number", formula=text)
     # By row: -1 or 1 if the true value lies below or above the one given.
     sides = np.zeros(size)
     for symbol, span in spans.items() if not formula.is_truth else ():
@@ -58,11 +58,8 @@ def derive(table: Table, name: str, text: str, give_up: bool) -> tuple[Table, li
     if len(spans) == len(formula.numeric) == 1 and not formula.is_truth:
         [(symbol, source)] = formula.numeric.items()
         column.detector = _mapped_detector(formula, spans)
-        column.formula = text
         image = partial(function_of, formula.expression, symbol)
         column.gate = mapped_gate(source.gate, source.name, image, recorded(spans[symbol]))
-    elif formula.is_truth:
-        column.formula = text
     for each, series in _stored(column, values, sides):
         table = table.extended(each, series, field)
     return table, warnings

@@ -62,6 +62,8 @@ class Cuts:
                     # A fit's dataset lacks the memberships of an earlier fit, which it may name.
                     with suppress(InvalidInputError):
                         formula = RowFormula(column.formula, columns, "where")
+                        if not formula.is_truth and (formula.choices or len(formula.numeric) != 1):
+                            continue
                         self.formulas[symbol] = formula
                         self.needed += [*formula.needed, *columns_of(column)]
                         sources += formula.numeric
