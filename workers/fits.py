@@ -18,7 +18,6 @@ from heterocell.engine.mixtures.specification import Specification
 from heterocell.engine.mixtures.study import Attempt, Study
 from heterocell.engine.tables.gate_ranges import with_gates
 from heterocell.engine.tables.selection import RowFilter, Selection
-from heterocell.schemas.base import Notice
 from heterocell.schemas.fit_uses import OnFit
 from heterocell.schemas.mixture import MixtureRequest
 from heterocell.schemas.mixture_results import MixtureResult
@@ -129,14 +128,6 @@ class FitKind(Kind[Request]):
     @cached_property
     def fit(self) -> Fit:
         return self.source.restored(self.request.fit)
-
-    def independence_warnings(self) -> list[Notice]:
-        """For jobs whose intervals come from the likelihood alone."""
-        message = (
-            "These intervals treat cells as independent. The fit's own respect its replicates."
-        )
-        found = [Notice(code="replicates_ignored", message=message)]
-        return found if self.source.spec.replicate else []
 
     @property
     def fitted(self) -> MixtureResult | None:

@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from mixtures.studies import LAWS, bench_of, codes, fit, request, two_normals
+from scipy import stats
 
 CLEAN = two_normals(600, weight=0.5, gap=5)
 DEBRIS = np.random.default_rng(0).uniform(20, 200, 10).tolist()
@@ -112,3 +113,17 @@ def test_under_one_in_a_hundred_clean_tables_gains_an_outlier_or_a_pile(family):
         read = fit({"x": x}, family=family, observe="x", starts=1).observations
         gained += bool(read.outliers or read.piles)
     assert gained < 4
+
+
+def test_a_comparison_credits_the_model_that_explains_far_cells():
+    random = np.random.default_rng(5)
+    x = np.concatenate([random.normal(size=1000), random.normal(9, 0.3, 10)])
+    bench = bench_of(x=np.append(x, 9999))
+    one, two = (bench.run(request(components=k), f"job_{k}_parts")[0] for k in (1, 2))
+    assert (one.observations.outliers, two.observations.outliers) == (11, 1)
+    compared, _ = bench.run(
+        {"kind": "comparison", "fits": ["job_1_parts", "job_2_parts"], "draws": 19}
+    )
+    wanted = [stats.norm.logpdf(x, x.mean(), x.std()).sum(), two.log_likelihood]
+    assert [each.log_likelihood for each in compared.models] == pytest.approx(wanted)
+    assert compared.tests[0].p_value == 0.05

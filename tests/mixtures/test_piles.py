@@ -124,3 +124,24 @@ def test_users_can_take_gated_cells_as_the_whole_population():
 def test_a_gate_that_is_no_truncation_is_refused(given):
     with pytest.raises(InvalidInputError, match="was gated, but not to one range"):
         fit({"x": TRUE, "seen": np.arange(1500) % 5 > 0}, **given)
+
+
+def test_families_that_read_a_pile_apart_can_be_compared():
+    bench = bench_of(x=np.append(np.zeros(300), RANDOM.lognormal(3, 0.4, 700)))
+    for family in ("normal", "lognormal"):
+        bench.run(request(observe="x", family=family, components=2), f"job_{family}")
+    compared, _ = bench.run({"kind": "comparison", "fits": ["job_normal", "job_lognormal"]})
+    assert compared.models[0].delta_bic > 50
+
+
+def test_a_selection_keeps_points_and_outliers():
+    x = np.concatenate([np.zeros(100), RANDOM.lognormal(3, 0.3, 300), [1e6]])
+    bench = bench_of(x=x, c=["a"] * 200 + ["b"] * 201)
+    given = {"observe": "x", "family": "lognormal", "components": 2, "condition": "c"}
+    bench.run(request(**given), "job_fit")
+    selected, _ = bench.run({"kind": "selection", "fit": "job_fit"})
+    winner = bench.result(selected.fit)
+    assert selected.ranking[0].structure == {"a": ["c1", "c2"], "b": ["c2"]}
+    assert (winner.observations.outliers, winner.conditions["a"]["c1"].median) == (1, 0)
+    predicted, _ = bench.run({"kind": "prediction", "fit": selected.fit, "values": [1.0]})
+    assert predicted.conditions["a"].survival.estimate == pytest.approx([0.5], abs=0.01)

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from heterocell.engine.mixtures.comparison import Pair, same_rows
+from heterocell.engine.mixtures.common_cells import on_common_cells, same_rows
+from heterocell.engine.mixtures.comparison import Pair
 from heterocell.engine.mixtures.criteria import Correction, corrections, next_smaller
 from heterocell.engine.mixtures.density import unstated
 from heterocell.engine.mixtures.fit import Fit, score
 from heterocell.engine.mixtures.resampling import bootstrap_chunks, check_bootstrap
-from heterocell.engine.mixtures.selection import carried
 from heterocell.schemas.base import Notice
 from heterocell.schemas.fit_hypotheses import (
     Compared,
@@ -85,18 +85,15 @@ class Comparison(Kind[ComparisonRequest]):
 
     @cached_property
     def _fits(self) -> list[Fit]:
-        pairs = zip(self._sources, self.request.fits, strict=True)
-        return [self._with_replicates(each.restored(self.inputs.kept(job))) for each, job in pairs]
-
-    def _with_replicates(self, fit: Fit) -> Fit:
-        """The rows are the same, so replicates that one fit names hold for all."""
+        # The rows are the same, so replicates that one fit names hold for all.
         column = next(filter(None, (source.spec.replicate for source in self._sources)), None)
-        if fit.spec.replicate == column:
-            return fit
-        request = fit.spec.request.model_copy(update={"replicate": column})
-        model = Source(request, self.inputs, self.cancelled).study.model(len(fit.names))
-        model = model.with_structure(fit.model.present)
-        return Fit(model, carried(fit.x, fit.model, model), fit.names, self.cancelled)
+        fits = []
+        for source, job in zip(self._sources, self.request.fits, strict=True):
+            if source.spec.replicate != column:
+                request = source.request.model_copy(update={"replicate": column})
+                source = Source(request, self.inputs, self.cancelled)
+            fits.append(source.restored(job))
+        return on_common_cells(fits, self.seed)
 
     @cached_property
     def _scores(self) -> list[Score]:

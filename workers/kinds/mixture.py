@@ -31,7 +31,7 @@ from heterocell.schemas.mixture_results import GroupFit, MixtureResult
 from heterocell.schemas.problems import InvalidInputError, quoted
 from heterocell.schemas.resources import Column
 from heterocell.workers.contract import Finished, Kind, Output, Reference, Round
-from heterocell.workers.fits import CHECKED_ROWS, Source, finished_fit, kept_of, shared_out
+from heterocell.workers.fits import CHECKED_ROWS, Source, finished_fit, shared_out
 
 # Up to this size a submission also checks the model that the rows give.
 _MODELLED_ROWS = 20_000
@@ -70,9 +70,7 @@ class Mixture(Kind[MixtureRequest]):
         if step == "groups":
             return self._fit_groups(*task)
         if step == "rows":
-            result = MixtureResult.model_validate(current.state["result"])
-            fits = self._source.reported(result, lambda: current.shared)
-            fit = fits.fit(next(iter(result.conditions)))
+            fit = self._source.study.fit([Attempt(*each) for each in current.state["attempts"]])
             return Output(tables={"dataset": self._source.membership_table(fit, slice(*task))})
         study = self._source.study.without(current.state["outliers"])
         if step == "shapes":
@@ -89,7 +87,7 @@ class Mixture(Kind[MixtureRequest]):
         if state["step"] == "rows":
             columns = [Column(**each) for each in state["columns"]]
             result = MixtureResult.model_validate(state["result"])
-            return Finished(result, kept=current.shared, columns={"dataset": columns})
+            return Finished(result, columns={"dataset": columns})
         values = [each for output in outputs for each in output.value]
         if state["step"] == "shapes":
             attempts = [Attempt(*each) for each in (*state["attempts"], *values)]
@@ -147,10 +145,11 @@ class Mixture(Kind[MixtureRequest]):
         if pieces > 1 and not (self._source.study.automatic or len(fit.sample.outliers)):
             state = {
                 "step": "rows",
+                "attempts": attempts,
                 "result": finished.result.model_dump(mode="json"),
                 "columns": [each.model_dump() for each in finished.columns["dataset"]],
             }
-            return Round(list(shared_out(rows, 2 * pieces)), state, kept_of(fit))
+            return Round(list(shared_out(rows, 2 * pieces)), state)
         tables = [
             self._source.membership_table(fit, slice(*part)) for part in shared_out(rows, pieces)
         ]

@@ -6,17 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from heterocell.engine.mixtures.objective import Objective
 from heterocell.engine.mixtures.resampling import bootstrap_chunks, check_bootstrap
-from heterocell.engine.mixtures.search import Optimum, polish, row_work
-from heterocell.engine.mixtures.selection import Backward, Step, carried, check_removals, removals
+from heterocell.engine.mixtures.search import row_work
+from heterocell.engine.mixtures.selection import Backward, Step, check_removals, removals
 from heterocell.engine.mixtures.study import attempt_of
 from heterocell.schemas.fit_hypotheses import SelectionRequest, SelectionResult
 from heterocell.schemas.mixture_results import Starts
 from heterocell.schemas.problems import InvalidInputError
 from heterocell.schemas.resources import Column
 from heterocell.workers.contract import Child, Finished, Output, Round, derived_id
-from heterocell.workers.fits import FitKind, Source, finished_fit, shared_out
+from heterocell.workers.fits import FitKind, finished_fit, shared_out
 
 # Densities in one pass over all of a chunk's candidates.
 _CHUNK_WORK, _MOST_CHUNKS = 8000, 8
@@ -94,21 +93,18 @@ class Selection(FitKind[SelectionRequest]):
     def _finish(self, tried: list[Step], winner: int) -> Finished:
         step, backward = tried.pop(winner), self._backward
         ranking = [step, *sorted(tried, key=lambda each: each.rank(self.request.criterion))]
-        source = Source(backward.request_for(step), self.inputs, self.cancelled)
-        model, won = source.study.model(len(self.fit.names)), backward.fit_of(step)
-        start = Optimum(carried(won.x, won.model, model), won.optimum.value, won.optimum.collapsed)
-        optimum = polish(Objective(model, model.sample.cells, self.cancelled), start)
-        attempts = [attempt_of(model, optimum, Starts(run=0, reached_best=0))]
-        fit, child = source.study.fit(attempts), derived_id("job", self.job, "fit")
-        finished = finished_fit(child, fit, attempts, source.request.seed or 0)
-        finished.tables["dataset"] = source.membership_table(fit)
+        fit = backward.winner(step)
+        child = derived_id("job", self.job, "fit")
+        attempts = [attempt_of(fit.model, fit.optimum, Starts(run=0, reached_best=0))]
+        finished = finished_fit(child, fit, attempts, fit.spec.request.seed or 0)
+        finished.tables["dataset"] = self.source.membership_table(fit)
         result = SelectionResult(
             ranking=[backward.tried(each) for each in ranking],
             fit=child,
             seed=self.seed,
             warnings=finished.result.warnings,
         )
-        return Finished(result, children=[Child(child, source.request, finished)])
+        return Finished(result, children=[Child(child, fit.spec.request, finished)])
 
 
 KIND = Selection

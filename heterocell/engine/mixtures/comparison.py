@@ -15,7 +15,7 @@ from heterocell.engine.mixtures.objective import FINE, Objective
 from heterocell.engine.mixtures.observations import Observations
 from heterocell.engine.mixtures.ratio_tests import Scaled, scaled_test
 from heterocell.engine.mixtures.resampling import Resampler, bootstrap_of, p_value
-from heterocell.engine.mixtures.sample import Sample, places_by_code
+from heterocell.engine.mixtures.sample import places_by_code
 from heterocell.engine.mixtures.scores import row_scores
 from heterocell.engine.mixtures.search import SAME, Optimum, refit
 from heterocell.engine.mixtures.seeds import weighed
@@ -23,17 +23,6 @@ from heterocell.schemas.fit_hypotheses import TestMethod
 
 Refit = Callable[[Fit, Cells, np.random.Generator], Optimum]
 _LARGEST_RANK_CHECK = 1500
-
-
-def same_rows(one: Sample, other: Sample) -> bool:
-    """Whether both likelihoods are of the same observations, read in the same way."""
-
-    def arrays(sample: Sample) -> list[np.ndarray]:
-        rows = sample.rows
-        return [sample.selection.rows.to_numpy(), *rows.bounds(), rows.cells, *(rows.window or ())]
-
-    first, second = arrays(one), arrays(other)
-    return len(first) == len(second) and all(map(np.array_equal, first, second))
 
 
 def _searched_again(fit: Fit, cells: Cells, random: np.random.Generator) -> Optimum:

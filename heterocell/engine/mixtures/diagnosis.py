@@ -69,8 +69,14 @@ def diagnose(fit: Fit, fitted: Fitted, attempts: Sequence[Attempt]) -> Iterator[
         if names:
             yield Notice(code=code, message=message.format(quoted(names)))
     yield from _of_the_fit(fit, fitted)
+    if points := fit.names[len(fit.names) - len(fit.spec.points) :]:
+        message = (
+            f"All cells of {quoted(points)} were recorded at one value, so only its weight is "
+            "fitted. Its sigma only says that it has no spread."
+        )
+        yield Notice(code="subpopulation_unresolved", message=message)
     # Without exact values the likelihood has a limit, so a large gain is real.
-    if not fitted.observations.exact and _best_collapsed_bic(attempts) < fitted.bic - _CLEAR_GAIN:
+    elif not fitted.observations.exact and _best_collapsed_bic(attempts) < fitted.bic - _CLEAR_GAIN:
         message = (
             "A far better fit was set aside, because one of its components lies within one or two "
             "intervals and so has no spread to estimate. To fit it, give that spread as a number."
@@ -150,7 +156,7 @@ def _components(fit: Fit) -> tuple[list[str], list[str], list[str]]:
         ]
 
     empty, unseen, quartiles = [], [], {}
-    for k, part in enumerate(parts):
+    for k, part in enumerate(parts[: len(parts) - len(fit.spec.points)]):
         if part.weight is None or part.weight.op == "symbol":
             empty += named(fit.names[k], model.present[:, k] & (cells[k] < VANISHED))
         if part.family is not NEVER:

@@ -5,16 +5,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from heterocell.engine.arrays import Bools, Floats
+from heterocell.engine.arrays import Bools
 from heterocell.engine.mixtures.cells import Cells
 from heterocell.engine.mixtures.comparison import Pair
 from heterocell.engine.mixtures.criteria import Correction, correction
 from heterocell.engine.mixtures.fit import Fit, score
 from heterocell.engine.mixtures.model import Model
 from heterocell.engine.mixtures.objective import Objective
-from heterocell.engine.mixtures.search import Optimum, refit
+from heterocell.engine.mixtures.search import Optimum, polish, refit
+from heterocell.engine.mixtures.specification import Specification
 from heterocell.schemas.fit_hypotheses import Tried
-from heterocell.schemas.mixture import Component, MixtureRequest
 from heterocell.schemas.mixture_results import Score
 from heterocell.schemas.problems import InvalidInputError
 
@@ -50,11 +50,6 @@ def check_removals(count: int) -> None:
         )
 
 
-def carried(x: Floats, source: Model, target: Model) -> Floats:
-    known = dict(zip(source.keys, x.tolist(), strict=True))
-    return np.array([known.get(key, 0.0) for key in target.keys])
-
-
 class Backward:
     def __init__(self, fit: Fit, seed: int) -> None:
         self._fit, self._seed = fit, seed
@@ -75,9 +70,7 @@ class Backward:
             model = current.model.with_structure(present)
             random = np.random.default_rng([self._seed, int(present.sum()), condition, component])
             objective = Objective(model, model.sample.cells, current.cancelled)
-            optimum = refit(
-                objective, carried(current.x, current.model, model), random, [condition]
-            )
+            optimum = refit(objective, model.carried(current.x, current.model), random, [condition])
             if optimum.value > -np.inf:
                 found.append(self._corrected(_step(model, optimum), step, current))
         return found
@@ -110,17 +103,19 @@ class Backward:
         structure, collapsed = self._structure(step), step.collapsed > 0
         return Tried(**step.score, structure=structure, collapsed=collapsed, p_value=step.p_value)
 
-    def request_for(self, step: Step) -> MixtureRequest:
-        request, names = self._fit.spec.request, self._fit.names
-        listed = (
-            request.components
-            if isinstance(request.components, list)
-            else [Component()] * len(names)
-        )
+    def winner(self, step: Step) -> Fit:
+        """The step as the fit of a request of its own, which names its structure."""
+        won = self.fit_of(step)
         named = [
-            each.model_copy(update={"name": name}) for each, name in zip(listed, names, strict=True)
+            each.model_copy(update={"name": name})
+            for each, name in zip(won.spec.listed, won.names, strict=True)
         ]
-        return request.model_copy(update={"components": named, "structure": self._structure(step)})
+        changes = {"components": named, "structure": self._structure(step)}
+        spec = Specification(won.spec.request.model_copy(update=changes), won.spec.columns)
+        model = Model(spec, won.sample, won.model.present, won.model.sbml)
+        start = Optimum(model.carried(won.x, won.model), won.optimum.value, won.optimum.collapsed)
+        optimum = polish(Objective(model, model.sample.cells, won.cancelled), start)
+        return Fit(model, optimum.x, won.names, won.cancelled)
 
     def _structure(self, step: Step) -> dict[str, list[str]]:
         fit = self._fit

@@ -8,7 +8,8 @@ import numpy as np
 from heterocell.engine.arrays import Bools, Floats, Ints
 from heterocell.engine.mixtures.model import Model
 from heterocell.engine.mixtures.objective import Objective
-from heterocell.engine.mixtures.search import Optimum, optima, polish
+from heterocell.engine.mixtures.optimum import Optimum, optima
+from heterocell.engine.mixtures.search import polish
 from heterocell.engine.mixtures.specification import Specification
 from heterocell.schemas.mixture import MAX_COMPONENTS
 
