@@ -12,7 +12,7 @@ from heterocell.engine.arrays import Ints
 from heterocell.engine.mixtures.fit import Fit
 from heterocell.engine.mixtures.membership import membership_columns, memberships, with_memberships
 from heterocell.engine.mixtures.report import report
-from heterocell.engine.mixtures.reported import ReportedFits
+from heterocell.engine.mixtures.reported import ReportedFits, kept_of
 from heterocell.engine.mixtures.sample import Sample
 from heterocell.engine.mixtures.specification import Specification
 from heterocell.engine.mixtures.study import Attempt, Study
@@ -69,7 +69,7 @@ class Source:
             self.spec,
             result,
             lambda: self.selection,
-            lambda: kept()["outliers"],
+            kept,
             self.sbml,
             self._cancelled,
         )
@@ -80,11 +80,6 @@ class Source:
         assert isinstance(result, MixtureResult)
         fits = self.reported(result, partial(self._inputs.kept, job))
         return fits.fit(next(iter(result.conditions)))
-
-
-def kept_of(fit: Fit) -> Arrays:
-    """What the result does not say: which rows of the dataset were set aside."""
-    return {"outliers": fit.sample.selection.rows[fit.sample.outliers].to_numpy()}
 
 
 def finished_fit(job: str, fit: Fit, attempts: Sequence[Attempt], seed: int) -> Finished:

@@ -36,7 +36,7 @@ def test_results_are_those_of_all_cells(data, holds):
     bench, components = bench_of(**cells), [{"mu": 10, "sigma": "s"}]
     given = request(observe=observe, components=components, parameters={"s": BOUNDED})
     best = bench.run(given, "job_fit")[0].parameters["s"]
-    fit = source_of("job_fit", "fit", bench, np.zeros(1, int)).restored(bench.kept("job_fit"))
+    fit = source_of("job_fit", "fit", bench, np.zeros(1, int)).restored("job_fit")
     coarsest = stand_ins(fit)[0]
     assert len(coarsest.cells) < CELLS / 20
     assert holds_at(coarsest, fit, fit.x[None] * 1.01) == holds

@@ -87,7 +87,7 @@ class Mixture(Kind[MixtureRequest]):
         if state["step"] == "rows":
             columns = [Column(**each) for each in state["columns"]]
             result = MixtureResult.model_validate(state["result"])
-            return Finished(result, columns={"dataset": columns})
+            return Finished(result, kept=current.shared, columns={"dataset": columns})
         values = [each for output in outputs for each in output.value]
         if state["step"] == "shapes":
             attempts = [Attempt(*each) for each in (*state["attempts"], *values)]
@@ -149,7 +149,7 @@ class Mixture(Kind[MixtureRequest]):
                 "result": finished.result.model_dump(mode="json"),
                 "columns": [each.model_dump() for each in finished.columns["dataset"]],
             }
-            return Round(list(shared_out(rows, 2 * pieces)), state)
+            return Round(list(shared_out(rows, 2 * pieces)), state, finished.kept)
         tables = [
             self._source.membership_table(fit, slice(*part)) for part in shared_out(rows, pieces)
         ]

@@ -22,6 +22,7 @@ _IN_SIGHT = 0.02
 # In BIC.
 _CLEAR_GAIN = 20
 _MANY_MISSING = 0.1
+_FEW_CELLS = 10
 
 
 def diagnose(fit: Fit, fitted: Fitted, attempts: Sequence[Attempt]) -> Iterator[Notice]:
@@ -39,6 +40,11 @@ def diagnose(fit: Fit, fitted: Fitted, attempts: Sequence[Attempt]) -> Iterator[
             empty,
             "No cells belong to {}. The data need fewer components there, or hold only one that "
             "would collapse. A selection job removes such components.",
+        ),
+        "small_component": (
+            _small(fit),
+            "Fewer than ten cells make up {}, which chance alone often puts together. See whether "
+            "components auto, or a comparison with one component less, keeps it.",
         ),
         "component_out_of_sight": (
             unseen,
@@ -82,6 +88,14 @@ def diagnose(fit: Fit, fitted: Fitted, attempts: Sequence[Attempt]) -> Iterator[
             "intervals and so has no spread to estimate. To fit it, give that spread as a number."
         )
         yield Notice(code="subpopulation_unresolved", message=message)
+
+
+def _small(fit: Fit) -> list[str]:
+    """Components that hold a few cells of many, where the request set their number."""
+    cells = fit.model.cells @ fit.fields[:, fit.model.offsets[: len(fit.names)]]
+    small = (cells >= 1) & (cells < min(_FEW_CELLS, fit.sample.n_cells / _FEW_CELLS))
+    automatic = fit.spec.request.components == "auto"
+    return [] if automatic else [fit.names[k] for k in np.flatnonzero(small)]
 
 
 def _swappable(fit: Fit) -> list[str]:

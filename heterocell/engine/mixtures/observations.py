@@ -83,6 +83,12 @@ class Observations:
 
     def truncated(self, window: tuple[Floats, Floats]) -> "Observations":
         """A range holds only what the window admits."""
+        if (
+            not self.kind.any()
+            and (window[0] <= self.lower).all()
+            and (self.upper <= window[1]).all()
+        ):
+            return replace(self, window=window)
         lower, upper = self.bounds()
         inside = self.between(np.maximum(lower, window[0]), np.minimum(upper, window[1]))
         return replace(inside, count=self.count, window=window)

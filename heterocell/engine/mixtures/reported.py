@@ -1,6 +1,6 @@
 """The fitted models behind a mixture's result, also those of each group of `by`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -25,18 +25,27 @@ from heterocell.engine.tables.selection import Selection
 from heterocell.schemas.mixture_results import Fitted, MixtureResult
 
 
+def kept_of(fit: Fit) -> dict[str, np.ndarray]:
+    """Return what a result lacks: the dataset's rows that were set aside, and the exact point."""
+    return {
+        "outliers": fit.sample.selection.rows[fit.sample.outliers].to_numpy(),
+        "parameters": np.array(fit.labels, dtype=str),
+        "coordinates": fit.x,
+    }
+
+
 @dataclass
 class ReportedFits:
     """Its methods take a key of the result's `conditions`.
 
-    A fit is rebuilt from its reported estimates, by name. `outliers` gives the rows of the
-    dataset that were set aside.
+    A fit is rebuilt from its reported estimates, by name. `kept` gives what `kept_of` stored
+    beside the result.
     """
 
     spec: Specification
     result: MixtureResult
     selection: Callable[[], Selection]
-    outliers: Callable[[], Ints]
+    kept: Callable[[], Mapping[str, np.ndarray]]
     sbml: str
     cancelled: Ints
     _samples: dict[str | None, Sample] = field(default_factory=dict, init=False)
@@ -63,7 +72,7 @@ class ReportedFits:
                 selection = subset(self._partition[0], self._partition[1][group])
             sample = Sample(self.spec, selection, self._fitted(group).observations)
             if self._fitted(group).observations.outliers:
-                set_aside = np.isin(sample.selection.rows.to_numpy(), self.outliers())
+                set_aside = np.isin(sample.selection.rows.to_numpy(), self.kept()["outliers"])
                 sample = sample.without(np.flatnonzero(set_aside))
             self._samples[group] = sample
         return self._samples[group]
@@ -75,6 +84,11 @@ class ReportedFits:
             fitted = self._fitted(group)
             model, names = self._model(self.sample(key), fitted)
             x = _with_logits(model, fitted, names, _reported_point(model, fitted, names))
+            kept = self.kept()
+            exact = dict(zip(kept.get("parameters", ()), kept.get("coordinates", ()), strict=True))
+            stored = np.array([exact.get(model.label(each, names), np.nan) for each in model.keys])
+            # The way through reported values loses the last digits.
+            x = np.where(np.isclose(x, stored), stored, x)
             self._fits[group] = Fit(model, np.clip(x, *model.unknowns[:2]), names, self.cancelled)
         return self._fits[group]
 

@@ -171,7 +171,7 @@ class Sample:
 
     @cached_property
     def thinned(self) -> Cells:
-        return self.cells.thinned(self.groups.condition)
+        return self.cells.thinned(self.groups.condition, self.groups.covariates.values())
 
     def axis(self, logarithm: bool) -> Axis:
         if logarithm not in self._axes:
