@@ -53,7 +53,7 @@ class _Baseline:
         ]
         return -self.count @ np.log(total), -np.concatenate(gradient)
 
-    def climb(self, starts: np.ndarray) -> list[float]:
+    def maximise(self, starts: np.ndarray) -> list[float]:
         return [
             -optimize.minimize(self, x, jac=True, method="L-BFGS-B", bounds=_BOUNDS).fun
             for x in starts
@@ -67,7 +67,7 @@ def _baseline(cells: pd.DataFrame, cores: int) -> tuple[float, list[float]]:
 
         def fit() -> list[float]:
             parts = pool(
-                delayed(baseline.climb)(part) for part in np.array_split(starts, 5 * CORES)
+                delayed(baseline.maximise)(part) for part in np.array_split(starts, 5 * CORES)
             )
             return [value for part in parts for value in part]
 

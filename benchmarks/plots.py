@@ -12,7 +12,7 @@ from PIL import Image
 
 from heterocell import Client
 from heterocell.demo import SIMULATION
-from heterocell.engine.plots.density import line_density
+from heterocell.engine.plots.parallel.density import line_density
 from heterocell.schemas.jobs import Job
 
 from harness import Comparison, timed

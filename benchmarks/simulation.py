@@ -12,7 +12,7 @@ from simulation_peer import Floats, Loop
 
 import heterocell
 from heterocell import Client
-from heterocell.engine.simulation.model_files import to_sbml
+from heterocell.engine.models.model_files import to_sbml
 
 from harness import CORES, SHARED, Comparison, descendants, timed
 
@@ -75,7 +75,7 @@ def _miss(times: Floats, truth: Floats) -> float:
 
 def _peer_deaths(cells: pd.DataFrame) -> tuple[float, Floats]:
     """An event notes the time of death and halts the cell, so that the rest costs nothing."""
-    text = files("heterocell.engine.simulation").joinpath("caspase.ant").read_text()
+    text = files("heterocell.engine.models").joinpath("caspase.ant").read_text()
     lines = [
         "{}; alive * ({})".format(*line.split("; ")) if line.startswith("  v") else line
         for line in text.removesuffix("end\n").splitlines()

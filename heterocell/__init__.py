@@ -4,9 +4,9 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from heterocell.client import Client
-    from heterocell.embedded import local
-    from heterocell.errors import (
+    from heterocell.sdk.client import Client
+    from heterocell.sdk.embedded import local
+    from heterocell.sdk.errors import (
         HeterocellError,
         JobError,
         RequestError,
@@ -30,7 +30,7 @@ def __getattr__(name: str) -> Any:
     """On first use, so that the command and the workers do not load the SDK."""
     if name not in __all__:
         raise AttributeError(f"module 'heterocell' has no attribute {name!r}")
-    return getattr(import_module(f"heterocell.{_HOMES.get(name, 'errors')}"), name)
+    return getattr(import_module(f"heterocell.sdk.{_HOMES.get(name, 'errors')}"), name)
 
 
 def __dir__() -> list[str]:

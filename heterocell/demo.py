@@ -10,12 +10,12 @@ from typing import Any
 from rich.console import Console
 from rich.table import Table
 
-from heterocell.client import Client
-from heterocell.embedded import local
 from heterocell.schemas.jobs import Job
 from heterocell.schemas.marker_results import MarkersResult
 from heterocell.schemas.mixture_results import MixtureResult
 from heterocell.schemas.simulation import SimulationResult
+from heterocell.sdk.client import Client
+from heterocell.sdk.embedded import local
 
 # The explorer runs the same requests.
 _STUDY = json.loads((files("heterocell.service") / "static" / "caspase.json").read_text())

@@ -125,7 +125,7 @@ class Band(BaseModel):
     upper: list[float | None]
 
 
-class Prediction(BaseModel):
+class ConditionPrediction(BaseModel):
     """Null stands for what depends on a parameter that only measured conditions have."""
 
     components: dict[str, dict[str, Estimate | None]] = Field(description="Weights and fields.")
@@ -151,7 +151,7 @@ class PredictionResult(JobResult):
 
     kind: Literal["prediction"] = "prediction"
     values: list[float]
-    conditions: dict[str, Prediction]
+    conditions: dict[str, ConditionPrediction]
 
 
 class SynthesisRequest(OnFit):

@@ -44,7 +44,7 @@ class Spread(BaseModel):
     share_best: float = Field(description="Of the groups, those in which no set scores better.")
 
 
-class Score(BaseModel):
+class MarkerScore(BaseModel):
     markers: list[str]
     name: str
     observed: float = Field(description="The `metric` before the correction for picking a winner.")
@@ -56,11 +56,11 @@ class Score(BaseModel):
     spread: Spread | None = None
 
 
-class ClassificationScore(ClassificationFigures, Score):
+class ClassificationScore(ClassificationFigures, MarkerScore):
     pass
 
 
-class RegressionScore(RegressionFigures, Score):
+class RegressionScore(RegressionFigures, MarkerScore):
     pass
 
 

@@ -107,7 +107,7 @@ class FitCheck(Gap):
     conditions: dict[str, Gap]
 
 
-class Fitted(Score):
+class FittedMixture(Score):
     log_posterior: float
     n_observations: int
     parameters: dict[str, Estimate]
@@ -126,10 +126,10 @@ class Fitted(Score):
 class GroupFit(BaseModel):
     status: Literal["succeeded", "failed"]
     error: str | None
-    fit: Fitted | None
+    fit: FittedMixture | None
 
 
-class MixtureResult(Fitted, JobResult):
+class MixtureResult(FittedMixture, JobResult):
     model_config = example(
         {
             "kind": "mixture",

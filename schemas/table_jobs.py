@@ -131,7 +131,7 @@ class Curve(BaseModel):
     survival: list[float]
 
 
-class Distribution(BaseModel):
+class ValueSummary(BaseModel):
     cells: int
     observations: Censoring
     quantiles: dict[str, float | None] = Field(description="Null where censoring hides one.")
@@ -142,7 +142,7 @@ class Distribution(BaseModel):
 class Described(BaseModel):
     dataset: str
     rows: RowCounts
-    conditions: dict[str, Distribution]
+    conditions: dict[str, ValueSummary]
 
 
 class Distance(BaseModel):

@@ -47,7 +47,7 @@ def admin_key(settings: Settings) -> str:
     return key
 
 
-class Gate:
+class KeyCheck:
     def __init__(self, app: ASGIApp, settings: Settings, database: Database) -> None:
         self._app, self._settings, self._database = app, settings, database
         self._admin_digest = keys.digest_of(admin_key(settings))

@@ -6,10 +6,11 @@ from typing import Any
 from fastapi import FastAPI
 
 from heterocell.schemas.problems import Problem
-from heterocell.service import datasets, explorer, jobs, keys, models, operations, plots, problems
-from heterocell.service.access import Gate
+from heterocell.service import problems
+from heterocell.service.access import KeyCheck
 from heterocell.service.context import Services
 from heterocell.service.lims import routes as lims
+from heterocell.service.routes import datasets, explorer, jobs, keys, models, operations, plots
 
 
 class _Api(FastAPI):
@@ -42,6 +43,6 @@ def create_app(services: Services) -> FastAPI:
     ):
         app.include_router(router)
     problems.install(app)
-    app.add_middleware(Gate, settings=services.settings, database=services.database)
+    app.add_middleware(KeyCheck, settings=services.settings, database=services.database)
     app.add_middleware(operations.Stopwatch)
     return app

@@ -14,8 +14,8 @@ from alembic.util import CommandError
 from sqlalchemy.exc import DBAPIError
 
 from heterocell import migrations
-from heterocell.discovery import announced
 from heterocell.schemas.problems import RefusalError
+from heterocell.sdk.discovery import announced
 from heterocell.service.sandbox import Sandbox
 from heterocell.store import chunks
 from heterocell.store.database import Database

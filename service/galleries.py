@@ -8,8 +8,8 @@ import polars as pl
 from heterocell.engine.plots import inference
 from heterocell.engine.plots.gallery import Drawing, Plots, by_name
 from heterocell.engine.plots.markers import marker_plots
-from heterocell.engine.plots.measurements import Measurements
-from heterocell.engine.plots.mixtures import mixture_plots
+from heterocell.engine.plots.mixtures.gallery import mixture_plots
+from heterocell.engine.plots.mixtures.measurements import Measurements
 from heterocell.engine.plots.simulation import simulation_plots
 from heterocell.engine.plots.tables import dataset_plots, description_plots
 from heterocell.engine.tables.selection import RowFilter
@@ -32,8 +32,8 @@ from heterocell.schemas.mixture import MixtureRequest
 from heterocell.schemas.mixture_results import MixtureResult
 from heterocell.schemas.simulation import SimulationRequest, SimulationResult
 from heterocell.schemas.table_jobs import DescribeRequest, DescribeResult, TransformResult
-from heterocell.service.jobs import checking
 from heterocell.service.populations import population
+from heterocell.service.routes.jobs import checking
 from heterocell.workers.fits import Source
 from heterocell.workers.inputs import StoredInputs
 

@@ -4,21 +4,21 @@ import threading
 from collections import OrderedDict
 from collections.abc import AsyncIterator
 
-from heterocell.engine.plots.population import Population
+from heterocell.engine.plots.parallel.cells import PlottedCells
 from heterocell.schemas.problems import ConflictError
 from heterocell.workers.inputs import StoredInputs
 
 _MOST_BYTES, _MOST_DATASETS = 512 * 2**20, 16
 # A complete dataset never changes, and its id is never used again.
-_recent: OrderedDict[str, Population] = OrderedDict()
+_recent: OrderedDict[str, PlottedCells] = OrderedDict()
 _lock = threading.Lock()
 
 
-def population(inputs: StoredInputs, dataset: str) -> Population:
+def population(inputs: StoredInputs, dataset: str) -> PlottedCells:
     row = inputs.dataset(dataset)
     if row.n_rows is None:
         raise ConflictError(f"The dataset has no rows: job {row.job!r} has not succeeded.")
-    cells = _recent.get(row.id) or Population(
+    cells = _recent.get(row.id) or PlottedCells(
         inputs.columns(row.id), row.n_rows, lambda names: inputs.frame(row.id, names)
     )
     with _lock:

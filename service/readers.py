@@ -11,9 +11,9 @@ from typing import Any
 
 from pydantic_core import to_json
 
-from heterocell.engine.simulation.model_files import read_model
-from heterocell.engine.tables.reading import read_table
-from heterocell.engine.tables.upload import Limits
+from heterocell.engine.models.model_files import read_model
+from heterocell.engine.tables.formats.reading import read_table
+from heterocell.engine.tables.formats.upload import UploadLimits
 from heterocell.schemas.problems import RefusalError
 from heterocell.schemas.resources import ReadOptions
 from heterocell.store import datasets
@@ -29,7 +29,7 @@ def model(path: str) -> dict[str, Any]:
 
 def table(path: str, options: dict[str, Any], limits: list[int]) -> dict[str, Any]:
     """Leaves the pieces beside the file, so that neither memory nor a lock holds a large table."""
-    upload = read_table(Path(path), ReadOptions(**options), Limits(*limits))
+    upload = read_table(Path(path), ReadOptions(**options), UploadLimits(*limits))
     pieces: list[tuple[int, str, str]] = []
     for frame in upload.frames():
         for piece in datasets.encode(frame, upload.columns):

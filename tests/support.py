@@ -6,7 +6,7 @@ from pathlib import Path
 
 import polars as pl
 
-from heterocell.engine.simulation.model_files import BUILT_IN, built_in_sbml, to_sbml
+from heterocell.engine.models.model_files import BUILT_IN, built_in_sbml, to_sbml
 from heterocell.schemas.jobs import REQUESTS, RESULTS
 from heterocell.schemas.resources import TYPES, Column
 from heterocell.workers.contract import Finished, derived_id, kind_named

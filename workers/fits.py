@@ -9,15 +9,19 @@ import numpy as np
 import polars as pl
 
 from heterocell.engine.arrays import Ints
-from heterocell.engine.mixtures.fit import Fit
-from heterocell.engine.mixtures.membership import membership_columns, memberships, with_memberships
-from heterocell.engine.mixtures.report import report
-from heterocell.engine.mixtures.reported import ReportedFits, kept_of
-from heterocell.engine.mixtures.sample import Sample
-from heterocell.engine.mixtures.specification import Specification
-from heterocell.engine.mixtures.study import Attempt, Study
+from heterocell.engine.mixtures.fitting.fit import MixtureFit
+from heterocell.engine.mixtures.fitting.membership import (
+    membership_columns,
+    memberships,
+    with_memberships,
+)
+from heterocell.engine.mixtures.fitting.report import report
+from heterocell.engine.mixtures.fitting.reported import ReportedFits, kept_of
+from heterocell.engine.mixtures.fitting.study import MixtureStudy, ShapeFit
+from heterocell.engine.mixtures.modelling.sample import Sample
+from heterocell.engine.mixtures.modelling.specification import Specification
 from heterocell.engine.tables.gate_ranges import with_gates
-from heterocell.engine.tables.selection import RowFilter, Selection
+from heterocell.engine.tables.selection import RowFilter, SelectedRows
 from heterocell.schemas.fit_uses import OnFit
 from heterocell.schemas.mixture import MixtureRequest
 from heterocell.schemas.mixture_results import MixtureResult
@@ -39,16 +43,18 @@ class Source:
         self.sbml = inputs.sbml(request.ode.model) if request.ode else ""
 
     @cached_property
-    def selection(self) -> Selection:
+    def selection(self) -> SelectedRows:
         return self._filter.select(
             lambda names: self._inputs.frame(self.request.dataset, names), self.spec.needed_columns
         )
 
     @cached_property
-    def study(self) -> Study:
-        return Study(self.spec, Sample(self.spec, self.selection), self.sbml, self._cancelled)
+    def study(self) -> MixtureStudy:
+        return MixtureStudy(
+            self.spec, Sample(self.spec, self.selection), self.sbml, self._cancelled
+        )
 
-    def whole_rows(self, selection: Selection, places: slice = slice(None)) -> pl.DataFrame:
+    def whole_rows(self, selection: SelectedRows, places: slice = slice(None)) -> pl.DataFrame:
         """With every column of the dataset."""
         if selection.frame.width == len(self.spec.columns):
             return selection.frame[places]
@@ -56,7 +62,7 @@ class Source:
         frame = self._inputs.frame(self.request.dataset, None, rows[0], rows[-1] + 1)
         return frame if len(frame) == len(rows) else frame[rows - rows[0]]
 
-    def membership_table(self, fit: Fit, places: slice = slice(None)) -> pl.DataFrame:
+    def membership_table(self, fit: MixtureFit, places: slice = slice(None)) -> pl.DataFrame:
         frame = self.whole_rows(fit.sample.selection, places)
         shares = memberships(fit, places)
         return with_memberships(
@@ -74,7 +80,7 @@ class Source:
             self._cancelled,
         )
 
-    def restored(self, job: str) -> Fit:
+    def restored(self, job: str) -> MixtureFit:
         """The fit of a mixture job that has ended, and has no `by`."""
         result = self._inputs.result(job)
         assert isinstance(result, MixtureResult)
@@ -82,7 +88,7 @@ class Source:
         return fits.fit(next(iter(result.conditions)))
 
 
-def finished_fit(job: str, fit: Fit, attempts: Sequence[Attempt], seed: int) -> Finished:
+def finished_fit(job: str, fit: MixtureFit, attempts: Sequence[ShapeFit], seed: int) -> Finished:
     """Without the rows of its dataset."""
     fitted, warnings = report(fit, attempts)
     result = MixtureResult(
@@ -121,7 +127,7 @@ class FitKind(Kind[Request]):
         return source_of(self.request.fit, "fit", self.inputs, self.cancelled)
 
     @cached_property
-    def fit(self) -> Fit:
+    def fit(self) -> MixtureFit:
         return self.source.restored(self.request.fit)
 
     @property

@@ -7,7 +7,7 @@ from typing import Any
 import polars as pl
 import sqlalchemy as sa
 
-from heterocell.engine.simulation.model_files import BUILT_IN, built_in_sbml
+from heterocell.engine.models.model_files import BUILT_IN, built_in_sbml
 from heterocell.schemas.jobs import REQUESTS, RESULTS, AnyRequest, AnyResult
 from heterocell.schemas.problems import InvalidInputError, NotFoundError, suggestion
 from heterocell.schemas.resources import Column, Reading

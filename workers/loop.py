@@ -17,7 +17,7 @@ from heterocell.store.chunks import Claim, LostClaimError
 from heterocell.store.database import Database, is_disk_full
 from heterocell.store.settings import Settings
 from heterocell.workers.contract import kind_named
-from heterocell.workers.pulse import Pulse
+from heterocell.workers.heartbeat import Heartbeat
 from heterocell.workers.steps import JobSteps
 
 _log = logging.getLogger(__name__)
@@ -31,7 +31,7 @@ class Worker:
     def __init__(self, settings: Settings, group: str, wake: Callable[[int], None]) -> None:
         self._settings, self._wake, self._name = settings, wake, f"{group}/{os.getpid()}/"
         self._database = Database(settings.database, durable=False)
-        self._pulse = Pulse(self._database, settings, self._name)
+        self._pulse = Heartbeat(self._database, settings, self._name)
         self._pulse.start()
         self._jobs: dict[str, JobSteps] = {}
         self._busy = threading.Lock()

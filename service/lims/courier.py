@@ -11,10 +11,10 @@ from sqlalchemy.exc import SQLAlchemyError
 from heterocell.schemas.base import Destination
 from heterocell.schemas.problems import RefusalError
 from heterocell.service.context import Context, Services
-from heterocell.service.jobs import read_job
 from heterocell.service.lims import webhooks
 from heterocell.service.lims.errors import RemoteError
 from heterocell.service.lims.report import Report
+from heterocell.service.routes.jobs import read_job
 from heterocell.store import catalogue, deliveries, tables
 from heterocell.store.catalogue import Row
 

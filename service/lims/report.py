@@ -13,13 +13,13 @@ from typing import Any
 import polars as pl
 from pydantic_core import to_json
 
-from heterocell.engine.tables.export import as_csv
+from heterocell.engine.tables.formats.export import as_csv
 from heterocell.schemas.digest import Row, tables_of
 from heterocell.schemas.jobs import RESULTS
 from heterocell.schemas.resources import Dataset
-from heterocell.service import plots
 from heterocell.service.context import Context
-from heterocell.service.jobs import get_result, read_job
+from heterocell.service.routes import plots
+from heterocell.service.routes.jobs import get_result, read_job
 from heterocell.store import datasets, tables
 
 _SUMMARY_ROWS, _SUMMARY_COLUMNS = 12, 7

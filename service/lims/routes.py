@@ -21,13 +21,14 @@ from heterocell.schemas.lims import (
 )
 from heterocell.schemas.problems import ConflictError, NotFoundError, TooLargeError, quoted
 from heterocell.schemas.resources import Dataset
-from heterocell.service import datasets, routing
+from heterocell.service import routing
 from heterocell.service.context import Call, Cursor, Limit, short_text
 from heterocell.service.idempotency import IdempotencyKey, Store, once
-from heterocell.service.keys import AdminCall
 from heterocell.service.lims import webhooks
 from heterocell.service.lims.report import Report
 from heterocell.service.problems import documented
+from heterocell.service.routes import datasets
+from heterocell.service.routes.keys import AdminCall
 from heterocell.service.uploads import Received, Scratch
 from heterocell.store import catalogue, tables
 from heterocell.store import deliveries as delivery_queries

@@ -7,9 +7,9 @@ import pandas as pd
 import pytest
 
 from heterocell import Client, RequestError, UnreachableError
-from heterocell.results import Result, kind_of
 from heterocell.schemas.digest import tables_of
 from heterocell.schemas.jobs import RESULTS
+from heterocell.sdk.results import Result, kind_of
 
 from service_support import CLOSED, caspase
 from support import key_of

@@ -12,7 +12,7 @@ from sklearn.preprocessing import scale
 from sklearn.svm import SVC, SVR
 
 from heterocell.engine.markers.outcomes import FALSE_POSITIVE_RATES, Classes, Quantity
-from heterocell.engine.markers.variables import Scale, Variable
+from heterocell.engine.markers.variables import Standardisation, Variable
 
 
 def normal(n, n_features, seed=0):
@@ -40,7 +40,7 @@ def test_regression_figures_follow_their_definitions():
     y, noise = normal(501, 2).T
     y[:3] = 0
     predicted = (y + 0.3 * noise).astype(np.float32)
-    (r2, median), figures = Quantity(y, Variable("y"), Scale()).assess(predicted[None])
+    (r2, median), figures = Quantity(y, Variable("y"), Standardisation()).assess(predicted[None])
     relative = np.abs(predicted - y)[3:] / np.abs(y[3:])
     assert r2.score == pytest.approx(r2_score(y, predicted))
     assert -median.score == pytest.approx(np.median(relative))

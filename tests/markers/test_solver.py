@@ -9,9 +9,9 @@ from sklearn.svm import SVC, SVR
 
 from heterocell.demo import SIMULATION
 from heterocell.engine.markers.kernel import Factor, kernel
-from heterocell.engine.markers.machines import Setting, Trainer
+from heterocell.engine.markers.machines import Hyperparameters, Trainer
 from heterocell.engine.markers.outcomes import Classes, Quantity
-from heterocell.engine.markers.variables import Scale, Variable
+from heterocell.engine.markers.variables import Standardisation, Variable
 
 from support import Bench
 
@@ -26,7 +26,7 @@ def values(outcome, x, setting, at):
 
 
 def quantity(y):
-    return Quantity(y, Variable("y"), Scale(), epsilon=0.01)
+    return Quantity(y, Variable("y"), Standardisation(), epsilon=0.01)
 
 
 @pytest.mark.parametrize("n_dimensions", [1, 3, 40])
@@ -70,7 +70,7 @@ def test_the_solution_is_libsvms(seed, n, n_dimensions, gamma, c, task, discrete
         weights = None if task == "none" else task
         peer = SVC(gamma=gamma, C=c, class_weight=weights, tol=1e-5).fit(x, y)
         expected = peer.decision_function(x)
-    found = values(outcome, x, Setting(gamma, c), x)
+    found = values(outcome, x, Hyperparameters(gamma, c), x)
     # The bias need not be unique, so it is judged by its loss.
     assert np.std(found - expected) < 0.02
     [(lower, upper, costs)] = outcome.goals(np.ones(n, dtype=bool))
@@ -84,7 +84,7 @@ def test_where_every_cell_is_inside_the_margin_the_bias_is_in_the_middle():
     pulls = 0.01 * np.where(y, 0.5 / y.mean(), -0.5 / (1 - y.mean()))
     sums = np.exp(-0.005 * cdist(x, x, "sqeuclidean")) @ pulls
     expected = sums - (sums[y].max() + sums[~y].min()) / 2
-    found = values(Classes(y.astype(np.int64), 2), x, Setting(0.005, 0.01), x)
+    found = values(Classes(y.astype(np.int64), 2), x, Hyperparameters(0.005, 0.01), x)
     assert found == pytest.approx(expected, abs=0.005)
 
 
@@ -100,7 +100,7 @@ def test_the_papers_settings_classify_as_svc_does(caspase, markers):
     x, y = np.log(caspase[1][markers].to_numpy()), caspase[1]["died"].to_numpy()
     expected = SVC(gamma=0.25).fit(x[:3000], y[:3000]).decision_function(x[3000:])
     outcome = Classes(y[:3000].astype(np.int64), 2, balanced=False)
-    found = values(outcome, x[:3000], Setting(0.25, 1), x[3000:])
+    found = values(outcome, x[:3000], Hyperparameters(0.25, 1), x[3000:])
     assert np.mean((found > 0) == (expected > 0)) >= 0.999
     assert np.abs(found - expected).mean() < 0.005
 

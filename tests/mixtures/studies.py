@@ -6,9 +6,9 @@ import numpy as np
 import polars as pl
 from scipy import stats
 
-from heterocell.engine.mixtures.sample import Sample
-from heterocell.engine.mixtures.specification import Specification
-from heterocell.engine.mixtures.study import Study
+from heterocell.engine.mixtures.fitting.study import MixtureStudy
+from heterocell.engine.mixtures.modelling.sample import Sample
+from heterocell.engine.mixtures.modelling.specification import Specification
 from heterocell.engine.tables.selection import RowFilter
 from heterocell.schemas.mixture import MixtureRequest
 
@@ -62,7 +62,7 @@ def model_of(bench, given):
         lambda names: bench.frame(parsed.dataset, names), spec.needed_columns
     )
     sbml = bench.sbml(parsed.ode.model) if parsed.ode else ""
-    return Study(spec, Sample(spec, selection), sbml, np.zeros(1, dtype=np.int64)).model(
+    return MixtureStudy(spec, Sample(spec, selection), sbml, np.zeros(1, dtype=np.int64)).model(
         len(spec.components)
     )
 

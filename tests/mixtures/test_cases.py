@@ -3,8 +3,8 @@ import runpy
 import pytest
 from mixtures.studies import model_of, reference_case
 
-from heterocell.engine.mixtures.fit import score
-from heterocell.engine.mixtures.search import best_fit
+from heterocell.engine.mixtures.fitting.fit import score
+from heterocell.engine.mixtures.search.multistart import best_fit
 
 from support import ROOT, run_case
 

@@ -5,10 +5,11 @@ import pytest
 from mixtures.studies import LAWS, fit
 from scipy import integrate, stats
 
-from heterocell.engine.mixtures.families import FAMILIES
-from heterocell.engine.mixtures.fields import probabilities
-from heterocell.engine.mixtures.kernels import IMPOSSIBLE, Seen
-from heterocell.engine.mixtures.marginal import cdf_table, quantiles, stated_parts
+from heterocell.engine.distributions.families import FAMILIES
+from heterocell.engine.distributions.kernels import IMPOSSIBLE, CensorType
+from heterocell.engine.distributions.tabulated import quantiles
+from heterocell.engine.mixtures.fitting.marginal import cdf_table, stated_parts
+from heterocell.engine.mixtures.likelihood.fields import probabilities
 from heterocell.schemas.mixture_results import FittedComponent
 
 EVERY_FAMILY = pytest.mark.parametrize("name", LAWS)
@@ -45,17 +46,17 @@ def test_probabilities_agree_with_scipy(name):
         assert family.cdf(x, *fields) == pytest.approx(SHARES, rel=1e-7)
         assert family.quantile(SHARES, *fields) == pytest.approx(x, rel=1e-9, abs=1e-12)
         for seen, wanted in [
-            (Seen.EXACT, law.logpdf),
-            (Seen.BELOW, law.logcdf),
-            (Seen.ABOVE, law.logsf),
+            (CensorType.EXACT, law.logpdf),
+            (CensorType.LEFT, law.logcdf),
+            (CensorType.RIGHT, law.logsf),
         ]:
             assert outputs(name, seen, x, x, fields)[0] == pytest.approx(wanted(x), abs=1e-9)
-        between = outputs(name, Seen.BETWEEN, x[:-1], x[1:], fields)[0]
+        between = outputs(name, CensorType.INTERVAL, x[:-1], x[1:], fields)[0]
         assert between == pytest.approx(np.log(np.diff(law.cdf(x))), abs=1e-9)
 
 
 @EVERY_FAMILY
-@pytest.mark.parametrize("seen", Seen)
+@pytest.mark.parametrize("seen", CensorType)
 def test_derivatives_agree_with_differences(name, seen):
     for fields in map(np.array, [LAWS[name][0], *OTHER_FIELDS.get(name, [])[:2]]):
         x, size = LAWS[name][1](*fields).ppf(SHARES[1:-1]), len(fields)
@@ -92,13 +93,13 @@ def test_intervals_in_far_tails_do_not_underflow(name, lower, upper):
     fields, width = LAWS[name][0], upper - lower
 
     def log_density(x):
-        return outputs(name, Seen.EXACT, x, x, fields)[0, 0]
+        return outputs(name, CensorType.EXACT, x, x, fields)[0, 0]
 
     peak = max(log_density(lower), log_density(upper))
     mass = integrate.quad(lambda t: np.exp(log_density(lower + t * width) - peak), 0, 1, limit=200)[
         0
     ]
-    found = outputs(name, Seen.BETWEEN, lower, upper, fields)
+    found = outputs(name, CensorType.INTERVAL, lower, upper, fields)
     assert found[0, 0] == pytest.approx(peak + np.log(mass * width), abs=1e-6)
     assert found[0, 0] < -400
     assert np.isfinite(found).all()
@@ -107,14 +108,14 @@ def test_intervals_in_far_tails_do_not_underflow(name, lower, upper):
 @pytest.mark.parametrize("name", ["lognormal", "gamma", "weibull"])
 def test_a_lower_bound_of_zero_is_an_open_one(name):
     fields = LAWS[name][0]
-    from_zero = outputs(name, Seen.BETWEEN, [0, -1], 2.0, fields)
-    assert from_zero == pytest.approx(outputs(name, Seen.BELOW, [2, 2], 2.0, fields))
-    assert outputs(name, Seen.ABOVE, 0, 0, fields) == pytest.approx(0)
-    assert outputs(name, Seen.EXACT, -1, -1, fields)[0] == IMPOSSIBLE
+    from_zero = outputs(name, CensorType.INTERVAL, [0, -1], 2.0, fields)
+    assert from_zero == pytest.approx(outputs(name, CensorType.LEFT, [2, 2], 2.0, fields))
+    assert outputs(name, CensorType.RIGHT, 0, 0, fields) == pytest.approx(0)
+    assert outputs(name, CensorType.EXACT, -1, -1, fields)[0] == IMPOSSIBLE
 
 
 def test_never_has_all_its_mass_beyond_every_time():
-    found = [outputs("never", seen, 1, 2, [])[0, 0] for seen in Seen]
+    found = [outputs("never", seen, 1, 2, [])[0, 0] for seen in CensorType]
     assert found == [IMPOSSIBLE, IMPOSSIBLE, 0, IMPOSSIBLE]
 
 

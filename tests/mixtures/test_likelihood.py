@@ -6,8 +6,8 @@ import pytest
 from mixtures.studies import LAWS, bench_of, fit, model_of, request, two_normals
 from scipy import integrate, stats
 
-from heterocell.engine.mixtures.objective import Objective
-from heterocell.engine.mixtures.search import best_fit
+from heterocell.engine.mixtures.modelling.objective import Objective
+from heterocell.engine.mixtures.search.multistart import best_fit
 
 from support import Bench
 

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from lifelines import AalenJohansenFitter
 from mixtures.studies import bench_of, codes, fit, request, two_normals
 
-from heterocell.engine.mixtures.rounding import grid_step
+from heterocell.engine.censoring.rounding import grid_step
 from heterocell.schemas.problems import InvalidInputError
 from heterocell.schemas.resources import Bins, Detector
 

@@ -5,12 +5,12 @@ import pytest
 from mixtures.studies import bench_of, codes, model_of, request
 from scipy import optimize, stats
 
-from heterocell.engine.mixtures.comparison import Pair
-from heterocell.engine.mixtures.fit import Fit
-from heterocell.engine.mixtures.objective import Objective
-from heterocell.engine.mixtures.resampling import Resampler, bootstrap_of
-from heterocell.engine.mixtures.scores import summed_scores
-from heterocell.engine.mixtures.search import best_fit
+from heterocell.engine.mixtures.analyses.comparison import Pair
+from heterocell.engine.mixtures.analyses.resampling import Resampler, bootstrap_of
+from heterocell.engine.mixtures.fitting.fit import MixtureFit
+from heterocell.engine.mixtures.modelling.objective import Objective
+from heterocell.engine.mixtures.modelling.scores import summed_scores
+from heterocell.engine.mixtures.search.multistart import best_fit
 from heterocell.schemas.problems import InvalidInputError
 
 RUNNING = np.zeros(1, dtype=np.int64)
@@ -41,7 +41,7 @@ def compare(bench, *requests, **options):
 
 def fitted(bench, **given):
     model = model_of(bench, request(**given))
-    return Fit(model, best_fit(model, 1, RUNNING)[0].x, model.spec.names, RUNNING)
+    return MixtureFit(model, best_fit(model, 1, RUNNING)[0].x, model.spec.names, RUNNING)
 
 
 def simulated(**columns):

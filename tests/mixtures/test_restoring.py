@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from mixtures.studies import bench_of, request
 
-from heterocell.engine.mixtures.fit import score
+from heterocell.engine.mixtures.fitting.fit import score
 from heterocell.workers.fits import source_of
 
 RANDOM = np.random.default_rng(0)

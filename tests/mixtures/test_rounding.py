@@ -2,7 +2,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from heterocell.engine.mixtures.rounding import grid_step
+from heterocell.engine.censoring.rounding import grid_step
 
 
 def frames(cells, step=10.0, seed=0):

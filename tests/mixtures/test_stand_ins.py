@@ -5,7 +5,7 @@ import pytest
 from mixtures.studies import bench_of, request
 from scipy import optimize, stats
 
-from heterocell.engine.mixtures.stand_ins import holds_at, stand_ins
+from heterocell.engine.mixtures.analyses.binning import binned_objectives, holds_at
 from heterocell.workers.fits import source_of
 
 CELLS = 12_000
@@ -37,7 +37,7 @@ def test_results_are_those_of_all_cells(data, holds):
     given = request(observe=observe, components=components, parameters={"s": BOUNDED})
     best = bench.run(given, "job_fit")[0].parameters["s"]
     fit = source_of("job_fit", "fit", bench, np.zeros(1, int)).restored("job_fit")
-    coarsest = stand_ins(fit)[0]
+    coarsest = binned_objectives(fit)[0]
     assert len(coarsest.cells) < CELLS / 20
     assert holds_at(coarsest, fit, fit.x[None] * 1.01) == holds
 

@@ -6,9 +6,9 @@ import pytest
 from mixtures.studies import EXACT, bench_of, fit, model_of, request
 from scipy import stats
 
-from heterocell.engine.mixtures.cells import Cells, sorting
-from heterocell.engine.mixtures.objective import Objective
-from heterocell.engine.mixtures.observations import Observations
+from heterocell.engine.censoring.observations import Observations
+from heterocell.engine.mixtures.modelling.cells import CellCounts, sorting
+from heterocell.engine.mixtures.modelling.objective import Objective
 
 RARE = 14
 
@@ -62,7 +62,7 @@ def test_a_subsample_keeps_cells_that_are_far_only_from_the_trend(scale):
     covariates = random.normal(size=(2, len(noise)))
     x = scale(0.1 * noise + np.array([1, -0.7]) @ covariates)
     x[-1] = 1e9
-    cells = Cells.collapsed(np.arange(len(x)), Observations.between(x, x))
+    cells = CellCounts.collapsed(np.arange(len(x)), Observations.between(x, x))
     thinned = cells.thinned(np.zeros(len(x), dtype=np.int64), covariates)
     assert len(thinned) < 2500
     assert thinned.rows.cells.sum() == pytest.approx(len(x))

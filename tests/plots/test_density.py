@@ -5,11 +5,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from heterocell.engine.plots import colours
-from heterocell.engine.plots.classes import MAX_CLASSES, classes_of, one_class
-from heterocell.engine.plots.density import line_density
-from heterocell.engine.plots.dimensions import TOP, dimension
 from heterocell.engine.plots.gallery import by_name
-from heterocell.engine.plots.painting import paint
+from heterocell.engine.plots.parallel.classes import MAX_CLASSES, classes_of, one_class
+from heterocell.engine.plots.parallel.density import line_density
+from heterocell.engine.plots.parallel.dimensions import TOP, dimension
+from heterocell.engine.plots.parallel.painting import paint
 from heterocell.engine.plots.scales import spelled, ticks
 
 FLOATS = st.none() | st.floats()

@@ -8,12 +8,12 @@ import pytest
 from matplotlib.patches import StepPatch
 from scipy import stats
 
-from heterocell.engine.mixtures.observations import Observations
-from heterocell.engine.plots.covariates import covariate_figure
-from heterocell.engine.plots.distributions import histogram_figure, survival_figure
-from heterocell.engine.plots.estimates import median_with_interval
-from heterocell.engine.plots.measurements import Measurements
-from heterocell.engine.plots.weights import formula_figure
+from heterocell.engine.censoring.observations import Observations
+from heterocell.engine.plots.mixtures.covariates import covariate_figure
+from heterocell.engine.plots.mixtures.distributions import histogram_figure, survival_figure
+from heterocell.engine.plots.mixtures.estimates import median_with_interval
+from heterocell.engine.plots.mixtures.measurements import Measurements
+from heterocell.engine.plots.mixtures.weights import formula_figure
 from heterocell.workers.fits import Source
 
 from support import Bench

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from lifelines import KaplanMeierFitter
 from scipy.optimize import isotonic_regression, minimize
 
-from heterocell.engine.mixtures.observations import Observations
-from heterocell.engine.mixtures.turnbull import checked_turnbull, turnbull
+from heterocell.engine.censoring.observations import Observations
+from heterocell.engine.censoring.turnbull import checked_turnbull, turnbull
 
 
 def censored(times, events):

@@ -6,8 +6,9 @@ import pytest
 from pytest import approx  # noqa: PT013
 from scipy import stats
 
-from heterocell.engine.mixtures.families import FAMILIES
-from heterocell.engine.mixtures.marginal import Part, _condensed, cdf_table, quantiles
+from heterocell.engine.distributions.families import FAMILIES
+from heterocell.engine.distributions.tabulated import quantiles
+from heterocell.engine.mixtures.fitting.marginal import MarginalComponent, _condensed, cdf_table
 
 from support import Bench
 
@@ -82,7 +83,7 @@ def test_many_groups_are_condensed_without_losing_widths_or_a_far_cell():
     random = np.random.default_rng(5)
     mu, sigma = random.lognormal(0, 1, 100_000), random.lognormal(-1, 1, 100_000)
     mu[0] = 1e4
-    whole = Part(FAMILIES["normal"], np.full(100_000, 1e-5), np.array([mu, sigma]))
+    whole = MarginalComponent(FAMILIES["normal"], np.full(100_000, 1e-5), np.array([mu, sigma]))
     part = _condensed(whole)
     assert len(part.weights) < 1200
     shares = np.array([0.001, 0.05, 0.3, 0.5, 0.8, 0.999])
@@ -92,9 +93,9 @@ def test_many_groups_are_condensed_without_losing_widths_or_a_far_cell():
 
 def test_quantiles_above_zero_with_cells_that_never_have_the_event():
     parts = [
-        Part(FAMILIES["normal"], np.array([0.3]), np.array([[0.0], [1.0]])),
-        Part(FAMILIES["gamma"], np.array([0.5]), np.array([[9.0], [1.0]])),
-        Part(FAMILIES["never"], np.array([0.2]), np.empty((0, 1))),
+        MarginalComponent(FAMILIES["normal"], np.array([0.3]), np.array([[0.0], [1.0]])),
+        MarginalComponent(FAMILIES["gamma"], np.array([0.5]), np.array([[9.0], [1.0]])),
+        MarginalComponent(FAMILIES["never"], np.array([0.2]), np.empty((0, 1))),
     ]
     shares = np.array([0.001, 0.1, 0.5, 0.7, 0.9])
     found = quantiles(cdf_table(parts), shares, 0.0)

@@ -5,7 +5,7 @@ import math
 import pytest
 from pytest import approx  # noqa: PT013
 
-from heterocell.engine.simulation.model_files import built_in_sbml, read_model, to_sbml
+from heterocell.engine.models.model_files import built_in_sbml, read_model, to_sbml
 from heterocell.schemas.problems import InvalidInputError
 
 FINAL = {"last": {"type": "final", "of": "A"}}

@@ -6,7 +6,7 @@ import libsbml
 import numpy as np
 import pytest
 
-from heterocell.engine.simulation.model_files import read_model
+from heterocell.engine.models.model_files import read_model
 from heterocell.schemas.problems import InvalidInputError
 
 _PARTS = 10

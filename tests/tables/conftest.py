@@ -1,8 +1,8 @@
 import polars as pl
 import pytest
 
-from heterocell.engine.tables.reading import read_table
-from heterocell.engine.tables.upload import Limits
+from heterocell.engine.tables.formats.reading import read_table
+from heterocell.engine.tables.formats.upload import UploadLimits
 from heterocell.schemas.resources import ReadOptions
 
 
@@ -12,7 +12,7 @@ def read(tmp_path_factory):
 
     def read(content, max_columns=100, max_bytes=10**8, **options):
         path.write_bytes(content.encode() if isinstance(content, str) else content)
-        upload = read_table(path, ReadOptions(**options), Limits(max_columns, max_bytes))
+        upload = read_table(path, ReadOptions(**options), UploadLimits(max_columns, max_bytes))
         return pl.concat(upload.frames()), upload
 
     return read

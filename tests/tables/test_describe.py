@@ -77,7 +77,7 @@ def test_a_condition_of_one_dataset_only_is_named():
 def test_an_estimate_that_stops_early_says_so(monkeypatch):
     frame = {"from": FIRST - FIRST[::-1], "to": FIRST + 1}
     assert not described(frame, observe={"lower": "from", "upper": "to"}).warnings
-    monkeypatch.setattr("heterocell.engine.mixtures.turnbull._MOST_ROUNDS", 1)
+    monkeypatch.setattr("heterocell.engine.censoring.turnbull._MOST_ROUNDS", 1)
     [warning] = described(frame, observe={"lower": "from", "upper": "to"}).warnings
     assert warning.code == "estimate_not_converged"
 

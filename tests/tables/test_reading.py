@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from polars.testing import assert_frame_equal
 
-from heterocell.engine.tables import cells, delimited, export
+from heterocell.engine.tables.formats import cells, delimited, export
 from heterocell.schemas.problems import InvalidInputError, RefusalError, TooLargeError
 
 CLEAN = "strain,minutes,exited\nwt,95.5,true\nMüller,1120.25,false\nko,-4.75,true\nko,,false\n"

@@ -21,7 +21,7 @@ from heterocell.workers.contract import CHECKED_VALUES, Finished, Kind, Output, 
 _CHUNK_ROWS, _CHUNK_PRODUCTS = 500_000, 10**10
 
 
-class Apply(Kind[ApplyRequest]):
+class ApplyJob(Kind[ApplyRequest]):
     def references(self) -> Iterator[Reference]:
         yield Reference("predictor", "job", self.request.predictor)
         yield Reference("dataset", "dataset", self.request.dataset)
@@ -123,4 +123,4 @@ class Apply(Kind[ApplyRequest]):
         return Application(self._predictor, self._columns, selection)
 
 
-KIND = Apply
+KIND = ApplyJob

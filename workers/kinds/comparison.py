@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from heterocell.engine.mixtures.common_cells import on_common_cells, same_rows
-from heterocell.engine.mixtures.comparison import Pair
-from heterocell.engine.mixtures.criteria import Correction, corrections, next_smaller
-from heterocell.engine.mixtures.density import unstated
-from heterocell.engine.mixtures.fit import Fit, score
-from heterocell.engine.mixtures.resampling import bootstrap_chunks, check_bootstrap
+from heterocell.engine.mixtures.analyses.common_cells import on_common_cells, same_rows
+from heterocell.engine.mixtures.analyses.comparison import Pair
+from heterocell.engine.mixtures.analyses.criteria import Correction, corrections, next_smaller
+from heterocell.engine.mixtures.analyses.density import unstated
+from heterocell.engine.mixtures.analyses.resampling import bootstrap_chunks, check_bootstrap
+from heterocell.engine.mixtures.fitting.fit import MixtureFit, score
 from heterocell.schemas.base import Notice
 from heterocell.schemas.fit_hypotheses import (
     Compared,
@@ -29,7 +29,7 @@ from heterocell.workers.fits import CHECKED_ROWS, Source, shared_out, source_of
 _EVIDENCE_ESS = 1000
 
 
-class Comparison(Kind[ComparisonRequest]):
+class ComparisonJob(Kind[ComparisonRequest]):
     def references(self) -> Iterator[Reference]:
         for place, fit in enumerate(self.request.fits):
             yield Reference(f"fits.{place}", "job", fit)
@@ -84,7 +84,7 @@ class Comparison(Kind[ComparisonRequest]):
         ]
 
     @cached_property
-    def _fits(self) -> list[Fit]:
+    def _fits(self) -> list[MixtureFit]:
         # The rows are the same, so replicates that one fit names hold for all.
         column = next(filter(None, (source.spec.replicate for source in self._sources)), None)
         fits = []
@@ -128,9 +128,9 @@ class Comparison(Kind[ComparisonRequest]):
         if not fit.model.size:
             return Output((fit.optimum.value, True))
         # Here, since its libraries take a second to load.
-        from heterocell.engine.mixtures.posterior import Sampling
+        from heterocell.engine.mixtures.analyses.posterior import PosteriorSampler
 
-        summary = Sampling(fit, self.seed, _EVIDENCE_ESS, widen=False).whole()
+        summary = PosteriorSampler(fit, self.seed, _EVIDENCE_ESS, widen=False).whole()
         return Output((summary.log_evidence, not summary.falls_short(_EVIDENCE_ESS)))
 
     def merge(self, current: Round, outputs: Iterable[Output]) -> Finished:
@@ -209,4 +209,4 @@ class Comparison(Kind[ComparisonRequest]):
         )
 
 
-KIND = Comparison
+KIND = ComparisonJob

@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Iterator
 from functools import partial
 
-from heterocell.engine.description import Estimate, distance
-from heterocell.engine.mixtures.observations import Reader, is_empty
-from heterocell.engine.mixtures.sample import partition
+from heterocell.engine.censoring.description import SurvivalEstimate, distance
+from heterocell.engine.censoring.observations import Reader
 from heterocell.engine.tables.columns import find_column, paired_labels
+from heterocell.engine.tables.groups import is_empty, partition
 from heterocell.engine.tables.selection import RowFilter
 from heterocell.schemas.base import Notice
 from heterocell.schemas.problems import InvalidInputError, quoted
@@ -17,7 +17,7 @@ from heterocell.workers.contract import Finished, OneStep, Reference
 _MOST_CONDITIONS = 2000
 
 
-class Describe(OneStep[DescribeRequest]):
+class DescribeJob(OneStep[DescribeRequest]):
     def references(self) -> Iterator[Reference]:
         return (Reference("datasets", "dataset", dataset) for dataset in self.request.datasets)
 
@@ -53,7 +53,7 @@ class Describe(OneStep[DescribeRequest]):
 
     def _describe(
         self, index: int, warnings: list[Notice]
-    ) -> tuple[Described, dict[str, Estimate]]:
+    ) -> tuple[Described, dict[str, SurvivalEstimate]]:
         dataset, (rows, reader, condition) = self.request.datasets[index], self._readers(index)
         selection = rows.select(
             partial(self.inputs.frame, dataset), [*reader.names.values(), *condition]
@@ -69,14 +69,16 @@ class Describe(OneStep[DescribeRequest]):
             )
         reading = reader.read(selection, positive=False)
         parts = {name: reading.rows[places] for name, places in groups.items()}
-        estimates = {name: Estimate(part) for name, part in parts.items() if part.cells.any()}
+        estimates = {
+            name: SurvivalEstimate(part) for name, part in parts.items() if part.cells.any()
+        }
         conditions = {name: each.described(reading.rounded_to) for name, each in estimates.items()}
         warnings += selection.warnings
         warnings += _estimate_warnings(dataset, estimates)
         return Described(dataset=dataset, rows=selection.counts, conditions=conditions), estimates
 
 
-def _estimate_warnings(dataset: str, estimates: dict[str, Estimate]) -> list[Notice]:
+def _estimate_warnings(dataset: str, estimates: dict[str, SurvivalEstimate]) -> list[Notice]:
     warnings = []
     if names := [name for name, each in estimates.items() if not each.converged]:
         message = (
@@ -106,4 +108,4 @@ def _unpaired_warnings(
     return warnings
 
 
-KIND = Describe
+KIND = DescribeJob

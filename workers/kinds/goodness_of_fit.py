@@ -4,8 +4,17 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from heterocell.engine.mixtures.goodness import combined, distances, drawn_distances, lack_of_fit
-from heterocell.engine.mixtures.resampling import bootstrap_chunks, check_bootstrap, p_value
+from heterocell.engine.mixtures.analyses.goodness import (
+    combined,
+    distances,
+    drawn_distances,
+    lack_of_fit,
+)
+from heterocell.engine.mixtures.analyses.resampling import (
+    bootstrap_chunks,
+    check_bootstrap,
+    p_value,
+)
 from heterocell.schemas.base import Notice
 from heterocell.schemas.fit_hypotheses import GoodnessRequest, GoodnessResult, Misfit
 from heterocell.schemas.resources import Column
@@ -13,7 +22,7 @@ from heterocell.workers.contract import Finished, Output, Round
 from heterocell.workers.fits import FitKind, shared_out
 
 
-class GoodnessOfFit(FitKind[GoodnessRequest]):
+class GoodnessOfFitJob(FitKind[GoodnessRequest]):
     def declare(self) -> dict[str, list[Column]]:
         if fitted := self.fitted:
             check_bootstrap(fitted.n_observations, self.request.draws)
@@ -50,4 +59,4 @@ class GoodnessOfFit(FitKind[GoodnessRequest]):
         return Finished(result)
 
 
-KIND = GoodnessOfFit
+KIND = GoodnessOfFitJob

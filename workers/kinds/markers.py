@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from heterocell.engine.markers.analysis import Analysis, Record, joined
-from heterocell.engine.markers.machines import Setting, Trainer
+from heterocell.engine.markers.machines import Hyperparameters, Trainer
 from heterocell.engine.markers.outcomes import Classes
 from heterocell.engine.markers.predictors import Predictors, stored
 from heterocell.engine.markers.report import report
@@ -25,7 +25,7 @@ _FIRST_ROWS = 5000
 _MOST_UNIT_COLUMNS = 40
 
 
-class Markers(Kind[MarkersRequest]):
+class MarkersJob(Kind[MarkersRequest]):
     def references(self) -> Iterator[Reference]:
         yield Reference("dataset", "dataset", self.request.dataset)
 
@@ -62,7 +62,7 @@ class Markers(Kind[MarkersRequest]):
         outcome = Classes(np.arange(16) % 2, 2)
         for n_dimensions in (1, 32):
             x = np.tile(np.linspace(0, 1, 16), (n_dimensions, 1))
-            trainer = Trainer(x, Setting(1.0, 1.0))
+            trainer = Trainer(x, Hyperparameters(1.0, 1.0))
             machine = trainer.fit(outcome.goals(np.ones(16, dtype=bool)), 1.0)
             outcome.estimate(machine(x))
 
@@ -106,4 +106,4 @@ class Markers(Kind[MarkersRequest]):
         return SetSearch(self._analysis, self._roles)
 
 
-KIND = Markers
+KIND = MarkersJob

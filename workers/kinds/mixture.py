@@ -8,23 +8,27 @@ import numpy as np
 import polars as pl
 
 from heterocell.engine.arrays import Ints
-from heterocell.engine.mixtures.fit import Fit
-from heterocell.engine.mixtures.membership import membership_columns, memberships, with_memberships
-from heterocell.engine.mixtures.observations import is_empty
-from heterocell.engine.mixtures.ode import solvers
-from heterocell.engine.mixtures.report import gathered, report
-from heterocell.engine.mixtures.sample import Sample, partition, subset
-from heterocell.engine.mixtures.search import (
+from heterocell.engine.mixtures.fitting.fit import MixtureFit
+from heterocell.engine.mixtures.fitting.membership import (
+    membership_columns,
+    memberships,
+    with_memberships,
+)
+from heterocell.engine.mixtures.fitting.report import gathered, report
+from heterocell.engine.mixtures.fitting.study import MixtureStudy, Pass, Shape, ShapeFit, attempt_of
+from heterocell.engine.mixtures.modelling.ode import solvers
+from heterocell.engine.mixtures.modelling.sample import Sample
+from heterocell.engine.mixtures.modelling.specification import Specification
+from heterocell.engine.mixtures.search.multistart import (
     Optimum,
     blocks_of_starts,
     concluded,
     row_work,
     search_block,
 )
-from heterocell.engine.mixtures.specification import Specification
-from heterocell.engine.mixtures.study import Attempt, Pass, Shape, Study, attempt_of
 from heterocell.engine.tables.gate_ranges import with_gates
-from heterocell.engine.tables.selection import RowFilter, Selection
+from heterocell.engine.tables.groups import is_empty, partition, subset
+from heterocell.engine.tables.selection import RowFilter, SelectedRows
 from heterocell.schemas.base import Notice
 from heterocell.schemas.mixture import MixtureRequest
 from heterocell.schemas.mixture_results import GroupFit, MixtureResult
@@ -42,7 +46,7 @@ _HEAVY = 20_000
 _GROUPS_IN_CHUNK, _MOST_CHUNKS = 4, 32
 
 
-class Mixture(Kind[MixtureRequest]):
+class MixtureJob(Kind[MixtureRequest]):
     def references(self) -> Iterator[Reference]:
         yield Reference("dataset", "dataset", self.request.dataset)
         if self.request.ode:
@@ -70,7 +74,7 @@ class Mixture(Kind[MixtureRequest]):
         if step == "groups":
             return self._fit_groups(*task)
         if step == "rows":
-            fit = self._source.study.fit([Attempt(*each) for each in current.state["attempts"]])
+            fit = self._source.study.fit([ShapeFit(*each) for each in current.state["attempts"]])
             return Output(tables={"dataset": self._source.membership_table(fit, slice(*task))})
         study = self._source.study.without(current.state["outliers"])
         if step == "shapes":
@@ -90,7 +94,7 @@ class Mixture(Kind[MixtureRequest]):
             return Finished(result, kept=current.shared, columns={"dataset": columns})
         values = [each for output in outputs for each in output.value]
         if state["step"] == "shapes":
-            attempts = [Attempt(*each) for each in (*state["attempts"], *values)]
+            attempts = [ShapeFit(*each) for each in (*state["attempts"], *values)]
             attempts.sort(key=lambda each: each.candidate["components"])
         else:
             study = self._source.study.without(state["outliers"])
@@ -109,7 +113,7 @@ class Mixture(Kind[MixtureRequest]):
             given = {"observe": {"lower": "low", "upper": "high"}, "family": family, "starts": 1}
             request = MixtureRequest.model_validate({"dataset": "any", "components": 2, **given})
             spec = Specification(request, columns)
-            study = Study(spec, Sample(spec, selection), "", np.zeros(1, dtype=np.int64))
+            study = MixtureStudy(spec, Sample(spec, selection), "", np.zeros(1, dtype=np.int64))
             report(*study.solve(0))
 
     @cached_property
@@ -117,7 +121,7 @@ class Mixture(Kind[MixtureRequest]):
         return Source(self.request, self.inputs, self.cancelled)
 
     def _search(
-        self, outliers: list[int], attempts: list[Attempt], passes: list[Pass]
+        self, outliers: list[int], attempts: list[ShapeFit], passes: list[Pass]
     ) -> Round | Finished:
         """Go on with the pass that sets these rows aside, or start the next, or finish."""
         whole = self._source.study
@@ -138,7 +142,7 @@ class Mixture(Kind[MixtureRequest]):
         progress = 0.9 * shapes[-1].size / len(study.spec.components)
         return Round(list(tasks), {"step": "shapes", **state}, progress=progress)
 
-    def _finish(self, fit: Fit, attempts: list[Attempt]) -> Round | Finished:
+    def _finish(self, fit: MixtureFit, attempts: list[ShapeFit]) -> Round | Finished:
         finished, rows = finished_fit(self.job, fit, attempts, self.seed), len(fit.sample.group)
         pieces = -(-rows * len(finished.columns["dataset"]) // _MOST_VALUES)
         # Chunks write the declared columns, which `auto` and outliers do not keep to.
@@ -157,7 +161,7 @@ class Mixture(Kind[MixtureRequest]):
         return finished
 
     @cached_property
-    def _groups(self) -> tuple[Selection, dict[str, Ints]]:
+    def _groups(self) -> tuple[SelectedRows, dict[str, Ints]]:
         selection, column = self._source.selection, str(self._source.spec.by)
         selection = selection.without_missing(is_empty(selection.frame[column]))
         return selection, partition(selection, column)
@@ -167,9 +171,9 @@ class Mixture(Kind[MixtureRequest]):
         for number, (label, places) in enumerate(list(groups.items())[start:stop], start):
             try:
                 sample = Sample(source.spec, subset(selection, places))
-                fit, attempts = Study(source.spec, sample, source.sbml, self.cancelled).solve(
-                    self.seed
-                )
+                fit, attempts = MixtureStudy(
+                    source.spec, sample, source.sbml, self.cancelled
+                ).solve(self.seed)
                 fitted, warnings = report(fit, attempts)
             except InvalidInputError as error:
                 outcome, warnings = GroupFit(status="failed", error=str(error), fit=None), []
@@ -228,4 +232,4 @@ def _group_warnings(values: dict[str, Any], groups: dict[str, GroupFit]) -> Iter
         yield Notice(code=code, message=f"In {first!r}: {messages[first]}{also}")
 
 
-KIND = Mixture
+KIND = MixtureJob

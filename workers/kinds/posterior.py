@@ -6,8 +6,14 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
-from heterocell.engine.mixtures.density import unstated
-from heterocell.engine.mixtures.posterior import CHAINS, GOOD_RHAT, Sampling, Summary, check_size
+from heterocell.engine.mixtures.analyses.density import unstated
+from heterocell.engine.mixtures.analyses.posterior import (
+    CHAINS,
+    GOOD_RHAT,
+    PosteriorSampler,
+    Summary,
+    check_size,
+)
 from heterocell.schemas.base import Notice
 from heterocell.schemas.fit_uses import PosteriorRequest, PosteriorResult
 from heterocell.schemas.problems import quoted
@@ -18,7 +24,7 @@ from heterocell.workers.fits import FitKind
 _COUNTERS = ("chain", "step", "walker")
 
 
-class Posterior(FitKind[PosteriorRequest]):
+class PosteriorJob(FitKind[PosteriorRequest]):
     def declare(self) -> dict[str, list[Column]]:
         if fitted := self.fitted:
             check_size(fitted.n_parameters)
@@ -27,8 +33,8 @@ class Posterior(FitKind[PosteriorRequest]):
         }
 
     @cached_property
-    def _sampling(self) -> Sampling:
-        return Sampling(self.fit, self.seed, self.request.ess)
+    def _sampling(self) -> PosteriorSampler:
+        return PosteriorSampler(self.fit, self.seed, self.request.ess)
 
     def plan(self) -> Round:
         return Round(list(range(CHAINS)), shared=self._sampling.begin(), progress=0.3)
@@ -87,4 +93,4 @@ def _columns(parameters: Iterable[str]) -> list[Column]:
     ]
 
 
-KIND = Posterior
+KIND = PosteriorJob

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from heterocell.engine.mixtures.prediction import Predictor, checked
+from heterocell.engine.mixtures.analyses.prediction import MixturePredictor, checked
 from heterocell.schemas.base import Notice
 from heterocell.schemas.fit_uses import PredictionRequest, PredictionResult
 from heterocell.schemas.problems import quoted
@@ -11,7 +11,7 @@ from heterocell.workers.contract import Finished, Output, Round
 from heterocell.workers.fits import FitKind
 
 
-class Predictions(FitKind[PredictionRequest]):
+class PredictionJob(FitKind[PredictionRequest]):
     def declare(self) -> dict[str, list[Column]]:
         checked(self.source.spec, self.request.at or {})
         return {}
@@ -20,7 +20,7 @@ class Predictions(FitKind[PredictionRequest]):
         return Round([None])
 
     def run(self, task: None, current: Round) -> Output:
-        predictor = Predictor(self.fit, self.request.at, self.request.values)
+        predictor = MixturePredictor(self.fit, self.request.at, self.request.values)
         conditions = {name: each.model_dump() for name, each in predictor.predictions().items()}
         return Output({"values": predictor.values.tolist(), "conditions": conditions})
 
@@ -35,4 +35,4 @@ class Predictions(FitKind[PredictionRequest]):
         return Finished(result)
 
 
-KIND = Predictions
+KIND = PredictionJob

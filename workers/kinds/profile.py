@@ -4,10 +4,10 @@ import math
 from collections.abc import Iterable
 from functools import cached_property
 
-from heterocell.engine.mixtures.objective import Objective
-from heterocell.engine.mixtures.profile import profile
-from heterocell.engine.mixtures.stand_ins import stand_ins
-from heterocell.engine.mixtures.stretch import named_widening
+from heterocell.engine.mixtures.analyses.binning import binned_objectives
+from heterocell.engine.mixtures.analyses.profile import profile
+from heterocell.engine.mixtures.analyses.stretch import named_widening
+from heterocell.engine.mixtures.modelling.objective import Objective
 from heterocell.schemas.base import Notice
 from heterocell.schemas.fit_uses import MAX_PROFILES, Profile, ProfileRequest, ProfileResult
 from heterocell.schemas.problems import InvalidInputError, quoted, suggestion
@@ -19,7 +19,7 @@ _MOST_CHUNKS = 16
 _BETTER = 0.05
 
 
-class Profiles(FitKind[ProfileRequest]):
+class ProfileJob(FitKind[ProfileRequest]):
     def declare(self) -> dict[str, list[Column]]:
         self._names()
         return {}
@@ -39,7 +39,7 @@ class Profiles(FitKind[ProfileRequest]):
 
     @cached_property
     def _stand_ins(self) -> list[Objective]:
-        return stand_ins(self.fit)
+        return binned_objectives(self.fit)
 
     @cached_property
     def _widening(self) -> dict[str, float]:
@@ -76,4 +76,4 @@ class Profiles(FitKind[ProfileRequest]):
         return Finished(ProfileResult(parameters=profiles, seed=self.seed, warnings=warnings))
 
 
-KIND = Profiles
+KIND = ProfileJob

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from heterocell.engine.mixtures.resampling import bootstrap_chunks, check_bootstrap
-from heterocell.engine.mixtures.search import row_work
-from heterocell.engine.mixtures.selection import Backward, Step, check_removals, removals
-from heterocell.engine.mixtures.study import attempt_of
+from heterocell.engine.mixtures.analyses.resampling import bootstrap_chunks, check_bootstrap
+from heterocell.engine.mixtures.analyses.selection import Backward, Step, check_removals, removals
+from heterocell.engine.mixtures.fitting.study import attempt_of
+from heterocell.engine.mixtures.search.multistart import row_work
 from heterocell.schemas.fit_hypotheses import SelectionRequest, SelectionResult
 from heterocell.schemas.mixture_results import Starts
 from heterocell.schemas.problems import InvalidInputError
@@ -21,7 +21,7 @@ from heterocell.workers.fits import FitKind, finished_fit, shared_out
 _CHUNK_WORK, _MOST_CHUNKS = 8000, 8
 
 
-class Selection(FitKind[SelectionRequest]):
+class SelectionJob(FitKind[SelectionRequest]):
     """The state holds the steps `tried`, and the places among them of the `current` one and of
     one `on_trial`."""
 
@@ -107,4 +107,4 @@ class Selection(FitKind[SelectionRequest]):
         return Finished(result, children=[Child(child, fit.spec.request, finished)])
 
 
-KIND = Selection
+KIND = SelectionJob

@@ -7,13 +7,13 @@ import numpy as np
 import polars as pl
 
 from heterocell.engine.arrays import Floats
-from heterocell.engine.simulation import bands
-from heterocell.engine.simulation.design import Design
-from heterocell.engine.simulation.experiment import Experiment
-from heterocell.engine.simulation.model_files import built_in_sbml
-from heterocell.engine.simulation.population import Population, fitted_distributions
-from heterocell.engine.simulation.summary import summarise
-from heterocell.engine.tables.selection import RowFilter, Selection
+from heterocell.engine.models.model_files import built_in_sbml
+from heterocell.engine.populations import bands
+from heterocell.engine.populations.design import Design
+from heterocell.engine.populations.experiment import Experiment
+from heterocell.engine.populations.sampling import CellSampler, fitted_distributions
+from heterocell.engine.populations.summary import summarise
+from heterocell.engine.tables.selection import RowFilter, SelectedRows
 from heterocell.schemas.base import Notice
 from heterocell.schemas.mixture import MixtureRequest
 from heterocell.schemas.mixture_results import MixtureResult
@@ -24,7 +24,7 @@ from heterocell.schemas.simulation import Crossing, SimulationRequest, Simulatio
 from heterocell.workers.contract import Finished, Kind, Output, Reference, Round
 
 
-class Simulation(Kind[SimulationRequest]):
+class SimulationJob(Kind[SimulationRequest]):
     def references(self) -> Iterator[Reference]:
         yield Reference("model", "model", self.request.model)
         for field, dataset in self._datasets.items():
@@ -36,7 +36,7 @@ class Simulation(Kind[SimulationRequest]):
         _ = self._fits
         if any(self.inputs.n_rows(dataset) is None for dataset in self._datasets.values()):
             self._design.check_size(self.request.cells, len(self.request.inline_conditions()) or 1)
-            _ = Population(self.request, self._design.network, {}), self._filter
+            _ = CellSampler(self.request, self._design.network, {}), self._filter
         else:
             _ = self._experiment
         return self._design.tables()
@@ -90,7 +90,7 @@ class Simulation(Kind[SimulationRequest]):
         readouts = {"death": Crossing(type="time_to", of="C3a", threshold=5000)}
         request = SimulationRequest(model="caspase", cells=1, t_end=1, readouts={**readouts})
         design = Design(request, built_in_sbml(request.model))
-        experiment = Experiment(design, Population(request, design.network, {}), 1, None)
+        experiment = Experiment(design, CellSampler(request, design.network, {}), 1, None)
         experiment.run(0, 1, None, np.zeros(1, dtype=np.int64))
 
     @cached_property
@@ -112,7 +112,7 @@ class Simulation(Kind[SimulationRequest]):
         return RowFilter(where, self.inputs.columns(dataset)) if dataset and where else None
 
     @cached_property
-    def _selection(self) -> Selection | None:
+    def _selection(self) -> SelectedRows | None:
         if self._filter is None:
             return None
         dataset = self._datasets["cells_from"]
@@ -146,7 +146,7 @@ class Simulation(Kind[SimulationRequest]):
     ) -> Floats:
         """Tabulate the fitted distribution of all the cells that were measured in a condition."""
         # Imported here, so that other simulations start without the code of mixtures.
-        from heterocell.engine.mixtures import marginal
+        from heterocell.engine.mixtures.fitting import marginal
         from heterocell.workers.fits import Source
 
         source = Source(request, self.inputs, self.cancelled)
@@ -170,8 +170,8 @@ class Simulation(Kind[SimulationRequest]):
         )
         if "conditions" in rows:
             table = self.inputs.frame(self._datasets["conditions"])
-        population = Population(self.request, self._design.network, fits)
+        population = CellSampler(self.request, self._design.network, fits)
         return Experiment(self._design, population, cells, table)
 
 
-KIND = Simulation
+KIND = SimulationJob

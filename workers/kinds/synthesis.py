@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from functools import cached_property
 
-from heterocell.engine.mixtures.synthesis import Synthesiser, rows_of, synthetic_columns
+from heterocell.engine.mixtures.analyses.synthesis import Synthesiser, rows_of, synthetic_columns
 from heterocell.schemas.fit_uses import SynthesisRequest, SynthesisResult
 from heterocell.schemas.resources import Column
 from heterocell.workers.contract import Finished, Output, Round
@@ -12,7 +12,7 @@ from heterocell.workers.fits import FitKind, shared_out
 _ROWS_IN_CHUNK = 500_000
 
 
-class Synthesis(FitKind[SynthesisRequest]):
+class SynthesisJob(FitKind[SynthesisRequest]):
     def declare(self) -> dict[str, list[Column]]:
         if fitted := self.fitted:
             rows_of(self.request.cells, len(fitted.conditions), fitted.n_observations)
@@ -34,4 +34,4 @@ class Synthesis(FitKind[SynthesisRequest]):
         return Finished(SynthesisResult(cells=rows, dataset=dataset, seed=self.seed, warnings=[]))
 
 
-KIND = Synthesis
+KIND = SynthesisJob

@@ -20,7 +20,7 @@ from heterocell.schemas.table_jobs import Part, TransformRequest, TransformResul
 from heterocell.workers.contract import CHECKED_VALUES, Finished, OneStep, Reference
 
 
-class Transform(OneStep[TransformRequest]):
+class TransformJob(OneStep[TransformRequest]):
     def references(self) -> Iterator[Reference]:
         field = "stack" if self.request.stack else "dataset"
         yield from (Reference(field, "dataset", part.dataset) for part in self._parts())
@@ -132,4 +132,4 @@ def _sources(request: AnyRequest) -> set[str]:
     return {request.dataset} if isinstance(request, MixtureRequest | ApplyRequest) else set()
 
 
-KIND = Transform
+KIND = TransformJob

@@ -7,9 +7,9 @@ import numpy as np
 from heterocell.engine.arrays import Floats
 from heterocell.engine.markers.kernel import Machine, Singles, columns_at
 from heterocell.engine.markers.learner import Learner, default_setting
-from heterocell.engine.markers.outcomes import Assessment, Estimate
-from heterocell.engine.markers.study import N_BLOCKS, Study
-from heterocell.engine.markers.table import Table
+from heterocell.engine.markers.outcomes import Assessment, ScoreEstimate
+from heterocell.engine.markers.study import N_BLOCKS, MarkerStudy
+from heterocell.engine.markers.table import FeatureTable
 from heterocell.schemas.markers import MarkersRequest
 from heterocell.schemas.problems import InvalidInputError
 
@@ -25,15 +25,15 @@ class Analysis:
     """Building it checks that the cells can be split. `check` may raise to give up."""
 
     def __init__(
-        self, request: MarkersRequest, table: Table, seed: int, check: Callable[[], None]
+        self, request: MarkersRequest, table: FeatureTable, seed: int, check: Callable[[], None]
     ) -> None:
         self.request, self.table, self.seed, self._check = request, table, seed, check
         self.labels: list[str] = []
-        self.studies: list[Study] = []
+        self.studies: list[MarkerStudy] = []
         self.skipped: dict[str, str] = {}
         for label, rows in table.parts.items():
             try:
-                self.studies.append(Study(request, table, rows, seed))
+                self.studies.append(MarkerStudy(request, table, rows, seed))
                 self.labels.append(label)
             except InvalidInputError as error:
                 if not request.by:
@@ -50,11 +50,11 @@ class Analysis:
     def name(self, members: Sequence[int]) -> str:
         return "+".join(self.markers(members))
 
-    def learner(self, study: Study, x: Floats, n_markers: int) -> Learner:
+    def learner(self, study: MarkerStudy, x: Floats, n_markers: int) -> Learner:
         default = default_setting(study.train_size, n_markers, bool(self.table.target.classes))
         return Learner(self.request, np.ascontiguousarray(x), default, self._check)
 
-    def score(self, members: Sequence[int], study: Study, guiding: bool) -> Record:
+    def score(self, members: Sequence[int], study: MarkerStudy, guiding: bool) -> Record:
         """`guiding` adds each fold's score on its training cells and on its test cells."""
         x = study.coordinates(members)
         learner = self.learner(study, x[:, study.pool], len(members))
@@ -76,14 +76,16 @@ class Analysis:
         return {name: array[None] for name, array in record.items()} | flat
 
 
-def held_out(study: Study, x: Floats, machines: Sequence[Machine]) -> tuple[Assessment, Singles]:
+def held_out(
+    study: MarkerStudy, x: Floats, machines: Sequence[Machine]
+) -> tuple[Assessment, Singles]:
     """Of each test cell's value under the machine that has not seen it."""
     outputs = [machine(x, slice(study.first_tested, None)) for machine in machines]
     values = np.hstack([output[:, run] for output, run in zip(outputs, study.runs, strict=True)])
     estimates, figures = study.tested.assess(values, study.runs)
     if len(machines) > 1:
         widening = (1 + _share_of_chance(outputs)) ** 0.5
-        estimates = [Estimate(score, influence * widening) for score, influence in estimates]
+        estimates = [ScoreEstimate(score, influence * widening) for score, influence in estimates]
     return Assessment(estimates, figures), values
 
 
@@ -101,7 +103,7 @@ def _share_of_chance(outputs: Sequence[Singles]) -> float:
     return float(np.clip(2.5 * (n_folds - 1) * (1 - correlation), 0, 1))
 
 
-def summed(estimates: Sequence[Estimate], study: Study) -> Record:
+def summed(estimates: Sequence[ScoreEstimate], study: MarkerStudy) -> Record:
     blocks = [np.bincount(study.blocks, each.influence, N_BLOCKS) for each in estimates]
     return {
         "score": np.array([each.score for each in estimates]),
@@ -111,7 +113,11 @@ def summed(estimates: Sequence[Estimate], study: Study) -> Record:
 
 
 def _fold_scores(
-    study: Study, x: Floats, machines: Sequence[Machine], values: Singles, whole: Estimate
+    study: MarkerStudy,
+    x: Floats,
+    machines: Sequence[Machine],
+    values: Singles,
+    whole: ScoreEstimate,
 ) -> Floats:
     """On a fold's training cells, and on its test cells. A fold that lacks a class has `whole`."""
     scores = np.full((len(machines), 2), whole.score)

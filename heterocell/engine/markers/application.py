@@ -16,9 +16,9 @@ from heterocell.engine.markers.outcomes import (
     predicted_classes,
 )
 from heterocell.engine.markers.predictors import Predictor, Predictors
-from heterocell.engine.markers.variables import Scale
+from heterocell.engine.markers.variables import Standardisation
 from heterocell.engine.tables.columns import find_column, match_label, match_name
-from heterocell.engine.tables.selection import Selection
+from heterocell.engine.tables.selection import SelectedRows
 from heterocell.schemas.base import Notice
 from heterocell.schemas.marker_results import ClassificationFigures, RegressionFigures
 from heterocell.schemas.markers import ApplyRequest, MarkersRequest
@@ -74,7 +74,7 @@ class Application:
     """Rows for which a marker has no usable value are left out, and counted as missing."""
 
     def __init__(
-        self, predictor: Predictor, columns: Sequence[Column], selection: Selection
+        self, predictor: Predictor, columns: Sequence[Column], selection: SelectedRows
     ) -> None:
         self._predictor, self._columns = predictor, columns
         self.warnings = list(selection.warnings)
@@ -166,6 +166,6 @@ class Application:
         return target.from_variable(read)
 
 
-def _share_outside(values: Floats, scale: Scale) -> float:
+def _share_outside(values: Floats, scale: Standardisation) -> float:
     """The limits lie as far beyond the bulk of the training cells as it is wide."""
     return float((np.isfinite(values) & ((values < scale.low) | (values > scale.high))).mean())

@@ -19,7 +19,7 @@ _JITTER = 0.6
 
 
 @dataclass(frozen=True)
-class Sampling:
+class BlockDesign:
     """How many blocks hold cells, and whether the cells of a block may share their errors."""
 
     n_blocks: int
@@ -73,7 +73,7 @@ class Contest:
     margins: Floats
 
 
-def contest(scores: Floats, blocks: Floats, sampling: Sampling, rng: Generator) -> Contest:
+def contest(scores: Floats, blocks: Floats, sampling: BlockDesign, rng: Generator) -> Contest:
     """The first set is the winner."""
     gaps, errors = scores[0] - scores, sampling.paired_errors(blocks, blocks[0])
     normal = rng.standard_normal((blocks.shape[1], _DRAWS), dtype=np.float32)

@@ -6,12 +6,12 @@ from heterocell.engine.arrays import Floats
 from heterocell.engine.markers.analysis import Analysis, Record, held_out, joined, summed
 from heterocell.engine.markers.figures import intervals, rounded
 from heterocell.engine.markers.kernel import columns_at
-from heterocell.engine.markers.machines import Setting
+from heterocell.engine.markers.machines import Hyperparameters
 from heterocell.engine.markers.outcomes import FALSE_POSITIVE_RATES, predicted_classes
 from heterocell.engine.markers.predictors import Predictors
 from heterocell.engine.markers.search import Members
 from heterocell.engine.markers.standings import Standings, averaged
-from heterocell.engine.markers.study import Study
+from heterocell.engine.markers.study import MarkerStudy
 from heterocell.engine.statistics import Z_95
 from heterocell.schemas.marker_results import (
     Axis,
@@ -90,7 +90,7 @@ def learning_curve(analysis: Analysis, standings: Standings) -> LearningCurve | 
     shares = [share for share in _SHARES if share * sizes.min() >= fewest]
     if not analysis.request.learning_curve or not shares:
         return None
-    settings = [Setting(*each) for each in standings.best_settings.tolist()]
+    settings = [Hyperparameters(*each) for each in standings.best_settings.tolist()]
     fits = [
         _with_fewer_cells(analysis, study, members, setting, share)
         for share in shares
@@ -116,7 +116,7 @@ def learning_curve(analysis: Analysis, standings: Standings) -> LearningCurve | 
 
 
 def _with_fewer_cells(
-    analysis: Analysis, study: Study, members: Members, setting: Setting, share: float
+    analysis: Analysis, study: MarkerStudy, members: Members, setting: Hyperparameters, share: float
 ) -> Record:
     x, machines = study.coordinates(members), []
     for lesson in study.lessons:

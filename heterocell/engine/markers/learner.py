@@ -7,8 +7,8 @@ import numpy as np
 
 from heterocell.engine.arrays import Floats
 from heterocell.engine.markers.kernel import Factor, Machine, Singles, columns_at
-from heterocell.engine.markers.machines import RIDGE_RANK, Setting, Trainer
-from heterocell.engine.markers.outcomes import Estimate, Quantity
+from heterocell.engine.markers.machines import RIDGE_RANK, Hyperparameters, Trainer
+from heterocell.engine.markers.outcomes import Quantity, ScoreEstimate
 from heterocell.engine.markers.ridge import RidgeFit, fit_ridge
 from heterocell.engine.markers.study import Lesson
 from heterocell.schemas.markers import Grid, MarkersRequest
@@ -29,10 +29,10 @@ _CLEAR_EVIDENCE = 3.0
 
 class Trained(NamedTuple):
     machine: Machine
-    setting: Setting
+    setting: Hyperparameters
 
 
-def default_setting(n_cells: int, n_markers: int, classes: bool) -> Setting:
+def default_setting(n_cells: int, n_markers: int, classes: bool) -> Hyperparameters:
     """On few cells the penalty would flatten a smooth kernel into a plane, so it is loosened.
 
     On very many the hinge loss would leave a step that ranks cells poorly, so it is tightened.
@@ -42,19 +42,23 @@ def default_setting(n_cells: int, n_markers: int, classes: bool) -> Setting:
     sharpening = max(1.0, min(scarcity**0.4, (12 if classes else 6) / n_markers))
     gamma = min(_GAMMA * sharpening, 1 / n_markers)
     c = min(scarcity, scarcity**0.5, 2 + 24 / n_markers) if classes else 1.0
-    return Setting(float(f"{gamma:.2g}"), float(f"{c:.2g}"))
+    return Hyperparameters(float(f"{gamma:.2g}"), float(f"{c:.2g}"))
 
 
 class Learner:
     """`check` is called between fits, and may raise to give up."""
 
     def __init__(
-        self, request: MarkersRequest, x: Floats, default: Setting, check: Callable[[], None]
+        self,
+        request: MarkersRequest,
+        x: Floats,
+        default: Hyperparameters,
+        check: Callable[[], None],
     ) -> None:
         self._request, self._x, self._check = request, x, check
         svm = request.svm
-        self._default = Setting(svm.gamma or default.gamma, svm.C or default.C)
-        self._trainer: tuple[Setting, Trainer] | None = None
+        self._default = Hyperparameters(svm.gamma or default.gamma, svm.C or default.C)
+        self._trainer: tuple[Hyperparameters, Trainer] | None = None
         self.approximate = False
 
     def train(self, lessons: Sequence[Lesson]) -> list[Trained]:
@@ -73,7 +77,7 @@ class Learner:
                 trained[k] = self.train_with(lesson, setting)
         return trained
 
-    def train_with(self, lesson: Lesson, setting: Setting) -> Trained:
+    def train_with(self, lesson: Lesson, setting: Hyperparameters) -> Trained:
         self._check()
         if not self._trainer or self._trainer[0] != setting:
             # Frees the last basis before the next is built.
@@ -87,7 +91,7 @@ class Learner:
         self.approximate |= trainer.approximate
         return Trained(machine, setting)
 
-    def _likeliest(self, lessons: Sequence[Lesson]) -> list[Setting]:
+    def _likeliest(self, lessons: Sequence[Lesson]) -> list[Hyperparameters]:
         """Return each lesson's setting: sharper than the default where that is clearly likelier.
 
         On few cells cross-validation is too noisy to show that a kernel is too smooth for a
@@ -117,7 +121,7 @@ class Learner:
                 needed = found.evidence
                 # C is the function's variance over the noise's mean absolute size.
                 c = np.clip(found.noise_variance**0.5 / found.penalty, 1, 16)
-                settings[k] = Setting(factor * self._default.gamma, float(f"{c:.2g}"))
+                settings[k] = Hyperparameters(factor * self._default.gamma, float(f"{c:.2g}"))
             if settings[0] == self._default:
                 break
         return settings
@@ -153,23 +157,25 @@ class Learner:
             [svm.C] if svm.C else sorted(given.C or {*_COSTS, self._default.C}),
         )
 
-    def _tuned(self, lesson: Lesson) -> Setting:
+    def _tuned(self, lesson: Lesson) -> Hyperparameters:
         """The default unless it is beaten, and then the smoothest of the best settings."""
         cells, rehearsals = lesson.rehearsals
         gammas, costs = self._grid()
         if not rehearsals:
-            return Setting(_nearest(gammas, self._default.gamma), _nearest(costs, self._default.C))
+            return Hyperparameters(
+                _nearest(gammas, self._default.gamma), _nearest(costs, self._default.C)
+            )
         x = columns_at(self._x, cells)
         outcome, runs = rehearsals[0][0].pool, [run for _, run in rehearsals]
-        tried: dict[Setting, Estimate] = {}
+        tried: dict[Hyperparameters, ScoreEstimate] = {}
         for gamma in gammas:
-            trainer = Trainer(x, Setting(gamma, costs[-1] ** 0.5))
+            trainer = Trainer(x, Hyperparameters(gamma, costs[-1] ** 0.5))
             for c in costs:
                 self._check()
                 values = [
                     trainer.fit(part.goals, c, rough=True)(x, run) for part, run in rehearsals
                 ]
-                tried[Setting(gamma, c)] = outcome.estimate(np.hstack(values), runs)
+                tried[Hyperparameters(gamma, c)] = outcome.estimate(np.hstack(values), runs)
         best = max(tried.values(), key=lambda estimate: estimate.score)
         if self._default in tried:
             lead, error = best.lead_over(tried[self._default])

@@ -29,7 +29,7 @@ _NOTICEABLE_ERROR = 1e-2
 RIDGE_RANK = 64
 
 
-class Setting(NamedTuple):
+class Hyperparameters(NamedTuple):
     gamma: float
     C: float
 
@@ -62,7 +62,7 @@ def _step(basis: Singles, residuals: Floats, training: Bools) -> Floats:
 class Trainer:
     """Fits machines on one pool of cells, with the setting's gamma and a C up to the setting's."""
 
-    def __init__(self, x: Floats, setting: Setting) -> None:
+    def __init__(self, x: Floats, setting: Hyperparameters) -> None:
         self._x, self._gamma = x, setting.gamma
         n = x.shape[1]
         tolerance, accepted = (

@@ -14,7 +14,7 @@ import numpy as np
 from heterocell.engine.arrays import Bools, Floats, Ints
 from heterocell.engine.markers.kernel import Singles
 from heterocell.engine.markers.newton import Goal
-from heterocell.engine.markers.variables import Scale, Variable, robust_scale
+from heterocell.engine.markers.variables import Standardisation, Variable, robust_scale
 from heterocell.engine.native.machine import compiled
 from heterocell.engine.statistics import Z_95
 
@@ -28,20 +28,20 @@ _LARGEST_ERROR = 1e12
 _FEWEST_EFFECTIVE_CELLS = 30
 
 
-class Estimate(NamedTuple):
+class ScoreEstimate(NamedTuple):
     """Higher is better. Its error is about the sum of the cells' `influence`."""
 
     score: float
     influence: Floats
 
-    def lead_over(self, other: "Estimate") -> tuple[float, float]:
+    def lead_over(self, other: "ScoreEstimate") -> tuple[float, float]:
         """The difference on the same cells, and its standard error."""
         return self.score - other.score, float(np.linalg.norm(self.influence - other.influence))
 
 
 class Assessment(NamedTuple):
     # The first is what sets are ranked by.
-    estimates: list[Estimate]
+    estimates: list[ScoreEstimate]
     figures: dict[str, Floats]
 
 
@@ -110,10 +110,10 @@ class Classes:
             goals.append(Goal(*(each.astype(np.float32) for each in (lower, upper, costs))))
         return goals
 
-    def estimate(self, values: Singles, runs: Sequence[slice] = _ALL) -> Estimate:
+    def estimate(self, values: Singles, runs: Sequence[slice] = _ALL) -> ScoreEstimate:
         return self._areas(values, runs)[0]
 
-    def ranking_score(self, values: Singles) -> Estimate:
+    def ranking_score(self, values: Singles) -> ScoreEstimate:
         return self.estimate(values)
 
     def assess(self, values: Singles, runs: Sequence[slice] = _ALL) -> Assessment:
@@ -124,7 +124,9 @@ class Classes:
         rates = np.array([(hits / members).mean(), false_rates.mean()])
         return Assessment([estimate], {"rates": rates, "class_auc": areas, "roc": curves})
 
-    def _areas(self, values: Singles, runs: Sequence[slice]) -> tuple[Estimate, Floats, Floats]:
+    def _areas(
+        self, values: Singles, runs: Sequence[slice]
+    ) -> tuple[ScoreEstimate, Floats, Floats]:
         """DeLong's placements. Where they can be, cells are compared within their own run."""
         if len(runs) > 1 and not all(map(self.has_all, runs)):
             runs = _ALL
@@ -140,7 +142,11 @@ class Classes:
             curves[k] /= n_members
             weights = [max(m * (m - 1), 1) ** -0.5 for m in (n_members, n - n_members)]
             influence += (placed - areas[k]) * np.where(member, *weights)
-        return Estimate(float(areas.sum()) / n_functions, influence / n_functions), areas, curves
+        return (
+            ScoreEstimate(float(areas.sum()) / n_functions, influence / n_functions),
+            areas,
+            curves,
+        )
 
 
 @dataclass(frozen=True)
@@ -153,7 +159,7 @@ class Quantity:
 
     y: Floats
     variable: Variable
-    scale: Scale
+    scale: Standardisation
     epsilon: float = 0.0
     unit: float = 1.0
     # R² clips the values and their predictions to these.
@@ -194,7 +200,7 @@ class Quantity:
     def _clipped(self, values: Floats) -> Floats:
         return values.clip(*self.limits) if self.limits[1] < np.inf else values
 
-    def estimate(self, values: Singles, runs: Sequence[slice] = _ALL) -> Estimate:
+    def estimate(self, values: Singles, runs: Sequence[slice] = _ALL) -> ScoreEstimate:
         """Return R² on the scale that machines are trained on, to compare their settings."""
         return _r2(self.answers[0], values[0] - self.answers[0])
 
@@ -210,18 +216,18 @@ class Quantity:
             # The spacing of the values around the median gives its standard error.
             side = np.sign(levels[ERROR_LEVELS.index(0.5)] - relative)
             influence[nonzero] = side * (high - low) / (4 * reach * len(relative))
-        median = Estimate(-quantiles[1 + ERROR_LEVELS.index(0.5)], influence)
+        median = ScoreEstimate(-quantiles[1 + ERROR_LEVELS.index(0.5)], influence)
         absolute = np.array([*_quantiles(errors, (0.5,)), errors.mean()])
         figures = {"relative": quantiles, "absolute": absolute}
         return Assessment([self.ranking_score(values), median], figures)
 
-    def ranking_score(self, values: Singles) -> Estimate:
+    def ranking_score(self, values: Singles) -> ScoreEstimate:
         """Return the share of the variance that is explained, on the target's own scale."""
         y = self._clipped(self.y)
         return _r2(y, self._clipped(expected_values(values, self.variable, self.scale)) - y)
 
 
-def expected_values(values: Singles, variable: Variable, scale: Scale) -> Floats:
+def expected_values(values: Singles, variable: Variable, scale: Standardisation) -> Floats:
     """Return each cell's predicted mean from a machine's values (functions, cells)."""
     typical = variable.restored(values[0], scale)
     if len(values) == 1:
@@ -231,7 +237,7 @@ def expected_values(values: Singles, variable: Variable, scale: Scale) -> Floats
     return np.maximum(means, np.minimum(typical, np.exp(scale.low))) if variable.logged else means
 
 
-def _step_unit(variable: Variable, scale: Scale) -> float:
+def _step_unit(variable: Variable, scale: Standardisation) -> float:
     """Return a typical spread of the target on its own scale."""
     low, high = variable.restored(np.array([-1.0, 1.0]), scale)
     return float(high - low) or 1.0
@@ -254,13 +260,13 @@ def _quantiles(values: Floats, levels: Sequence[float]) -> Floats:
     return np.asarray(np.interp(np.multiply(levels, places[-1]), places, np.sort(values)))
 
 
-def _r2(y: Floats, errors: Floats) -> Estimate:
+def _r2(y: Floats, errors: Floats) -> ScoreEstimate:
     unit = np.abs(y).max() or 1.0
     total, residual = (y / unit - (y / unit).mean()) ** 2, (errors / unit) ** 2
     if y.min() == y.max():
-        return Estimate(0.0, np.zeros(len(y)))
+        return ScoreEstimate(0.0, np.zeros(len(y)))
     unexplained = min(residual.sum() / total.sum(), _LARGEST_ERROR)
-    return Estimate(float(1 - unexplained), (unexplained * total - residual) / total.sum())
+    return ScoreEstimate(float(1 - unexplained), (unexplained * total - residual) / total.sum())
 
 
 Outcome = Classes | Quantity

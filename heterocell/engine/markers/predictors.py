@@ -11,7 +11,7 @@ from heterocell.engine.markers.analysis import Analysis, Record
 from heterocell.engine.markers.kernel import Machine, Singles
 from heterocell.engine.markers.search import Members
 from heterocell.engine.markers.targets import Target
-from heterocell.engine.markers.variables import Scale, Variable
+from heterocell.engine.markers.variables import Standardisation, Variable
 
 _MACHINE_ARRAYS = ("centres", "weights", "bias", "shape", "setting")
 
@@ -19,9 +19,9 @@ _MACHINE_ARRAYS = ("centres", "weights", "bias", "shape", "setting")
 @dataclass(frozen=True)
 class Predictor:
     features: list[Variable]
-    scales: list[Scale]
+    scales: list[Standardisation]
     target: Target
-    target_scale: Scale
+    target_scale: Standardisation
     machine: Machine
 
     def __call__(self, columns: Sequence[Floats]) -> Singles:
@@ -73,6 +73,8 @@ class Predictors:
             arrays["bias"][fit],
             float(arrays["setting"][fit, 0]),
         )
-        scales = [Scale(*each) for each in arrays["scales"][group, [*members, -1]].tolist()]
+        scales = [
+            Standardisation(*each) for each in arrays["scales"][group, [*members, -1]].tolist()
+        ]
         features = [self.features[place] for place in members]
         return Predictor(features, scales[:-1], self.target, scales[-1], machine)

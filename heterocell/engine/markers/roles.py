@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from heterocell.engine.markers.units import is_named_as_id
+from heterocell.engine.tables.censored_times import names_of
 from heterocell.engine.tables.columns import find_column
 from heterocell.schemas.markers import MAX_FEATURES, MarkersRequest
 from heterocell.schemas.problems import InvalidInputError
@@ -85,7 +86,7 @@ class Roles:
     def _default_features(self) -> list[Column]:
         taken = {column.name for column in (self.target, self.by, self.groups) if column}
         for column in self.columns:
-            trio = {column.name, f"{column.name}_reached", f"{column.name}_until"}
+            trio = names_of(column.name)
             if column.censored or trio <= self._by_name.keys():
                 taken |= trio
         free = [column for column in self.columns if column.name not in taken]

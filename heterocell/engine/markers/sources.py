@@ -6,6 +6,7 @@ import numpy as np
 
 from heterocell.engine.arrays import Floats
 from heterocell.engine.markers.targets import Target
+from heterocell.engine.tables.censored_times import names_of
 from heterocell.engine.tables.row_formulas import RowFormula
 from heterocell.schemas.problems import InvalidInputError
 from heterocell.schemas.resources import Column
@@ -58,10 +59,9 @@ def recorded_link(
     if own and own - formulas.keys() <= origins:
         return "both were made from the same columns"
     names = {each.name for each in columns}
-    stem = target.name.removesuffix("_reached").removesuffix("_until")
-    parts = {stem, f"{stem}_reached", f"{stem}_until"}
+    parts = names_of(target.name)
     if feature.name in parts and parts <= names:
-        return f"both are parts of the censored time {stem!r}"
+        return f"both are parts of the censored time {min(parts)!r}"
     return None
 
 

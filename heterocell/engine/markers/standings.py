@@ -4,7 +4,7 @@ import numpy as np
 
 from heterocell.engine.arrays import Bools, Floats
 from heterocell.engine.markers.analysis import Analysis, Record
-from heterocell.engine.markers.certainty import Sampling, contest
+from heterocell.engine.markers.certainty import BlockDesign, contest
 from heterocell.engine.markers.search import EVERY_FOLD, Members, Proposals, SetSearch
 from heterocell.engine.statistics import Z_95
 
@@ -49,7 +49,7 @@ class Standings:
         self.best_settings: Floats = settings[0]
         self.class_sizes: Floats = np.sum([np.bincount(s.tested.strata) for s in studies], axis=0)
         n_blocks = len(np.unique(np.concatenate([study.blocks for study in studies])))
-        self.sampling = Sampling(n_blocks, analysis.table.clusters is not None)
+        self.sampling = BlockDesign(n_blocks, analysis.table.clusters is not None)
         self.errors = self.sampling.errors(self.record["variance"], self.record["blocks"])
         self._blocks: Floats = self.record["blocks"][:, 0]
         listed, rng = slice(self.n_listed), np.random.default_rng(analysis.seed)

@@ -10,9 +10,9 @@ from heterocell.engine.arrays import Bools, Floats, Ints
 from heterocell.engine.markers.newton import Goal
 from heterocell.engine.markers.outcomes import Classes, Outcome, Quantity, variance_limits
 from heterocell.engine.markers.splits import TRAINING_ONLY, deal, split, subsample
-from heterocell.engine.markers.table import Table
+from heterocell.engine.markers.table import FeatureTable
 from heterocell.engine.markers.targets import MIN_CLASS_CELLS
-from heterocell.engine.markers.variables import Scale, robust_scale
+from heterocell.engine.markers.variables import Standardisation, robust_scale
 from heterocell.schemas.markers import MarkersRequest
 from heterocell.schemas.problems import InvalidInputError
 
@@ -82,10 +82,10 @@ def _runs(folds: Ints) -> list[slice]:
     return list(map(slice, edges[:-1], edges[1:]))
 
 
-class Study:
+class MarkerStudy:
     """Its cells are in this order: those that only train, then each fold's test cells."""
 
-    def __init__(self, request: MarkersRequest, table: Table, rows: Ints, seed: int) -> None:
+    def __init__(self, request: MarkersRequest, table: FeatureTable, rows: Ints, seed: int) -> None:
         self._table, self._standardize = table, request.svm.standardize
         self._coordinates: dict[int, Floats] = {}
         self.n_rows = len(rows)
@@ -102,7 +102,9 @@ class Study:
         cells, folds = cells[order], folds[order]
         self.rows = rows[cells]
         self.outcome = self._outcome(request, strata[cells])
-        self.target_scale = self.outcome.scale if isinstance(self.outcome, Quantity) else Scale()
+        self.target_scale = (
+            self.outcome.scale if isinstance(self.outcome, Quantity) else Standardisation()
+        )
         self.first_tested = int((folds == TRAINING_ONLY).sum())
         self.pool = slice(self.first_tested or len(cells))
         self.tested = self.outcome.at(slice(self.first_tested, None))
@@ -154,14 +156,14 @@ class Study:
         return self._table.values[feature][self.rows]
 
     @cached_property
-    def scales(self) -> list[Scale]:
+    def scales(self) -> list[Standardisation]:
         """From all cells, since no answer enters them."""
         scales = []
         for place, feature in enumerate(self._table.features):
             if feature.levels is None and self._standardize:
                 scales.append(robust_scale(feature.transformed(self.values(place))))
             else:
-                scales.append(Scale())
+                scales.append(Standardisation())
         return scales
 
     def coordinates(self, features: Sequence[int]) -> Floats:
@@ -171,7 +173,7 @@ class Study:
         return np.concatenate([self._coordinates[place] for place in features])
 
 
-def _check_variety(table: Table, y: Floats, strata: Ints) -> None:
+def _check_variety(table: FeatureTable, y: Floats, strata: Ints) -> None:
     """The table as a whole has passed this, but a group of `by` may not."""
     classes = table.target.classes
     if not classes and y.min() == y.max():

@@ -25,7 +25,7 @@ from heterocell.engine.markers.transforms import with_best_scale
 from heterocell.engine.markers.units import Units, find_units, numbers_the_rows
 from heterocell.engine.markers.variables import Variable, levels_of, places
 from heterocell.engine.tables.columns import lookalike_warnings, refuse_first
-from heterocell.engine.tables.selection import Selection
+from heterocell.engine.tables.selection import SelectedRows
 from heterocell.schemas.base import Notice, RowCounts
 from heterocell.schemas.markers import MarkersRequest
 from heterocell.schemas.problems import InvalidInputError, quoted
@@ -36,7 +36,7 @@ MAX_GROUPS = 2000
 
 
 @dataclass
-class Table:
+class FeatureTable:
     features: list[Variable]
     # One array for each feature.
     values: list[Floats]
@@ -56,7 +56,7 @@ class Table:
     sources: list[str]
 
 
-def read_table(request: MarkersRequest, roles: Roles, selection: Selection) -> Table:
+def read_table(request: MarkersRequest, roles: Roles, selection: SelectedRows) -> FeatureTable:
     frame = selection.frame
     variable, y, notices = read_target(
         request, roles.target, frame[roles.target.name], selection.rows
@@ -107,7 +107,7 @@ def read_table(request: MarkersRequest, roles: Roles, selection: Selection) -> T
     ]
     clusters, cluster_column = clusters_of(roles, units, selection.frame, notices)
     parts = _parts(roles.by, selection.frame, notices)
-    return Table(
+    return FeatureTable(
         features=features,
         values=values,
         target=target,
@@ -150,7 +150,7 @@ def _check_target_has_values(variable: Variable, y: Floats) -> None:
 def _read_features(
     roles: Roles,
     columns: list[Column],
-    selection: Selection,
+    selection: SelectedRows,
     target: Variable,
     y: Floats,
     notices: list[Notice],
@@ -255,7 +255,7 @@ def _without_constants(
 
 
 def _with_transform(
-    request: MarkersRequest, variable: Variable, values: Floats, selection: Selection
+    request: MarkersRequest, variable: Variable, values: Floats, selection: SelectedRows
 ) -> Variable:
     if variable.levels is not None or request.transform == "none":
         return variable
@@ -267,7 +267,7 @@ def _with_transform(
 
 
 def _define_quantity(
-    request: MarkersRequest, column: Column, variable: Variable, y: Floats, selection: Selection
+    request: MarkersRequest, column: Column, variable: Variable, y: Floats, selection: SelectedRows
 ) -> Target:
     if y.min() == y.max():
         raise InvalidInputError(

@@ -15,7 +15,7 @@ _FARTHEST = 1e100
 _FEW_WILD = 5
 
 
-class Scale(NamedTuple):
+class Standardisation(NamedTuple):
     """Values are clipped to `low` and `high`, then shifted and divided."""
 
     low: float = -_FARTHEST
@@ -24,11 +24,11 @@ class Scale(NamedTuple):
     spread: float = 1.0
 
 
-def robust_scale(values: Floats) -> Scale:
+def robust_scale(values: Floats) -> Standardisation:
     """Mean and standard deviation, but a few wild values cannot squash all others together."""
     ordered = np.sort(values[np.isfinite(values)])
     if not len(ordered):
-        return Scale(0, 0)
+        return Standardisation(0, 0)
     unit = max(-ordered[0], ordered[-1]) or 1.0
     ordered /= unit
     tail = min(max(1, len(ordered) // 100), (len(ordered) - 1) // 2)
@@ -38,7 +38,9 @@ def robust_scale(values: Floats) -> Scale:
     low, high = first - reach, last + reach
     ordered = ordered.clip(low, high)
     spread = ordered.std() if reach else 1.0
-    return Scale(*(float(each) * float(unit) for each in (low, high, ordered.mean(), spread)))
+    return Standardisation(
+        *(float(each) * float(unit) for each in (low, high, ordered.mean(), spread))
+    )
 
 
 def _count_isolated(ordered: Floats) -> int:
@@ -81,13 +83,13 @@ class Variable:
             return np.arcsinh(values / self.cofactor)
         return np.log(values) if self.logged else values
 
-    def restored(self, coordinates: Floats, scale: Scale) -> Floats:
+    def restored(self, coordinates: Floats, scale: Standardisation) -> Floats:
         values: Floats = (coordinates.astype(float) * scale.spread + scale.centre).clip(*scale[:2])
         if self.cofactor:
             return np.sinh(values) * self.cofactor
         return np.exp(values) if self.logged else values
 
-    def coordinates(self, values: Floats, scale: Scale) -> Floats:
+    def coordinates(self, values: Floats, scale: Standardisation) -> Floats:
         """One row for each dimension. Any two levels lie 2 apart."""
         if self.levels is not None:
             if len(self.levels) <= 2:

@@ -1,6 +1,5 @@
 """What this processor offers, and how functions are compiled for it."""
 
-import hashlib
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
@@ -12,6 +11,7 @@ import numpy as np
 import platformdirs
 
 from heterocell.engine.arrays import Floats
+from heterocell.engine.native.digest import source_digest
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -25,20 +25,15 @@ _OPTIONS = {"error_model": "numpy", "fastmath": {"contract"}, "no_cfunc_wrapper"
 
 
 @cache
-def _cache_folder(package: Path) -> str:
-    """numba checks only a function's own file for changes, not those of what it calls."""
-    native, own = (
-        [path.read_bytes() for path in sorted(folder.glob("*.py"))]
-        for folder in (Path(__file__).parent, package)
-    )
-    users = [source for source in own if b"heterocell.engine.native." in source]
-    digest = hashlib.sha256(b"".join([*native, *users]))
-    return str(platformdirs.user_cache_path("heterocell") / digest.hexdigest()[:16])
+def _cache_folder(module: str) -> str:
+    """numba checks only a function's own file, but its callees and constants may be in others."""
+    digest = source_digest(module, Path(__file__).parents[3])
+    return str(platformdirs.user_cache_path("heterocell") / digest)
 
 
 def compiled(function: Function) -> Function:
     """Compile on first use and keep on disk. Runs without the GIL; 1/0 is infinity."""
-    numba.config.CACHE_DIR = _cache_folder(Path(function.__code__.co_filename).parent)
+    numba.config.CACHE_DIR = _cache_folder(function.__module__)
     return cast(Function, numba.njit(cache=True, nogil=True, **_OPTIONS)(function))
 
 

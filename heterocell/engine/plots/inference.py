@@ -13,8 +13,8 @@ from scipy.ndimage import gaussian_filter
 
 from heterocell.engine.arrays import Floats
 from heterocell.engine.plots import colours, figures
-from heterocell.engine.plots.dimensions import natural_order
 from heterocell.engine.plots.gallery import ROWS, Plots, pages
+from heterocell.engine.plots.parallel.dimensions import natural_order
 from heterocell.engine.plots.scales import short, spelled, suits_log
 from heterocell.engine.statistics import Z_95
 from heterocell.schemas.fit_hypotheses import (

@@ -13,8 +13,8 @@ from matplotlib.patches import Patch
 from heterocell.engine.arrays import Floats
 from heterocell.engine.plots import colours, figures
 from heterocell.engine.plots.gallery import Plots, pages
-from heterocell.engine.plots.parallel import parallel_figure, percentile_figure
-from heterocell.engine.plots.population import Population, shown_columns
+from heterocell.engine.plots.parallel.cells import PlottedCells, shown_columns
+from heterocell.engine.plots.parallel.figure import parallel_figure, percentile_figure
 from heterocell.engine.plots.responses import response_plots
 from heterocell.engine.plots.scales import bin_edges, suits_log
 from heterocell.schemas.simulation import SimulationRequest, SimulationResult
@@ -25,7 +25,7 @@ _QUANTILES = (0.05, 0.25, 0.5, 0.75, 0.95)
 
 
 def simulation_plots(
-    request: SimulationRequest, result: SimulationResult, cells: Population, read: Read
+    request: SimulationRequest, result: SimulationResult, cells: PlottedCells, read: Read
 ) -> Plots:
     """`read` gives the named columns of a dataset."""
     columns, conditions = shown_columns(cells.columns), list(result.conditions) or [""]
@@ -55,7 +55,7 @@ def simulation_plots(
 
 
 def _histograms(
-    request: SimulationRequest, cells: Population, name: str, conditions: Sequence[str]
+    request: SimulationRequest, cells: PlottedCells, name: str, conditions: Sequence[str]
 ) -> Figure:
     values = cells.numbers(name)
     known = values[np.isfinite(values)]

@@ -7,17 +7,17 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from heterocell.engine.plots import colours, figures
-from heterocell.engine.plots.dimensions import natural_order
 from heterocell.engine.plots.gallery import Plots, pages
-from heterocell.engine.plots.parallel import parallel_figure
-from heterocell.engine.plots.population import Population
+from heterocell.engine.plots.parallel.cells import PlottedCells
+from heterocell.engine.plots.parallel.dimensions import natural_order
+from heterocell.engine.plots.parallel.figure import parallel_figure
 from heterocell.engine.plots.scales import suits_log
 from heterocell.schemas.table_jobs import DescribeRequest, DescribeResult
 
 _OVERLAID = 6
 
 
-def dataset_plots(cells: Population, colour: str | None = None) -> Plots:
+def dataset_plots(cells: PlottedCells, colour: str | None = None) -> Plots:
     def drawing() -> Figure:
         chosen = colour or cells.default_colour()
         return parallel_figure(cells, cells.default_axes(chosen), chosen)

@@ -9,10 +9,11 @@ import polars as pl
 from heterocell.engine.arrays import Bools, Floats
 from heterocell.engine.formulas import expression as ex
 from heterocell.engine.formulas.expression import Expr
+from heterocell.engine.tables.censored_times import companions
 from heterocell.engine.tables.columns import labels
 from heterocell.engine.tables.combining import Table
 from heterocell.engine.tables.gate_ranges import function_of, mapped_gate
-from heterocell.engine.tables.ranges import Span, recorded, settled
+from heterocell.engine.tables.ranges import ValueRange, recorded, settled
 from heterocell.engine.tables.row_formulas import RowFormula
 from heterocell.schemas.base import Notice
 from heterocell.schemas.problems import InvalidInputError
@@ -65,7 +66,7 @@ def derive(table: Table, name: str, text: str, give_up: bool) -> tuple[Table, li
     return table, warnings
 
 
-def _probes(span: Span) -> Floats:
+def _probes(span: ValueRange) -> Floats:
     """Rising, and across all that the column may hold. Values that are all positive stay so."""
     ends = np.concatenate(span)
     known = np.quantile(ends[np.isfinite(ends)], np.linspace(0, 1, _PROBES))
@@ -97,7 +98,7 @@ def _direction(
 
 
 def _carried(
-    formula: Expr, spans: Mapping[Expr, Span], symbol: Expr, rows: Bools
+    formula: Expr, spans: Mapping[Expr, ValueRange], symbol: Expr, rows: Bools
 ) -> tuple[Floats, Floats]:
     """The formula at each row's bound, and on which side of that its value lies."""
     others = {name: span.low[rows] for name, span in spans.items() if name is not symbol}
@@ -110,7 +111,7 @@ def _carried(
     return np.where(sides == 0, np.nan, bounds), sides
 
 
-def _mapped_detector(formula: RowFormula, spans: Mapping[Expr, Span]) -> Detector | None:
+def _mapped_detector(formula: RowFormula, spans: Mapping[Expr, ValueRange]) -> Detector | None:
     [(symbol, column)] = formula.numeric.items()
     if not (detector := column.detector) or np.isnan(spans[symbol].low).all():
         return None
@@ -157,5 +158,4 @@ def _stored(column: Column, values: Floats, sides: Floats) -> Iterator[tuple[Col
     else:
         reached = pl.Series(sides == 0).set(series.is_null(), None)
         yield column.model_copy(update={"censored": True}), series.set(pl.Series(sides > 0), None)
-        yield Column(name=f"{column.name}_reached", type="boolean", role="readout"), reached
-        yield Column(name=f"{column.name}_until", type="number", role="readout"), series
+        yield from zip(companions(column.name), (reached, series), strict=True)

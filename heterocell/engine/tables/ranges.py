@@ -9,28 +9,29 @@ import polars as pl
 from heterocell.engine.arrays import Floats
 from heterocell.engine.formulas import expression as ex
 from heterocell.engine.formulas.expression import Expr
+from heterocell.engine.tables.censored_times import UNTIL
 from heterocell.engine.tables.columns import bounded_numbers, numbers, refuse_first
 from heterocell.schemas.resources import Column
 
 
-class Span(NamedTuple):
+class ValueRange(NamedTuple):
     """By row: equal ends for an exact value, an infinite one if censored, and NaN if missing."""
 
     low: Floats
     high: Floats
 
 
-def recorded(span: Span) -> Floats:
+def recorded(span: ValueRange) -> Floats:
     """Give each row's value, or its bound if it is censored."""
     return span.low if span.low is span.high else np.where(np.isinf(span.low), span.high, span.low)
 
 
 def columns_of(column: Column) -> list[str]:
     """What `span_of` reads."""
-    return [column.name, f"{column.name}_until"] if column.censored else [column.name]
+    return [column.name, column.name + UNTIL] if column.censored else [column.name]
 
 
-def span_of(frame: pl.DataFrame, column: Column, field: str, strict: bool = False) -> Span:
+def span_of(frame: pl.DataFrame, column: Column, field: str, strict: bool = False) -> ValueRange:
     """With `strict`, "later than 720" leaves 720 itself out."""
     series = frame[column.name]
     below = above = open_end = np.zeros(len(series), dtype=bool)
@@ -43,20 +44,22 @@ def span_of(frame: pl.DataFrame, column: Column, field: str, strict: bool = Fals
     values = numbers(series, field)
     if column.censored:
         above = open_end = np.isnan(values)
-        values = np.where(above, frame[f"{column.name}_until"].to_numpy(), values)
+        values = np.where(above, frame[column.name + UNTIL].to_numpy(), values)
     if limits := column.detector:
         below = below | (values <= (-np.inf if limits.lower is None else limits.lower))
         above = above | (values >= (np.inf if limits.upper is None else limits.upper))
         values = np.clip(values, limits.lower, limits.upper)
     if not (below.any() or above.any()):
-        return Span(values, values)
+        return ValueRange(values, values)
     if strict:
         values = np.where(open_end, np.nextafter(values, np.where(above, np.inf, -np.inf)), values)
     known = ~np.isnan(values)
-    return Span(np.where(below & known, -np.inf, values), np.where(above & known, np.inf, values))
+    return ValueRange(
+        np.where(below & known, -np.inf, values), np.where(above & known, np.inf, values)
+    )
 
 
-def settled(formula: Expr, spans: Mapping[Expr, Span], size: int) -> Floats:
+def settled(formula: Expr, spans: Mapping[Expr, ValueRange], size: int) -> Floats:
     """The formula's value where all values in the ranges give the same one, else NaN."""
     exact = ex.evaluate([formula], {name: span.low for name, span in spans.items()})[0]
     values = np.array(np.broadcast_to(exact, size), dtype=float)
@@ -68,11 +71,11 @@ def settled(formula: Expr, spans: Mapping[Expr, Span], size: int) -> Floats:
     return values
 
 
-def _widened(low: Any, high: Any) -> Span:
-    return Span(np.where(np.isnan(low), -np.inf, low), np.where(np.isnan(high), np.inf, high))
+def _widened(low: Any, high: Any) -> ValueRange:
+    return ValueRange(np.where(np.isnan(low), -np.inf, low), np.where(np.isnan(high), np.inf, high))
 
 
-def _enclose(formula: Expr, spans: Mapping[Expr, Span]) -> Span:
+def _enclose(formula: Expr, spans: Mapping[Expr, ValueRange]) -> ValueRange:
     """Interval arithmetic: the result may be wider than the truth, and is never narrower."""
     known = dict(spans)
     with np.errstate(all="ignore"):
@@ -84,7 +87,7 @@ def _enclose(formula: Expr, spans: Mapping[Expr, Span]) -> Span:
     return known[formula]
 
 
-def _corners(function: Callable[[Any, Any], Any], a: Span, b: Span) -> tuple[Any, Any]:
+def _corners(function: Callable[[Any, Any], Any], a: ValueRange, b: ValueRange) -> tuple[Any, Any]:
     values = np.broadcast_arrays(*(function(x, y) for x in a for y in b))
     return np.min(values, axis=0), np.max(values, axis=0)
 
@@ -93,18 +96,18 @@ def _unless(unknown: Any, ends: tuple[Any, Any]) -> tuple[Any, Any]:
     return np.where(unknown, np.nan, ends[0]), np.where(unknown, np.nan, ends[1])
 
 
-def _truth(a: Span) -> tuple[Any, Any]:
+def _truth(a: ValueRange) -> tuple[Any, Any]:
     """Whether it is surely true, and whether it may be."""
     return (a.low > 0) | (a.high < 0), (a.low != 0) | (a.high != 0)
 
 
-def _select(condition: Span, yes: Span, no: Span) -> tuple[Any, Any]:
+def _select(condition: ValueRange, yes: ValueRange, no: ValueRange) -> tuple[Any, Any]:
     sure, possible = _truth(condition)
     low = np.where(sure, yes.low, np.where(possible, np.minimum(yes.low, no.low), no.low))
     return low, np.where(sure, yes.high, np.where(possible, np.maximum(yes.high, no.high), no.high))
 
 
-def _rising(function: Callable[[Any], Any]) -> Callable[[Span], tuple[Any, Any]]:
+def _rising(function: Callable[[Any], Any]) -> Callable[[ValueRange], tuple[Any, Any]]:
     return lambda a: (function(a.low), function(a.high))
 
 

@@ -15,7 +15,7 @@ from heterocell.engine.tables.columns import (
     match_label,
     spellings,
 )
-from heterocell.engine.tables.ranges import Span, columns_of, span_of
+from heterocell.engine.tables.ranges import ValueRange, columns_of, span_of
 from heterocell.schemas.base import Label, Notice, Range, Where
 from heterocell.schemas.problems import InvalidInputError, suggestion
 from heterocell.schemas.resources import Column
@@ -36,14 +36,14 @@ class RowFormula:
         self.needed += [name for column in self.numeric.values() for name in columns_of(column)]
         self.warnings: list[Notice] = []
 
-    def spans(self, frame: pl.DataFrame, strict: bool) -> dict[Expr, Span]:
+    def spans(self, frame: pl.DataFrame, strict: bool) -> dict[Expr, ValueRange]:
         spans = {
             name: span_of(frame, column, self._field, strict)
             for name, column in self.numeric.items()
         }
         for name, (column, wanted) in self.choices.items():
             values = self._among(labels(frame[column]), wanted).cast(pl.Float64).to_numpy()
-            spans[name] = Span(values, values)
+            spans[name] = ValueRange(values, values)
         return spans
 
     def _choice(self, column: str, values: list[Label]) -> Expr:

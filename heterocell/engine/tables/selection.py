@@ -20,7 +20,7 @@ class NoRowsError(InvalidInputError):
 
 
 @dataclass
-class Selection:
+class SelectedRows:
     frame: pl.DataFrame
     # Each row's place in the dataset, from 0.
     rows: pl.Series
@@ -29,7 +29,7 @@ class Selection:
     # By column: the range that `where`, or an earlier transform, has cut its values to.
     gates: dict[str, Gate] = field(default_factory=dict)
 
-    def without_missing(self, missing: Bools) -> "Selection":
+    def without_missing(self, missing: Bools) -> "SelectedRows":
         dropped = int(missing.sum())
         if not dropped:
             return self
@@ -50,7 +50,9 @@ class RowFilter:
         self._columns = columns
         self._status = [column.name for column in columns if column.role == "status"]
 
-    def select(self, read: Callable[[list[str]], pl.DataFrame], names: Iterable[str]) -> Selection:
+    def select(
+        self, read: Callable[[list[str]], pl.DataFrame], names: Iterable[str]
+    ) -> SelectedRows:
         """`read` gives the named columns of the dataset; the selection has those in `names`."""
         formula, names = self._formula, list(dict.fromkeys(names))
         cuts = Cuts(formula, self._columns, names)
@@ -76,4 +78,4 @@ class RowFilter:
         chosen, mask = pl.DataFrame([frame[name] for name in names]), pl.Series(used)
         kept = chosen if used.all() else chosen.filter(mask)
         gates = cuts.gates(frame, spans, used, failed)
-        return Selection(kept, mask.arg_true(), counts, list(formula.warnings), gates)
+        return SelectedRows(kept, mask.arg_true(), counts, list(formula.warnings), gates)

@@ -19,7 +19,7 @@ from heterocell.engine.tables.gate_ranges import (
     intersection,
     mapped_gate,
 )
-from heterocell.engine.tables.ranges import Span, columns_of, recorded, settled, span_of
+from heterocell.engine.tables.ranges import ValueRange, columns_of, recorded, settled, span_of
 from heterocell.engine.tables.row_formulas import RowFormula
 from heterocell.schemas.problems import InvalidInputError
 from heterocell.schemas.resources import Column, Gate
@@ -70,7 +70,7 @@ class Cuts:
             symbols = sources
 
     def gates(
-        self, frame: pl.DataFrame, spans: dict[Expr, Span], used: Bools, failed: Bools
+        self, frame: pl.DataFrame, spans: dict[Expr, ValueRange], used: Bools, failed: Bools
     ) -> dict[str, Gate]:
         """Give each named column's gate, earlier ones included. `frame` still has all rows."""
         found = {name: self.columns[name].gate for name in self._names}
@@ -87,7 +87,12 @@ class _Search:
     """Looks for the gates in one table, whose `used` rows have passed the `where`."""
 
     def __init__(
-        self, cuts: Cuts, frame: pl.DataFrame, spans: dict[Expr, Span], used: Bools, failed: Bools
+        self,
+        cuts: Cuts,
+        frame: pl.DataFrame,
+        spans: dict[Expr, ValueRange],
+        used: Bools,
+        failed: Bools,
     ) -> None:
         self._columns = cuts.columns
         self._where = cuts.where.expression
@@ -142,7 +147,7 @@ class _Search:
             return None
         return mapped_gate(gate, source.value, function, recorded(self._span(source))[self._used])
 
-    def _span(self, symbol: Expr) -> Span:
+    def _span(self, symbol: Expr) -> ValueRange:
         if symbol not in self._spans:
             self._spans[symbol] = span_of(self._frame, self._columns[symbol.value], "where", True)
         return self._spans[symbol]
@@ -194,7 +199,7 @@ class _Search:
         parts = []
         for rows, constants in self._groups(labels, ~np.isnan(span.low)):
             [own] = ex.substitute([condition], single | constants)
-            part = Span(span.low[rows], span.high[rows])
+            part = ValueRange(span.low[rows], span.high[rows])
             gate = _range_kept(partial(function_of, own, symbol), part, self._used[rows])
             parts.append((gate, recorded(part)[self._used[rows]] if labels else np.zeros(0)))
         return common_gate(parts, "where cuts it at different values for different labels")
@@ -284,7 +289,7 @@ def _compared_truth(node: Expr) -> tuple[Expr, bool] | None:
     return None
 
 
-def _range_kept(passes: Function, span: Span, used: Bools) -> Gate | None:
+def _range_kept(passes: Function, span: ValueRange, used: Bools) -> Gate | None:
     """Find the ends of the range that `passes`, on the sides where it has cut rows away."""
     values = recorded(span)
     kept = values[used]

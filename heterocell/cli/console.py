@@ -1,0 +1,33 @@
+"""How the commands report an error."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import typer
+
+JOB_FAILED, WRONG_USE, REFUSED, UNREACHABLE, STILL_RUNNING = 1, 2, 3, 4, 5
+
+
+def printable(text: str) -> str:
+    """Users' text must not steer the terminal."""
+    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
+
+
+@contextmanager
+def plain_errors() -> Iterator[None]:
+    from heterocell.schemas.problems import RefusalError
+    from heterocell.sdk import errors
+
+    codes = {
+        errors.JobError: JOB_FAILED,
+        errors.RequestError: REFUSED,
+        errors.UnreachableError: UNREACHABLE,
+        errors.WaitTimeoutError: STILL_RUNNING,
+    }
+    try:
+        yield
+    except BrokenPipeError:
+        raise
+    except (errors.HeterocellError, RefusalError, OSError) as error:
+        typer.echo(printable(str(error)), err=True)
+        raise typer.Exit(codes.get(type(error), WRONG_USE)) from None

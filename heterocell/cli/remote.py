@@ -1,0 +1,259 @@
+"""The commands that call a service, through the SDK."""
+
+import json
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from itertools import islice
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+import typer
+
+from heterocell.cli.console import plain_errors, printable
+
+if TYPE_CHECKING:
+    from heterocell.sdk.client import Client
+    from heterocell.sdk.results import Result
+
+app = typer.Typer()
+keys = typer.Typer(
+    help="Make, list and revoke API keys. Needs the admin key.", no_args_is_help=True
+)
+app.add_typer(keys, name="keys")
+
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Metadata = Annotated[
+    list[str] | None, typer.Option(metavar="NAME=VALUE", help="Repeat it for more.")
+]
+Timeout = Annotated[float | None, typer.Option(min=0, help="Seconds to wait at most.")]
+_PANEL = "With a running service"
+_MODEL_SUFFIXES = (".xml", ".sbml", ".ant")
+_LISTED = {
+    "jobs": ("id", "kind", "status", "progress", "created_at"),
+    "datasets": ("id", "name", "n_rows", "created_at"),
+    "models": ("id", "name", "created_at"),
+    "deliveries": ("id", "job", "connection", "status"),
+    "keys": ("id", "project", "access", "name"),
+}
+_SHOWN_ROWS, _SHOWN_COLUMNS = 40, 8
+
+
+@contextmanager
+def _client() -> Iterator["Client"]:
+    from heterocell.sdk.client import Client
+
+    with plain_errors(), Client(retries=4) as client:
+        yield client
+
+
+def _pairs(metadata: list[str] | None) -> dict[str, str]:
+    if any("=" not in each for each in metadata or ()):
+        raise typer.BadParameter("Give metadata as NAME=VALUE.")
+    return dict(each.split("=", 1) for each in metadata or ())
+
+
+def _cell(value: Any) -> str:
+    return (
+        ""
+        if value is None
+        else printable(f"{value:.5g}" if isinstance(value, float) else str(value))
+    )
+
+
+def _print_table(header: Iterable[str], rows: Iterable[dict[str, Any]]) -> None:
+    names = list(header)
+    lines = [list(map(_cell, names)), *([_cell(row.get(name)) for name in names] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        typer.echo("  ".join(map(str.ljust, line, widths)).rstrip())
+
+
+def _print_result(result: "Result", as_json: bool) -> None:
+    from heterocell.schemas.digest import tables_of
+
+    if as_json:
+        typer.echo(json.dumps({"job": result.id, **result.model_dump(mode="json", by_alias=True)}))
+        return
+    tables = tables_of(result)
+    for name, value in {"job": result.id, **tables["overview"][0]}.items():
+        if value is not None:
+            typer.echo(
+                f"{_cell(name)}: {f'{value:.10g}' if isinstance(value, float) else _cell(value)}"
+            )
+    if (main := next(iter(tables))) != "overview":
+        typer.echo()
+        header = {name: None for row in tables[main] for name in row}
+        _print_table(islice(header, _SHOWN_COLUMNS), tables[main][:_SHOWN_ROWS])
+        if len(tables[main]) > _SHOWN_ROWS:
+            typer.echo(f"... of {len(tables[main]):,} rows. --json gives all.")
+    for warning in result.warnings:
+        typer.echo(f"Warning: {printable(warning.message)}", err=True)
+
+
+@app.command(rich_help_panel=_PANEL)
+def upload(
+    file: Path,
+    model: Annotated[
+        bool, typer.Option("--model", help="It is a model, whatever its name.")
+    ] = False,
+    sheet: str | None = None,
+    decimal: Literal["point", "comma"] | None = None,
+    compensate: Annotated[
+        bool, typer.Option("--compensate", help="Apply an FCS file's matrix.")
+    ] = False,
+    names_to: Annotated[str | None, typer.Option(help="For a wide sheet.")] = None,
+    values_to: Annotated[str | None, typer.Option(help="For a wide sheet.")] = None,
+    keep: Annotated[
+        list[str] | None, typer.Option(help="A column of a wide sheet that stays.")
+    ] = None,
+    metadata: Metadata = None,
+    as_json: AsJson = False,
+) -> None:
+    """Upload a table, or a model (.xml, .sbml, .ant), and print its id."""
+    options: dict[str, Any] = {"sheet": sheet, "decimal": decimal, "compensate": compensate}
+    options |= {
+        "names_to": names_to,
+        "values_to": values_to,
+        "keep": keep,
+        "metadata": _pairs(metadata),
+    }
+    with _client() as client:
+        is_model = model or file.suffix.lower() in _MODEL_SUFFIXES
+        stored = client.upload_model(file) if is_model else client.upload_dataset(file, **options)
+        typer.echo(stored.model_dump_json() if as_json else stored.id)
+
+
+@app.command(rich_help_panel=_PANEL)
+def submit(
+    file: Annotated[
+        Path, typer.Argument(help="A request in YAML or JSON, or - for standard input.")
+    ],
+    wait: Annotated[bool, typer.Option(help="Follow the job, and print its result.")] = True,
+    timeout: Timeout = None,
+    as_json: AsJson = False,
+) -> None:
+    """Run a job. Files that the request names, relative to it, are uploaded."""
+    with _client() as client:
+        content = sys.stdin.buffer.read() if file == Path("-") else file.read_bytes()
+        request = client.with_uploads(_request_in(content), file.parent)
+        if wait:
+            _print_result(client.run(request, timeout), as_json)
+        else:
+            job = client.submit(request)
+            typer.echo(job.model_dump_json() if as_json else job.id)
+
+
+def _request_in(content: bytes) -> dict[str, Any]:
+    """YAML 1.2, of which JSON is a part: 1e-5 is a number, and `no` and `on` are text."""
+    from ruamel.yaml import YAML
+    from ruamel.yaml.error import YAMLError
+
+    try:
+        request = YAML(typ="safe", pure=True).load(content)
+    except (YAMLError, ValueError) as error:
+        raise typer.BadParameter(
+            f"The request is neither YAML nor JSON: {printable(str(error))}"
+        ) from None
+    if not isinstance(request, dict):
+        raise typer.BadParameter("The request must be a mapping, with its kind and its fields.")
+    return request
+
+
+@app.command(rich_help_panel=_PANEL)
+def result(job: str, timeout: Timeout = None, as_json: AsJson = False) -> None:
+    """Follow a job to its end, and print its result."""
+    with _client() as client:
+        _print_result(client.result(job, timeout), as_json)
+
+
+def _print_list(collection: str, items: Iterable[Any], as_json: bool) -> None:
+    rows = [item.model_dump(mode="json") for item in items]
+    if as_json:
+        typer.echo(json.dumps(rows))
+    else:
+        _print_table(_LISTED[collection], rows)
+
+
+@app.command("list", rich_help_panel=_PANEL)
+def list_stored(
+    what: Annotated[Literal["jobs", "datasets", "models", "deliveries"], typer.Argument()] = "jobs",
+    status: Annotated[str | None, typer.Option(help="For jobs and deliveries.")] = None,
+    metadata: Metadata = None,
+    limit: Annotated[int, typer.Option(min=0, help="0 lists all.")] = 50,
+    as_json: AsJson = False,
+) -> None:
+    """List what the project has, newest first."""
+    if (status and what not in ("jobs", "deliveries")) or (
+        metadata and what not in ("jobs", "datasets")
+    ):
+        raise typer.BadParameter(f"That filter is not for {what}.")
+    filters = {
+        name: value for name, value in (("status", status), ("metadata", _pairs(metadata))) if value
+    }
+    with _client() as client:
+        _print_list(what, islice(getattr(client, what)(**filters), limit or None), as_json)
+
+
+@app.command(rich_help_panel=_PANEL)
+def cancel(job: str, as_json: AsJson = False) -> None:
+    """Cancel a job, and print its status."""
+    with _client() as client:
+        ended = client.cancel(job)
+        typer.echo(ended.model_dump_json() if as_json else ended.status)
+
+
+@app.command(rich_help_panel=_PANEL)
+def download(
+    id: Annotated[str, typer.Argument(help="A dataset or a job.")],
+    file: Annotated[
+        Path,
+        typer.Argument(
+            help="Rows: .csv, .parquet, .xlsx. A plot: NAME.png, NAME.svg. A job: .eln."
+        ),
+    ],
+) -> None:
+    """Save rows, a plot or a whole job, as the file's name says."""
+    suffix = file.suffix.lower()
+    if suffix not in (".csv", ".parquet", ".xlsx", ".png", ".svg", ".eln"):
+        raise typer.BadParameter("The file must end in .csv, .parquet, .xlsx, .png, .svg or .eln.")
+    with _client() as client:
+        if suffix in (".png", ".svg"):
+            client.plot(id, file.stem).save(file)
+        else:
+            (client.export if suffix == ".eln" else client.download)(id, file)
+
+
+@app.command(rich_help_panel=_PANEL)
+def delete(id: str) -> None:
+    """Delete a model, a dataset, or a job with all that it made."""
+    with _client() as client:
+        client.delete(id)
+
+
+@keys.command("create")
+def create_key(
+    project: str,
+    name: str | None = None,
+    access: Literal["read", "write"] = "write",
+    as_json: AsJson = False,
+) -> None:
+    """Print a new key of a project. It is shown this once."""
+    with _client() as client:
+        key = client.create_key(project, name, access)
+        typer.echo(key.model_dump_json() if as_json else key.secret)
+
+
+@keys.command("list")
+def list_keys(project: str | None = None, as_json: AsJson = False) -> None:
+    """List the keys, without their secrets."""
+    with _client() as client:
+        _print_list("keys", client.keys(project), as_json)
+
+
+@keys.command("revoke")
+def revoke_key(id: str) -> None:
+    """Revoke a key by its id."""
+    if not id.startswith("key_"):
+        raise typer.BadParameter("Give the id that `heterocell keys list` shows.")
+    delete(id)

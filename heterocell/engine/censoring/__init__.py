@@ -1,0 +1,1 @@
+"""What is known of each value: bounds, grids, limits and survival curves."""

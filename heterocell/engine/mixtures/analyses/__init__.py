@@ -1,0 +1,1 @@
+"""The jobs on a finished fit: tests, profiles, posteriors and predictions."""

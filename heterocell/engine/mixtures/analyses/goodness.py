@@ -1,0 +1,104 @@
+"""How far the data lie from a fit, against how far data drawn from the fit do."""
+
+from copy import copy
+from typing import NamedTuple
+
+import numpy as np
+
+from heterocell.engine.arrays import Floats, Ints
+from heterocell.engine.mixtures.analyses.comparison import Pair
+from heterocell.engine.mixtures.analyses.ratio_tests import MAX_TESTED_PARAMETERS
+from heterocell.engine.mixtures.analyses.resampling import bootstrap_of
+from heterocell.engine.mixtures.fitting.clusters import replicate_parameters, scales_and_offsets
+from heterocell.engine.mixtures.fitting.dishes import with_own_fields
+from heterocell.engine.mixtures.fitting.fit import MixtureFit
+from heterocell.engine.mixtures.modelling.cells import CellCounts
+from heterocell.engine.mixtures.modelling.misfit import GRID, excess_cells, fitted_shares
+from heterocell.engine.mixtures.modelling.model import MixtureModel
+from heterocell.engine.mixtures.modelling.objective import FINE, Objective
+from heterocell.engine.mixtures.modelling.sample import Groups, Sample
+from heterocell.engine.mixtures.modelling.specification import CONDITION, Specification
+from heterocell.engine.mixtures.search.seeds import weighed
+from heterocell.engine.tables.groups import Levels
+from heterocell.schemas.mixture import Component
+
+# A setting is a condition with one value of each covariate. Each is fitted freely, within these.
+_CELLS_IN_SETTING, _MOST_SETTINGS = 10, 1000
+
+
+def distances(fit: MixtureFit, cells: CellCounts) -> Floats:
+    """Return Anderson and Darling's statistic by condition; with replicates, within dishes."""
+    if fit.spec.replicate:
+        fit = with_own_fields(fit, cells)
+    conditions, count = len(fit.model.present), cells.rows.cells
+    condition = fit.model.groups.condition[cells.group]
+    excess = excess_cells(*fitted_shares(fit.cdf, cells), count, condition, conditions)
+    total = np.maximum(np.bincount(condition, count, conditions), 1e-300)[:, None]
+    return np.asarray(np.mean(excess**2 / (total * GRID * (1 - GRID)), axis=1))
+
+
+def drawn_distances(fit: MixtureFit, seed: int, draws: range) -> Floats:
+    """By draw and condition. The model is fitted again to each."""
+    resampler, found = bootstrap_of(fit), []
+    for draw in draws:
+        cells = CellCounts.collapsed(*resampler.bootstrap(np.random.default_rng([seed, draw])))
+        x = Objective(fit.model, cells, fit.cancelled).maximise(fit.x).x[0]
+        found.append(distances(MixtureFit(fit.model, x, fit.names, fit.cancelled), cells))
+        if fit.cancelled[0]:
+            break
+    return np.array(found)
+
+
+class LackOfFit(NamedTuple):
+    # None if the replicates cannot tell.
+    p_value: float | None
+
+
+def lack_of_fit(fit: MixtureFit) -> LackOfFit | None:
+    """Test formulas and shared fields against free ones, by the spread between replicates.
+
+    Each dish's own parameters hide such misfit from `distances`. Return None if there is no test.
+    """
+    model, spec = fit.model, fit.spec
+    if not spec.replicate or (replicate_parameters(model) > scales_and_offsets(model)).any():
+        return None
+    inputs = [model.groups.condition, model.unscaled(model.slots), model.wiring.constants]
+    _, first, setting = np.unique(
+        np.column_stack(inputs), return_index=True, return_inverse=True, axis=0
+    )
+    if len(first) * _CELLS_IN_SETTING > fit.sample.n_cells or len(first) > _MOST_SETTINGS:
+        return None
+    sample, order = _regrouped(fit.sample, setting, spec.replicate)
+    listed = [Component(name=part.name, family=part.family_name) for part in spec.components]
+    request = spec.request.model_copy(update={"components": listed, "shared": [], "ode": None})
+    present = model.present[model.groups.condition[first]]
+    free = MixtureModel(Specification(request, spec.columns), sample, present)
+    if not model.size < free.size <= MAX_TESTED_PARAMETERS:
+        return None
+    objective = Objective(free, sample.cells, fit.cancelled)
+    start = np.array([each.searched(each.neutral or 0.0) for each in free.settings])
+    targets = weighed(objective, fit.fields[None, order[objective.terms.groups]])
+    x = objective.maximise(objective.match_fields(start, targets, tolerance=FINE), FINE).x[0]
+    test = Pair(fit, MixtureFit(free, x, fit.names, fit.cancelled)).scaled
+    return LackOfFit(test.p_value if test else None)
+
+
+def _regrouped(sample: Sample, condition: Ints, replicate: str) -> tuple[Sample, Ints]:
+    """Return the sample with these conditions of its groups, and each new group's old number."""
+    order = np.lexsort([sample.groups.levels[replicate].codes, condition])
+    levels = {
+        name: Levels(each.labels, each.codes[order]) for name, each in sample.groups.levels.items()
+    }
+    levels[CONDITION] = Levels(list(map(str, range(condition.max() + 1))), condition[order])
+    twin = copy(sample)
+    twin.groups = Groups(
+        levels, {name: each[order] for name, each in sample.groups.covariates.items()}
+    )
+    twin.group = np.argsort(order)[sample.group]
+    twin.cells = CellCounts.collapsed(twin.group, sample.rows)
+    return twin, order
+
+
+def combined(one: float, other: float) -> float:
+    """Return the chance that the lower of two independent p-values is as low (Tippett)."""
+    return 1 - (1 - min(one, other)) ** 2

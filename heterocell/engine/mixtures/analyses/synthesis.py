@@ -1,0 +1,79 @@
+"""A table of cells drawn from a fit."""
+
+import numpy as np
+import polars as pl
+
+from heterocell.engine.mixtures.analyses.resampling import Resampler
+from heterocell.engine.mixtures.fitting.fit import MixtureFit
+from heterocell.engine.mixtures.modelling.specification import CONDITION, Specification
+from heterocell.schemas.problems import InvalidInputError
+from heterocell.schemas.resources import Column
+
+MAX_SYNTHETIC_ROWS = 100_000_000
+
+
+def rows_of(cells: int | None, conditions: int, measured: int) -> int:
+    rows = measured if cells is None else cells * conditions
+    if rows > MAX_SYNTHETIC_ROWS:
+        raise InvalidInputError(
+            f"cells: that makes {rows:,} rows; the limit is {MAX_SYNTHETIC_ROWS:,}."
+        )
+    return rows
+
+
+def _design(spec: Specification) -> dict[str, Column]:
+    """The columns that describe a group, by the name that it knows them under."""
+    named = {CONDITION: spec.condition} if spec.condition not in spec.level_columns else {}
+    named |= {name: name for name in spec.level_columns}
+    columns = {
+        key: Column(name=name, type="text", role="group")
+        for key, name in named.items()
+        if name and name not in spec.covariates
+    }
+    return columns | {name: Column(name=name, type="number") for name in spec.covariates}
+
+
+def synthetic_columns(spec: Specification) -> list[Column]:
+    window = ["window_lower", "window_upper"] if spec.request.observe.truncation else []
+    drawn = [Column(name="component", type="text", role="membership")]
+    drawn += [
+        Column(name=n, type="number", role="observed") for n in ("value", "lower", "upper", *window)
+    ]
+    taken = {column.name for column in drawn}
+    design = [
+        c.model_copy(update={"name": c.name + "_input" * (c.name in taken)})
+        for c in _design(spec).values()
+    ]
+    return design + drawn
+
+
+class Synthesiser:
+    """Each cell has the covariates and the follow-up of a measured one of its condition."""
+
+    def __init__(self, fit: MixtureFit, cells: int | None, seed: int) -> None:
+        self._fit, self._cells, self._seed, self._resampler = fit, cells, seed, Resampler(fit)
+        counts = self._resampler.cells.rows.cells
+        self._sizes = np.bincount(self._resampler.condition, counts)
+        self._sizes, self._counted = self._sizes[self._sizes > 0], counts.cumsum()
+        self.rows = rows_of(cells, len(self._sizes), fit.sample.n_cells)
+
+    def table(self, start: int, stop: int) -> pl.DataFrame:
+        fit, resampler, groups = self._fit, self._resampler, self._fit.model.groups
+        random, places = np.random.default_rng([self._seed, start]), np.arange(start, stop)
+        if self._cells is not None:
+            sizes, ends = (a[places // self._cells] for a in (self._sizes, self._sizes.cumsum()))
+            places = (ends - sizes).astype(np.int64) + random.integers(sizes.astype(np.int64))
+        like = np.searchsorted(self._counted, places, "right")
+        values, component = resampler.draw(like, random)
+        rows, group = resampler.recorded(values, like, random), resampler.cells.group[like]
+        series = [
+            pl.Series(groups.covariates[key][group])
+            if key in groups.covariates
+            else pl.Series(groups.levels[key].labels)[groups.levels[key].codes[group]]
+            for key in _design(fit.spec)
+        ]
+        series.append(pl.Series(fit.names)[component])
+        for numbers in (values, *rows.bounds(), *(rows.window or ())):
+            series.append(pl.Series(np.where(np.isinf(numbers), np.nan, numbers), nan_to_null=True))
+        pairs = zip(series, synthetic_columns(fit.spec), strict=True)
+        return pl.DataFrame([each.alias(column.name) for each, column in pairs])

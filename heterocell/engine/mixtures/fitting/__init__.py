@@ -1,0 +1,1 @@
+"""Chooses components and outliers, and reports the fit with its intervals."""

@@ -1,0 +1,190 @@
+"""What a person should know before relying on a fit."""
+
+from collections.abc import Iterator, Sequence
+from itertools import combinations
+
+import numpy as np
+
+from heterocell.engine.distributions.families import NEVER
+from heterocell.engine.distributions.kernels import CensorType
+from heterocell.engine.mixtures.fitting.fit import MixtureFit
+from heterocell.engine.mixtures.fitting.study import ShapeFit
+from heterocell.engine.mixtures.modelling.misfit import matters
+from heterocell.engine.mixtures.modelling.specification import DECLARED
+from heterocell.schemas.base import Notice
+from heterocell.schemas.mixture_results import FittedMixture
+from heterocell.schemas.problems import quoted
+
+# A component with fewer cells than this has vanished.
+VANISHED = 0.01
+# A component is out of sight if less than this share of it lies within the range of the data.
+_IN_SIGHT = 0.02
+# In BIC.
+_CLEAR_GAIN = 20
+_MANY_MISSING = 0.1
+_FEW_CELLS = 10
+
+
+def diagnose(
+    fit: MixtureFit, fitted: FittedMixture, attempts: Sequence[ShapeFit]
+) -> Iterator[Notice]:
+    request, estimates = fit.spec.request, fitted.parameters
+    used = {key.name for key in fit.model.keys if key.owner == DECLARED}
+    unused = [k for k, v in request.parameters.items() if k not in used and v.fixed is None]
+    empty, unseen, overlapping = _components(fit)
+    lists: dict[str, tuple[Sequence[str], str]] = {
+        "collapsed_component": (
+            [fit.labels[p] for p in fit.optimum.collapsed],
+            "Too few different values hold up the spread {}, and no fit avoids that. "
+            "Share the spread with other conditions, or fix it.",
+        ),
+        "empty_component": (
+            empty,
+            "No cells belong to {}. The data need fewer components there, or hold only one that "
+            "would collapse. A selection job removes such components.",
+        ),
+        "small_component": (
+            _small(fit),
+            "Fewer than ten cells make up {}, which chance alone often puts together. See whether "
+            "components auto, or a comparison with one component less, keeps it.",
+        ),
+        "component_out_of_sight": (
+            unseen,
+            "Nearly all of {} lies beyond the observed values, so only its weight is known. "
+            "If these cells never have the event, use the family never.",
+        ),
+        "components_overlap": (
+            overlapping,
+            "These components overlap so much that single cells cannot be told apart: {}.",
+        ),
+        "names_could_swap": (
+            _swappable(fit),
+            "The model fits as well with these names swapped: {}. The one listed first has the "
+            "lower median. To choose otherwise, list them the other way round, or give a start.",
+        ),
+        "at_bound": (
+            [k for k, v in estimates.items() if v.at_bound and ".weight" not in k],
+            "The estimate of {} lies at a bound, so it has no standard error.",
+        ),
+        "no_standard_error": (
+            [k for k, v in estimates.items() if v.se is None and not v.at_bound],
+            "The data do not determine {}, or with replicates only one has a say in it. "
+            "A profile job shows how far it can move.",
+        ),
+        "unused_parameter": (unused, "The parameter {} does not reach the likelihood."),
+    }
+    for code, (names, message) in lists.items():
+        if names:
+            yield Notice(code=code, message=message.format(quoted(names)))
+    yield from _of_the_fit(fit, fitted)
+    if points := fit.names[len(fit.names) - len(fit.spec.points) :]:
+        message = (
+            f"All cells of {quoted(points)} were recorded at one value, so only its weight is "
+            "fitted. Its sigma only says that it has no spread."
+        )
+        yield Notice(code="subpopulation_unresolved", message=message)
+    # Without exact values the likelihood has a limit, so a large gain is real.
+    elif not fitted.observations.exact and _best_collapsed_bic(attempts) < fitted.bic - _CLEAR_GAIN:
+        message = (
+            "A far better fit was set aside, because one of its components lies within one or two "
+            "intervals and so has no spread to estimate. To fit it, give that spread as a number."
+        )
+        yield Notice(code="subpopulation_unresolved", message=message)
+
+
+def _small(fit: MixtureFit) -> list[str]:
+    """Components that hold a few cells of many, where the request set their number."""
+    cells = fit.model.cells @ fit.fields[:, fit.model.offsets[: len(fit.names)]]
+    small = (cells >= 1) & (cells < min(_FEW_CELLS, fit.sample.n_cells / _FEW_CELLS))
+    automatic = fit.spec.request.components == "auto"
+    return [] if automatic else [fit.names[k] for k in np.flatnonzero(small)]
+
+
+def _swappable(fit: MixtureFit) -> list[str]:
+    """Named components, unless a start or a structure says which is which."""
+    request, given = fit.spec.request, [part.name for part in fit.spec.components]
+    started = any(each.start is not None for each in request.parameters.values())
+    if started or request.structure or not any(given):
+        return []
+    return [f"{fit.names[i]} and {fit.names[j]}" for i, j in fit.mirrored if given[i] or given[j]]
+
+
+def _best_collapsed_bic(attempts: Sequence[ShapeFit]) -> float:
+    found = [each.candidate["bic"] for each in attempts if each.candidate["collapsed"]]
+    for each in attempts:
+        gaps = [end["gap"] for end in each.starts["ends"] if end["collapsed"] and end["gap"]]
+        found += [each.candidate["bic"] + 2 * gap for gap in gaps]
+    return float(min(found, default=np.inf))
+
+
+def _of_the_fit(fit: MixtureFit, fitted: FittedMixture) -> Iterator[Notice]:
+    if fitted.misfit and matters(fitted.misfit):
+        missed = [label for label, gap in fitted.misfit.conditions.items() if matters(gap)]
+        message = fitted.misfit.summary
+        if len(missed) > 1:
+            message += f" It does so in {quoted(missed)}."
+        if fitted.intervals == "spread of conditions around the formula":
+            message += " Intervals are widened by how far the conditions miss the formula."
+        else:
+            message += " The intervals assume that the model is right, so they may be too narrow."
+        message += " Try another family, more components, or a freer formula."
+        yield Notice(code="misfit", message=message)
+    if fitted.starts.reached_best == 1 and fit.model.size:
+        message = f"One of {fitted.starts.run} starts found this optimum. Raise starts to be sure."
+        yield Notice(code="best_found_once", message=message)
+    if step := fitted.observations.rounded_to:
+        message = (
+            f"The values have ties and sit on a grid of {step:g}, so each is taken as rounded to "
+            "it. Give observe.interval to say otherwise; 0 means exact."
+        )
+        yield Notice(code="values_rounded", message=message)
+    rows = fit.sample.selection.counts
+    if rows.missing > _MANY_MISSING * (rows.used + rows.missing):
+        message = (
+            f"{rows.missing:,} rows lack a value and are left out. If they are cells that had no "
+            "event, give each its last time, and say so with observe.event."
+        )
+        yield Notice(code="rows_left_out", message=message)
+    if fitted.cumulative_incidence:
+        message = (
+            "The components give the time to the event if no other fate came first, taking the "
+            "fates as independent. What share of cells meets each fate is in cumulative_incidence."
+        )
+        yield Notice(code="competing_fates", message=message)
+    if fitted.candidates and len(fit.names) == fit.spec.request.max_components > 1:
+        message = "The best number of components is the largest tried. Raise max_components."
+        yield Notice(code="most_components", message=message)
+
+
+def _components(fit: MixtureFit) -> tuple[list[str], list[str], list[str]]:
+    """Those that are empty, out of sight, or overlapping."""
+    model, parts, offsets = fit.model, fit.spec.components, fit.model.offsets
+    conditions = model.groups.conditions
+    fields = fit.by_condition(fit.x)[0].reshape(len(conditions), -1).T
+    cells = fields[offsets[: len(parts)]] * np.bincount(model.groups.condition, model.cells)
+    axis = fit.sample.axis(False)
+    censored = (fit.sample.by_kind.reshape(2, -1)[:, [CensorType.LEFT, CensorType.RIGHT]] > 0).any()
+
+    def named(what: str, chosen: np.ndarray) -> list[str]:
+        return [
+            f"{what} in {conditions[c]}" if fit.spec.condition else what
+            for c in np.flatnonzero(chosen)
+        ]
+
+    empty, unseen, quartiles = [], [], {}
+    for k, part in enumerate(parts[: len(parts) - len(fit.spec.points)]):
+        if part.weight is None or part.weight.op == "symbol":
+            empty += named(fit.names[k], model.present[:, k] & (cells[k] < VANISHED))
+        if part.family is not NEVER:
+            own = fields[offsets[k] + 1 : offsets[k + 1]]
+            share = part.family.cdf(axis.high, *own) - part.family.cdf(axis.low, *own)
+            unseen += named(fit.names[k], (cells[k] >= 1) & (share < _IN_SIGHT) & censored)
+            quartiles[k] = part.family.quantile(np.array([[0.25], [0.75]]), *own)
+    overlapping = []
+    for one, other in combinations(quartiles, 2):
+        first, second = quartiles[one], quartiles[other]
+        touching = (
+            (first[0] < second[1]) & (second[0] < first[1]) & (cells[[one, other]] >= 1).all(0)
+        )
+        overlapping += named(" and ".join(sorted([fit.names[one], fit.names[other]])), touching)
+    return empty, unseen, overlapping

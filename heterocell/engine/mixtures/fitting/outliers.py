@@ -1,0 +1,280 @@
+"""Finds outliers: a few cells that lie apart from all others, and that no component explains.
+
+Gaps between the sorted values name the suspects before any fit, since one wild value can ruin a
+fit and so hide itself. A fit without the suspects then judges them.
+"""
+
+import math
+
+import numpy as np
+from scipy import special
+
+from heterocell.engine.arrays import Bools, Floats, Ints
+from heterocell.engine.distributions.families import NEVER
+from heterocell.engine.distributions.kernels import CensorType
+from heterocell.engine.mixtures.fitting.fit import MixtureFit
+from heterocell.engine.mixtures.likelihood.fields import probabilities
+from heterocell.engine.mixtures.modelling.cells import CellCounts
+from heterocell.engine.mixtures.modelling.model import MixtureModel
+from heterocell.engine.mixtures.modelling.objective import Objective
+from heterocell.engine.mixtures.modelling.sample import Sample
+from heterocell.engine.mixtures.search.multistart import best_fit
+
+# A gap is judged against the spacings of this many cells next to it, and of some at least.
+_NEIGHBOURS = 16
+_FEWEST_NEIGHBOURS = 5
+# How often an exponential tail would have a gap so wide that the cells beyond it are suspects.
+_GAP_LEVEL = 0.01
+# Gaps narrower than this share of the interquartile range are not looked at.
+_NARROW_GAP = 0.01
+# More cells than this share are a subpopulation, or a misfit. Small samples may have a few.
+_MOST_SHARE = 0.02
+_FEW = 5
+# The slope of a tail is measured from this share of the cells to the share above.
+_TAIL_SHARE = 0.1
+# How many cells the model may expect as far out as an outlier.
+_EXPECTED = 0.002
+# Outliers are taken to spread evenly over the data's range and log-uniformly beyond it, with a
+# density of 1 / (_BACKGROUND * distance): the noise component of Banfield and Raftery (1993).
+_BACKGROUND = 10.0
+# Newton steps for the fit that takes the suspects back.
+_STEPS_BACK = 25
+# Log odds in favour of a heavy tail, where a family has a field for it.
+_ODDS_OF_HEAVY_TAIL = math.log(100)
+
+
+def suspects(sample: Sample, logarithm: bool) -> Ints:
+    """The rows that gaps part from the other cells of their group or, failing that, condition."""
+    cells = sample.cells
+    strata = cells.group if _has_large_groups(sample) else sample.groups.condition[cells.group]
+    values = cells.typical(logarithm)
+    return _rows_of(sample, cells, _isolated(cells, values, strata, logarithm))
+
+
+def confirmed(fit: MixtureFit, whole: Sample) -> Ints:
+    """The outliers by a fit: those that it left out rightly, and those that its residuals show.
+
+    `whole` is the fit's sample with no cell set aside.
+    """
+    rows = fit.sample.outliers
+    if len(rows):
+        model = MixtureModel(fit.spec, whole, fit.model.present, fit.model.sbml)
+        x = model.carried(fit.x, fit.model)
+        suspected = CellCounts(whole.group[rows], whole.rows[rows])
+        rows = rows[
+            _expected_cells(MixtureFit(model, x, fit.names, fit.cancelled), suspected) < _EXPECTED
+        ]
+        set_aside = fit.optimum.value + log_background(fit, whole)
+        if len(rows) and _value_with_all_cells(model, x, fit.cancelled) > set_aside:
+            rows = rows[:0]
+    if not _has_large_groups(whole):
+        cells = fit.sample.cells
+        scores = _normal_scores(fit, cells)
+        present = fit.model.present[fit.model.groups.condition[cells.group]].T
+        nearest = np.where(present, np.abs(scores), np.inf).argmin(axis=0)
+        residuals = np.take_along_axis(scores, nearest[None], axis=0)[0]
+        found = _isolated(cells, residuals, 0 * cells.group, None)
+        rows = np.union1d(rows, _rows_of(whole, cells, found))
+    return rows
+
+
+def _value_with_all_cells(model: MixtureModel, x: Floats, cancelled: Ints) -> float:
+    """The log-likelihood that the model reaches from x once it has the suspects back."""
+    objective = Objective(model, model.sample.cells, cancelled)
+    value = float(objective.maximise(x, steps=_STEPS_BACK).values[0, 0])
+    if all(len(part.fields) <= 2 for part in model.spec.components):
+        return value
+    # Without the suspects a tail may have been fitted so light that no step leads back from it.
+    searched = best_fit(model, 0, cancelled)[0]
+    return (
+        max(value, -math.inf if len(searched.collapsed) else searched.value) + _ODDS_OF_HEAVY_TAIL
+    )
+
+
+def scattered(whole: Sample, rows: Ints, logarithm: bool) -> Ints:
+    """Those of the rows that could not be a small subpopulation, for lack of a cluster."""
+    cells = CellCounts(whole.group[rows], whole.rows[rows])
+    values = cells.typical(logarithm)
+    distinct = np.unique(values)
+    low, high, _ = whole.without(rows).axis(logarithm)
+    distances = np.maximum(np.abs(values - (low + high) / 2), (high - low) / 2)
+    first, last = (np.searchsorted(distinct, values + side * distances / 2) for side in (-1, 1))
+    near = last - first
+    spreads = distinct[first + 3 * near // 4] - distinct[first + near // 4]
+    # Values that scatter more widely than all the others, and than their own size, are debris.
+    clustered = (near >= 3) & (spreads < np.maximum(high - low, distances / 7))
+    # Cells beyond a stated limit are tied, yet may be a subpopulation out of sight.
+    censored = np.isin(cells.rows.censor_type, [CensorType.LEFT, CensorType.RIGHT])
+    if whole.reading.pile is not None:
+        censored &= whole.reading.pile[rows] < 0
+    clustered |= censored & (cells.rows.cells[censored].sum() >= 3)
+    return np.compress(~clustered, rows)
+
+
+def _has_large_groups(sample: Sample) -> bool:
+    """Whether most cells have enough others with the same covariates to be compared with."""
+    sizes = sample.cells.per_group(0)
+    return bool(sizes[sizes > _NEIGHBOURS].sum() >= 0.98 * sizes.sum())
+
+
+def _isolated(cells: CellCounts, values: Floats, strata: Ints, logarithm: bool | None) -> Ints:
+    """The places of the few cells between wide gaps, beyond one, or far out in a tail.
+
+    `logarithm` is None if the values are residuals, whose ranges have no width.
+    """
+    order = np.arange(len(cells))
+    counts = cells.rows.cells
+    # One run of cells is in order already.
+    if len(cells.runs) > 2 or logarithm is None:
+        order = order[np.isfinite(values)]
+        order = order[np.argsort(values[order], kind="stable")]
+        order = order[np.argsort(strata[order], kind="stable")]
+        values, counts, strata = values[order], counts[order], strata[order]
+    if len(values) <= _FEWEST_NEIGHBOURS:
+        return order[:0]
+    quartiles = np.quantile(values[:: 1 + len(values) // 1000], [0.25, 0.75])
+    gaps = np.diff(values)
+    places = np.flatnonzero(gaps > _NARROW_GAP * (quartiles[1] - quartiles[0]))
+    places = places[strata[places] == strata[places + 1]]
+    gaps = gaps[places]
+    chances = np.ones(len(places))
+    if logarithm is not None:
+        gaps -= sum(_widths(cells[order[places + k]], logarithm) for k in (0, 1)) / 2
+    for first, step in ((places, -1), (places + 1, 1)):
+        chances = np.minimum(chances, _gap_chances(values, counts, strata, first, step, gaps))
+    first = np.flatnonzero(strata[1:] != strata[:-1]) + 1
+    starts = np.union1d(np.append(0, first), places[chances < _GAP_LEVEL] + 1)
+    sizes = np.add.reduceat(counts, starts)
+    totals = np.bincount(strata[starts], sizes)[strata[starts]]
+    most = np.maximum(_MOST_SHARE * totals, np.minimum(_FEW, totals // (_FEWEST_NEIGHBOURS + 2)))
+    apart = np.repeat(sizes <= most, np.diff(starts, append=len(order)))
+    apart |= _beyond_fences(values, counts, np.append(0, first))
+    # A bound says little if the cell may lie on the side where the others are.
+    inward = np.where(values[apart] > quartiles.mean(), CensorType.LEFT, CensorType.RIGHT)
+    return np.compress(cells.rows.censor_type[order[apart]] != inward, order[apart])
+
+
+def _beyond_fences(values: Floats, counts: Floats, starts: Ints) -> Bools:
+    """Whether each value lies further out than an exponential tail of its stratum would reach.
+
+    This finds debris that is too plentiful to leave a gap. Each stratum is in order from its start.
+    """
+    cumulative = counts.cumsum()
+    lengths = np.diff(starts, append=len(values))
+    before = cumulative[starts] - counts[starts]
+    totals = cumulative[starts + lengths - 1] - before
+    shares = np.array([_MOST_SHARE, _TAIL_SHARE, 1 - _TAIL_SHARE, 1 - _MOST_SHARE])
+    low, inner_low, inner_high, high = values[
+        np.searchsorted(cumulative, before + shares[:, None] * totals)
+    ]
+    reach = np.log(_MOST_SHARE * totals / _EXPECTED) / math.log(_TAIL_SHARE / _MOST_SHARE)
+    usable = totals * _MOST_SHARE >= _FEWEST_NEIGHBOURS
+    lower = np.where(usable & (low < inner_low), low - (inner_low - low) * reach, -np.inf)
+    upper = np.where(usable & (high > inner_high), high + (high - inner_high) * reach, np.inf)
+    if len(starts) > 1:
+        lower, upper = np.repeat(lower, lengths), np.repeat(upper, lengths)
+    return np.asarray((values < lower) | (values > upper))
+
+
+def _widths(cells: CellCounts, logarithm: bool) -> Floats:
+    widths = cells.rows.upper - cells.rows.lower
+    return widths / np.exp(cells.typical(True)) if logarithm else widths
+
+
+def _gap_chances(
+    values: Floats, counts: Floats, strata: Ints, first: Ints, step: int, gaps: Floats
+) -> Floats:
+    """How likely each gap is, if the cells from `first` on in direction `step` end in a tail.
+
+    In an exponential tail, the spacing after the i-th cell times i has one mean for all i (Rényi
+    1953), so the ratio of a gap to the mean of the next ones has an F distribution.
+    """
+    places = first[:, None] + step * np.arange(_NEIGHBOURS + 1)
+    inside = (places >= 0) & (places < len(values))
+    places = places.clip(0, len(values) - 1)
+    inside &= strata[places] == strata[first, None]
+    ranks = counts[places[:, :-1]].cumsum(axis=1)
+    used = inside[:, 1:] & ((ranks <= _NEIGHBOURS) | (np.arange(_NEIGHBOURS) < 2))
+    total = (ranks * used * np.abs(np.diff(values[places], axis=1))).sum(axis=1)
+    cells = (ranks * used).max(axis=1)
+    with np.errstate(all="ignore"):
+        degrees = np.minimum(cells, _NEIGHBOURS)
+        chances = (1 + np.maximum(gaps, 0) * cells / total / degrees) ** -degrees
+    return np.where((cells >= _FEWEST_NEIGHBOURS) & (gaps > 0), chances, 1.0)
+
+
+def _rows_of(sample: Sample, cells: CellCounts, places: Ints) -> Ints:
+    """The sample's rows that some of its distinct cells stand for."""
+
+    def keys(some: CellCounts) -> list[tuple[float, ...]]:
+        rows = some.rows
+        return list(zip(some.group, rows.kind, rows.lower, rows.upper, strict=True))
+
+    if not len(places):
+        return places
+    wanted = set(keys(cells[places]))
+    rows = np.flatnonzero(np.isin(sample.rows.lower, cells.rows.lower[places]))
+    rows = rows[sample.rows[rows].cells > 0]
+    return rows[[key in wanted for key in keys(CellCounts(sample.group[rows], sample.rows[rows]))]]
+
+
+def _normal_scores(fit: MixtureFit, cells: CellCounts) -> Floats:
+    """By component and cell: how many normal deviates away the near end of its range is."""
+    lower, upper = cells.rows.bounds()
+    scores = np.zeros((len(fit.names), len(cells)))
+    for k, part in enumerate(fit.spec.components):
+        if part.family is NEVER:
+            scores[k] = np.where(np.isposinf(upper), 0, -np.inf)
+            continue
+        fields = fit.fields_of(k, np.arange(len(fit.fields)))
+        for seen, bound, sign in ((CensorType.LEFT, upper, 1), (CensorType.RIGHT, lower, -1)):
+            rows = np.flatnonzero(np.isfinite(bound))
+            bounds = np.tile(bound[rows], (2, 1))
+            log_tail = probabilities(part.family, seen, bounds, fields, cells.group[rows])[0]
+            scores[k, rows] += sign * special.ndtri_exp(np.minimum(log_tail, math.log(0.5)))
+    return scores
+
+
+def _expected_cells(fit: MixtureFit, cells: CellCounts) -> Floats:
+    """How many cells the model expects as far out as each of these, in a table of this size.
+
+    Student's t allows for a spread that rests on few cells.
+    """
+    model = fit.model
+    count = len(fit.names)
+    weights = fit.fields[:, model.offsets[:count]].clip(0)
+    owners = model.wiring.owners[:, :count]
+    members = weights * model.cells[:, None]
+    support = np.bincount(owners[owners >= 0], members[owners >= 0], model.size + 1)
+    support = np.where(owners >= 0, support[owners.clip(0)], 1e9)[cells.group].T
+    degrees = np.maximum(support - 2, 1)
+    scores = np.abs(_normal_scores(fit, cells)) * np.sqrt(degrees / (degrees + 2))
+    # A component with no cells in this condition still explains a cell that is like its others.
+    sizes = np.maximum(weights[cells.group].T * model.sample.n_cells, 1)
+    usable = model.present[model.groups.condition[cells.group]].T & (support >= 3)
+    return np.asarray((usable * sizes * 2 * special.stdtr(degrees, -scores)).sum(axis=0))
+
+
+def log_background(fit: MixtureFit, whole: Sample) -> float:
+    """The log-likelihood of the cells that a fit set aside, less BIC's cost of their share."""
+    rows = fit.sample.outliers
+    if not len(rows):
+        return 0.0
+    logarithm = fit.spec.positive
+    cells = CellCounts(whole.group[rows], whole.rows[rows])
+    low, high, _ = fit.sample.axis(logarithm)
+    values = cells.typical(logarithm)
+    distances = np.maximum(np.abs(values - (low + high) / 2), (high - low) / 2)
+    exact = np.exp(-values) if logarithm else np.ones(len(rows))
+    seen = cells.rows.censor_type
+    extents = np.select(
+        [seen == CensorType.EXACT, seen == CensorType.INTERVAL],
+        [exact, _widths(cells, logarithm)],
+        distances,
+    )
+    share = cells.rows.cells.sum() / whole.n_cells
+    return float(
+        cells.rows.cells @ np.log(share * extents / (_BACKGROUND * distances))
+        + fit.sample.n_cells * math.log1p(-share)
+        - math.log(whole.n_cells) / 2
+    )

@@ -1,0 +1,200 @@
+"""A fit, as the user is told it."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from heterocell.engine.arrays import Floats
+from heterocell.engine.mixtures.fitting.clusters import ConditionJackknife, Jackknife, Sandwich
+from heterocell.engine.mixtures.fitting.diagnosis import VANISHED, diagnose
+from heterocell.engine.mixtures.fitting.dishes import checked_with_dishes
+from heterocell.engine.mixtures.fitting.fit import MixtureFit, medians, score
+from heterocell.engine.mixtures.fitting.incidence import cumulative_incidence
+from heterocell.engine.mixtures.fitting.study import ShapeFit, winner
+from heterocell.engine.mixtures.fitting.uncertainty import Uncertainty, parameter_quantities
+from heterocell.engine.mixtures.likelihood.layout import Scale
+from heterocell.engine.mixtures.modelling.misfit import overall
+from heterocell.schemas.base import Notice
+from heterocell.schemas.mixture_results import (
+    Candidate,
+    Estimate,
+    FittedComponent,
+    FittedMixture,
+    IntervalBasis,
+    ReplicateFit,
+    Starts,
+)
+from heterocell.schemas.observations import Censoring
+
+
+def report(fit: MixtureFit, attempts: Sequence[ShapeFit]) -> tuple[FittedMixture, list[Notice]]:
+    model, best = fit.model, winner(attempts)
+    fields = _field_estimates(fit, fit.uncertainty)
+    scored = score(model, fit.optimum)
+    tried = attempts if fit.spec.request.components == "auto" else []
+    fitted = FittedMixture(
+        **dict(scored),
+        log_posterior=scored.log_likelihood + model.log_prior(fit.x)[0],
+        n_observations=fit.sample.n_cells,
+        parameters=_parameters(fit, fit.uncertainty, fields),
+        intervals=_basis(fit),
+        misfit=checked_with_dishes(fit),
+        conditions=_conditions(fit, fields),
+        starts=Starts(**best.starts),
+        observations=fit.sample.censoring(),
+        candidates=[Candidate(**each.candidate) for each in tried],
+        cumulative_incidence=cumulative_incidence(fit.sample),
+        replicates=_replicates(fit) if fit.spec.replicate else {},
+    )
+    return fitted, [*fit.sample.warnings, *diagnose(fit, fitted, attempts)]
+
+
+def _basis(fit: MixtureFit) -> IntervalBasis:
+    match fit.uncertainty.clusters:
+        case ConditionJackknife():
+            if (fit.uncertainty.widening(parameter_quantities(fit.objective)) > 1).any():
+                return "spread of conditions around the formula"
+        case Jackknife():
+            return "spread between replicates"
+        case Sandwich():
+            return "each simulated cell as one unit"
+    return "cells treated as independent"
+
+
+def _field_estimates(fit: MixtureFit, uncertainty: Uncertainty) -> list[list[Estimate]]:
+    """By condition and field."""
+    model, width = fit.model, fit.model.offsets[-1]
+    scales = np.tile(model.field_kinds[:, 0], len(model.present))
+    found = [each for each in uncertainty.estimates(fit.by_condition, scales) if each]
+    rows = [found[start : start + width] for start in range(0, len(found), width)]
+    cells = np.bincount(model.groups.condition, model.cells)
+    for row, count in zip(rows, cells.tolist(), strict=True):
+        for place in model.offsets[:-1].tolist():
+            weight = row[place].estimate
+            if row[place].se != 0 and count * min(weight, 1 - weight) < VANISHED:
+                row[place] = Estimate(
+                    estimate=weight, se=None, lower=None, upper=None, at_bound=True
+                )
+    return rows
+
+
+def free_weights(fit: MixtureFit) -> dict[str, tuple[int, int]]:
+    """The weights that the data set, by name: their condition, and their component."""
+    model, spec, found = fit.model, fit.spec, {}
+    sharing = model.present[:, list(spec.logits)]
+    one_value = not spec.condition or ("weight" in spec.request.shared and model.present.all())
+    for condition in np.flatnonzero(sharing.sum(axis=1) > 1)[: 1 if one_value else None].tolist():
+        level = "" if one_value else f"[{model.groups.conditions[condition]}]"
+        for k in spec.logits:
+            if model.present[condition, k]:
+                found[f"{fit.names[k]}.weight{level}"] = condition, k
+    return found
+
+
+def _parameters(
+    fit: MixtureFit, uncertainty: Uncertainty, fields: list[list[Estimate]]
+) -> dict[str, Estimate]:
+    """Free weights stand in for the logits that they are searched as."""
+    model = fit.model
+    bounds = np.array([(each.lower, each.upper) for each in model.settings]).reshape(-1, 2).T
+    scales = model.unknowns.scale.copy()
+    shown = scales != Scale.LOGIT
+    scales[(scales == Scale.LINEAR) & (bounds[0] == 0) & (bounds[1] == 1)] = Scale.LOGIT
+    found = uncertainty.estimates(parameter_quantities(fit.objective), scales, bounds)
+    named = {}
+    for p in sorted(np.flatnonzero(shown).tolist(), key=lambda p: model.keys[p].owner):
+        if each := found[p]:
+            each.estimate = min(
+                max(each.estimate, model.settings[p].lower), model.settings[p].upper
+            )
+            named[fit.labels[p]] = each
+    for name, (condition, k) in free_weights(fit).items():
+        named[name] = fields[condition][model.offsets[k]]
+    return named
+
+
+def _conditions(
+    fit: MixtureFit, fields: list[list[Estimate]]
+) -> dict[str, dict[str, FittedComponent]]:
+    model, parts = fit.model, fit.spec.components
+    middles = medians(model, np.array([[each.estimate for each in row] for row in fields]))
+    # Components that took their names from their medians are listed in that order.
+    listed = [fit.names.index(name) for name in fit.spec.names]
+
+    def component(condition: int, k: int) -> FittedComponent:
+        own = dict(
+            zip(("weight", *parts[k].fields), fields[condition][model.offsets[k] :], strict=False)
+        )
+        return FittedComponent.model_validate(
+            {name: each.estimate for name, each in own.items()}
+            | {
+                "family": parts[k].family_name,
+                "median": finite(middles[condition, k]),
+                "intervals": own,
+            }
+        )
+
+    return {
+        label: {fit.names[k]: component(c, k) for k in listed if model.present[c, k]}
+        for c, label in enumerate(model.groups.conditions)
+    }
+
+
+def finite(value: float | Floats) -> float | None:
+    return float(value) if np.isfinite(value) else None
+
+
+def _replicates(fit: MixtureFit) -> dict[str, ReplicateFit]:
+    labels, codes = fit.model.groups.levels[str(fit.spec.replicate)]
+    found = {}
+    for place, label in enumerate(labels):
+        if not fit.model.cells[codes == place].any():
+            continue
+        objective, x = fit.on_replicates(np.arange(len(labels)) == place)
+        uncertainty = Uncertainty(objective, x)
+        estimates = _parameters(fit, uncertainty, _field_estimates(fit, uncertainty))
+        held = objective.unknowns.lower == objective.unknowns.upper
+        absent = {fit.labels[p] for p in np.flatnonzero(held)}
+        absent |= {k for k, (c, _) in free_weights(fit).items() if c not in objective.condition}
+        found[label] = ReplicateFit(
+            n_observations=round(objective.terms.cells.sum()),
+            parameters={
+                name: None if each.se is None and not each.at_bound else each.estimate
+                for name, each in estimates.items()
+                if name not in absent
+            },
+        )
+    return found
+
+
+def gathered(groups: Mapping[str, FittedMixture], has_condition: bool) -> FittedMixture:
+    """Separate fits as one, whose names tell the group."""
+    fits = list(groups.values())
+    sums = {
+        name: sum(getattr(each, name) for each in fits)
+        for name in ("log_likelihood", "log_posterior", "n_parameters", "n_observations", "aic")
+    }
+
+    def place(group: str, condition: str) -> str:
+        return f"{group}/{condition}" if has_condition else group
+
+    gaps = {
+        place(group, condition): gap
+        for group, each in groups.items()
+        if each.misfit
+        for condition, gap in each.misfit.conditions.items()
+    }
+    return FittedMixture(
+        **sums,
+        misfit=overall(gaps) if gaps else None,
+        bic=np.log(sums["n_observations"]) * sums["n_parameters"] - 2 * sums["log_likelihood"],
+        parameters={
+            f"{g}/{k}": v for g, each in groups.items() for k, v in each.parameters.items()
+        },
+        intervals=fits[0].intervals,
+        conditions={
+            place(g, k): v for g, each in groups.items() for k, v in each.conditions.items()
+        },
+        starts=min((each.starts for each in fits), key=lambda starts: starts.reached_best),
+        observations=Censoring.gathered([each.observations for each in fits]),
+    )

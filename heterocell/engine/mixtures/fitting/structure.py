@@ -1,0 +1,242 @@
+"""Which numbered components each condition holds, and which are the same kind of cell."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from heterocell.engine.arrays import Bools, Floats, Ints
+from heterocell.engine.mixtures.modelling.model import MixtureModel
+from heterocell.engine.mixtures.modelling.objective import Objective
+from heterocell.engine.mixtures.modelling.specification import Specification
+from heterocell.engine.mixtures.search.multistart import polish
+from heterocell.engine.mixtures.search.optimum import Optimum, optima
+from heterocell.schemas.mixture import MAX_COMPONENTS
+
+# Two components are half as unlike as can be when they lie this many spreads apart.
+_HALF_UNLIKE = 2.0
+_NORMAL_IQR = 1.349
+
+
+class Solution(NamedTuple):
+    model: MixtureModel
+    optimum: Optimum
+
+
+class ByCondition(NamedTuple):
+    """Of each condition: its log-likelihood, its own parameters, and its collapsed spreads."""
+
+    log_likelihood: Floats
+    parameters: Ints
+    collapsed: Ints
+
+
+def refit_conditions(objective: Objective, x: Floats) -> tuple[Floats, ByCondition]:
+    """Maximise over each condition's own parameters, with the shared ones held."""
+    model = objective.model
+    conditions = np.arange(len(model.present))
+    spans = np.zeros((len(conditions), 4), dtype=np.int64)
+    spans[objective.condition[objective.spans[:, 2]]] = objective.spans
+    spans[:, 2] = np.searchsorted(objective.condition, conditions)
+    spans[:, 3] = np.searchsorted(objective.condition, conditions, "right")
+    points = objective.maximise(x, spans=spans)
+    collapsed = np.append(0, points.collapsed[0].cumsum())
+    low, high = spans[:, 0], spans[:, 1]
+    return points.x[0], ByCondition(points.values[0], high - low, collapsed[high] - collapsed[low])
+
+
+def pruned(start: Solution, cancelled: Ints, most: Ints | None = None) -> Solution:
+    """Remove components from each condition while that lowers BIC, or leaves more than `most`."""
+    model, x = start.model, start.optimum.x
+    cells = model.sample.thinned
+    cost = math.log(model.sample.n_cells) / 2
+    count = len(model.spec.components)
+    unsettled = model.present.sum(axis=1) > 1
+    while unsettled.any():
+        x, current = refit_conditions(Objective(model, cells, cancelled), x)
+        table = _table(model, x)
+        present = model.present.copy()
+        best = current.log_likelihood - cost * current.parameters
+        collapsed = current.collapsed.astype(float)
+        if most is not None:
+            collapsed[present.sum(axis=1) > most] = np.inf
+        chosen = table.copy()
+        for k in range(count):
+            able = unsettled & model.present[:, k]
+            if not able.any():
+                continue
+            trial = model.with_structure(model.present & ~np.outer(able, np.arange(count) == k))
+            objective = Objective(trial, cells, cancelled)
+            found, each = refit_conditions(objective, _point(trial, table, model, x))
+            score = each.log_likelihood - cost * each.parameters
+            better = (each.collapsed < collapsed) | ((each.collapsed == collapsed) & (score > best))
+            better &= able & np.isfinite(score)
+            present[better] = trial.present[better]
+            chosen[better] = _table(trial, found)[better]
+            best[better] = score[better]
+            collapsed[better] = each.collapsed[better]
+        unsettled = (present != model.present).any(axis=1)
+        if unsettled.any():
+            smaller = model.with_structure(present)
+            x = _point(smaller, chosen, model, x)
+            model = smaller
+            if (model.home < 0).any():
+                x = Objective(model, cells, cancelled).maximise(x).x[0]
+                unsettled[:] = True
+        unsettled &= present.sum(axis=1) > 1
+    return start if model is start.model else _polished(model, x, cancelled)
+
+
+def aligned(start: Solution, cancelled: Ints) -> Solution:
+    """Renumber the components of each condition, so that one number is one kind of cell.
+
+    Kinds rise in median. Those that no condition holds are dropped.
+    """
+    model = start.model
+    count = len(model.spec.components) - len(model.spec.points)
+    centres, spreads = _positions(start)
+    present = model.present[:, :count]
+    request = model.spec.request
+    most = (
+        request.max_components - len(model.spec.points) if request.components == "auto" else count
+    )
+    free = _renumbered(start, _kinds(centres, spreads, present, most), cancelled)
+    # What conditions share ties each component to its number, unless renumbering costs little.
+    loss = start.optimum.value - free.optimum.value
+    if not request.shared or loss < math.log(model.sample.n_cells):
+        return free
+    with np.errstate(invalid="ignore"):
+        overall = np.where(present, centres, 0).sum(axis=0) / present.sum(axis=0)
+    return _renumbered(start, np.where(present, overall.argsort().argsort(), -1), cancelled)
+
+
+def _polished(model: MixtureModel, x: Floats, cancelled: Ints) -> Solution:
+    exact = Objective(model, model.sample.cells, cancelled)
+    return Solution(model, polish(exact, optima(exact.assess(x))[0]))
+
+
+def _field_names(spec: Specification) -> list[str]:
+    return ["weight", *spec.components[0].fields]
+
+
+def _table(model: MixtureModel, x: Floats) -> Floats:
+    """By condition, component and field: its parameter in x. The weight's is its log odds."""
+    names = _field_names(model.spec)
+    conditions = {label: c for c, label in enumerate(model.groups.conditions)}
+    table = np.zeros((*model.present.shape, len(names)))
+    for key, value in zip(model.keys, x.tolist(), strict=True):
+        if 0 <= key.owner < table.shape[1]:
+            place = slice(None) if key.level is None else conditions[key.level]
+            table[place, key.owner, names.index(key.name)] = value
+    return table
+
+
+def _point(model: MixtureModel, table: Floats, source: MixtureModel, x: Floats) -> Floats:
+    """The point of a model that has a `_table`. What no component owns is as in the source's x."""
+    names = _field_names(model.spec)
+    count = len(model.spec.components)
+    conditions = {label: c for c, label in enumerate(model.groups.conditions)}
+    table = table.copy()
+    table[..., 0] -= table[np.arange(len(table)), model.present.argmax(axis=1), :1]
+    others = {
+        (min(key.owner, 0), *key[1:]): value
+        for key, value in zip(source.keys, x.tolist(), strict=True)
+        if not 0 <= key.owner < len(source.spec.components)
+    }
+    point = np.empty(model.size)
+    for p, key in enumerate(model.keys):
+        if not 0 <= key.owner < count:
+            point[p] = others[min(key.owner, 0), *key[1:]]
+        elif key.level is None:
+            point[p] = table[model.present[:, key.owner], key.owner, names.index(key.name)].mean()
+        else:
+            point[p] = table[conditions[key.level], key.owner, names.index(key.name)]
+    return point
+
+
+def _positions(solution: Solution) -> tuple[Floats, Floats]:
+    """By condition and component, points aside: its median and its spread on the family's axis."""
+    model = solution.model
+    family = model.spec.components[0].family
+    first = np.searchsorted(model.groups.condition, np.arange(len(model.present)))
+    count = len(model.spec.components) - len(model.spec.points)
+    fields = model.fields(solution.optimum.x, first)[:, : model.offsets[count]]
+    fields = np.moveaxis(fields.reshape(len(first), count, -1), 2, 0)[1:]
+    quartiles = family.quantile(np.array([0.25, 0.5, 0.75])[:, None, None], *fields)
+    quartiles = quartiles.clip(1e-300 if family.positive else -1e150, 1e150)
+    quartiles = np.log(quartiles) if family.positive else quartiles
+    return quartiles[1], np.maximum(quartiles[2] - quartiles[0], 1e-150) / _NORMAL_IQR
+
+
+def _kinds(centres: Floats, spreads: Floats, present: Bools, most: int) -> Ints:
+    """By condition and component: the kind of cell that it is, or -1 if it is absent.
+
+    Conditions with the most components come first, and each is matched to the kinds found so far.
+    """
+    # By kind: how many components it has, the sum of their centres, and that of their variances.
+    sums = np.zeros((0, 3))
+    kinds = np.full(present.shape, -1)
+    for c in np.argsort(-present.sum(axis=1), kind="stable").tolist():
+        own = np.flatnonzero(present[c])
+        own = own[np.argsort(centres[c, own], kind="stable")]
+        means, variances = (sums[:, 1:] / sums[:, :1]).T
+        squares = (centres[c, own, None] - means) ** 2
+        squares /= (spreads[c, own, None] ** 2 + variances) / 2
+        costs = 1 - 1 / (1 + squares / _HALF_UNLIKE**2)
+        matches = _matched(costs, 1.0)
+        if len(sums) + sum(matches[1]) > most:
+            matches = _matched(costs, float(most + 1))
+        for k, place, is_new in zip(own, *matches, strict=True):
+            if is_new:
+                sums = np.insert(sums, place, 0, axis=0)
+                kinds[kinds >= place] += 1
+            kinds[c, k] = place
+            sums[place] += 1, centres[c, k], spreads[c, k] ** 2
+    return kinds
+
+
+def _matched(costs: Floats, cost_of_new: float) -> tuple[list[int], list[bool]]:
+    """Match rows to columns in order at the least cost, as in aligning two sequences.
+
+    A row may become a new column. Gives each row's place among all columns, and whether it is new.
+    """
+    rows, columns = costs.shape
+    # The least cost of the rows from i on, with the columns from j on.
+    least = np.zeros((rows + 1, columns + 1))
+    for i in reversed(range(rows)):
+        least[i] = least[i + 1] + cost_of_new
+        least[i, :-1] = np.minimum(least[i, :-1], least[i + 1, 1:] + costs[i])
+        least[i] = np.minimum.accumulate(least[i, ::-1])[::-1]
+    places: list[int] = []
+    is_new: list[bool] = []
+    j = 0
+    for i in range(rows):
+        matches = np.flatnonzero(least[i + 1, j + 1 :] + costs[i, j:] <= least[i, j])
+        j += int(matches[0]) if len(matches) else 0
+        places.append(j + sum(is_new))
+        is_new.append(not len(matches))
+        j += bool(len(matches))
+    return places, is_new
+
+
+def _renumbered(start: Solution, kinds: Ints, cancelled: Ints) -> Solution:
+    """`kinds` is as `_kinds` gives it. Points keep their places behind the other components."""
+    model, x = start.model, start.optimum.x
+    spec = model.spec
+    held = model.present[:, kinds.shape[1] :]
+    points = [each for k, each in enumerate(spec.points) if held[:, k].any()]
+    kinds = np.hstack([kinds, np.where(held, MAX_COMPONENTS + np.arange(held.shape[1]), -1)])
+    conditions, components = np.nonzero(model.present)
+    numbers = np.unique(kinds[model.present], return_inverse=True)[1]
+    count = int(numbers.max()) + 1
+    if count == len(spec.components) and np.array_equal(numbers, components):
+        return start
+    present = np.zeros((len(kinds), count), dtype=bool)
+    present[conditions, numbers] = True
+    before = _table(model, x)
+    table = np.zeros((*present.shape, before.shape[2]))
+    table[conditions, numbers] = before[conditions, components]
+    renumbered = MixtureModel(
+        Specification(spec.request, spec.columns, count, points), model.sample, present, model.sbml
+    )
+    return _polished(renumbered, _point(renumbered, table, model, x), cancelled)

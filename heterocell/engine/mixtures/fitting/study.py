@@ -1,0 +1,303 @@
+"""From a request and its rows to a fitted model: which components there are, and which outliers."""
+
+import math
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from heterocell.engine.arrays import Bools, Ints
+from heterocell.engine.distributions.kernels import CensorType
+from heterocell.engine.mixtures.fitting import outliers
+from heterocell.engine.mixtures.fitting.fit import MixtureFit, score
+from heterocell.engine.mixtures.fitting.naming import in_order, named_in_order, names_around_points
+from heterocell.engine.mixtures.fitting.structure import Solution, aligned, pruned, refit_conditions
+from heterocell.engine.mixtures.modelling.model import MixtureModel
+from heterocell.engine.mixtures.modelling.objective import Objective
+from heterocell.engine.mixtures.modelling.sample import Sample
+from heterocell.engine.mixtures.modelling.specification import Specification
+from heterocell.engine.mixtures.search.multistart import Optimum, best_fit
+from heterocell.engine.tables.groups import subset
+from heterocell.schemas.mixture_results import Candidate, Starts
+from heterocell.schemas.problems import InvalidInputError
+
+# `auto` stops once this many larger models have not improved on the best.
+_PATIENCE = 2
+# In BIC: a larger model that lost all its extra components again must not win by rounding.
+_TIE = 0.02
+# In BIC: what a parameter costs in each further replicate. It is above the 2 or so that an
+# unneeded component gains for each of its parameters.
+_REPLICATE_COST = 3.0
+_MOST_PASSES = 4
+_MOST_POINTS = 3
+
+
+class Shape(NamedTuple):
+    """A number of components, of which some are points: places in the sample's `piles`."""
+
+    size: int
+    points: Sequence[int] = ()
+
+
+class ShapeFit(NamedTuple):
+    """The fit of one shape, in a form that can travel as JSON."""
+
+    candidate: dict[str, Any]
+    x: list[float]
+    starts: dict[str, Any]
+    points: list[int]
+    # By condition and component.
+    present: list[list[bool]]
+
+
+class Pass(NamedTuple):
+    """The attempts with some rows set aside, and what their best fit says of those rows."""
+
+    outliers: list[int]
+    attempts: list[ShapeFit]
+    confirmed: list[int]
+    # Of all cells, so that passes can be compared.
+    bic: float
+
+    @classmethod
+    def unpacked(cls, packed: Sequence[Any]) -> "Pass":
+        rows, attempts, confirmed, bic = packed
+        return cls(rows, [ShapeFit(*each) for each in attempts], confirmed, bic)
+
+
+def attempt_of(model: MixtureModel, optimum: Optimum, starts: Starts) -> ShapeFit:
+    candidate = Candidate(
+        **dict(score(model, optimum)),
+        components=len(model.spec.components),
+        collapsed=bool(len(optimum.collapsed)),
+    )
+    points = [model.sample.piles.index(each) for each in model.spec.points]
+    present = model.present.tolist()
+    return ShapeFit(dict(candidate), optimum.x.tolist(), starts.model_dump(), points, present)
+
+
+def winner(attempts: Sequence[ShapeFit]) -> ShapeFit:
+    def rank(attempt: ShapeFit) -> tuple[bool, float]:
+        each = attempt.candidate
+        return each["collapsed"] and each["components"] > 1, each["bic"] + _TIE * each["components"]
+
+    return min(attempts, key=rank)
+
+
+class MixtureStudy:
+    """A request on one sample, before the number of components is settled."""
+
+    def __init__(self, spec: Specification, sample: Sample, sbml: str, cancelled: Ints) -> None:
+        self.spec = spec
+        self.sample = sample
+        self.cancelled = cancelled
+        self.automatic = spec.request.components == "auto"
+        self._sbml = sbml
+        self._models: dict[tuple[int, ...], MixtureModel] = {}
+        self._fits: dict[str, MixtureFit] = {}
+        self._twin: MixtureStudy | None = None
+
+    def without(self, rows: Sequence[int]) -> "MixtureStudy":
+        """The same study with these rows of the sample set aside."""
+        if not len(rows):
+            return self
+        if self._twin is None or not np.array_equal(rows, self._twin.sample.outliers):
+            sample = self.sample.without(np.array(rows, dtype=np.int64))
+            self._twin = MixtureStudy(self.spec, sample, self._sbml, self.cancelled)
+        return self._twin
+
+    def model(
+        self, size: int, points: Sequence[int] = (), present: Bools | None = None
+    ) -> MixtureModel:
+        if (key := (size, *points)) not in self._models:
+            spec = self.spec
+            if size != len(spec.components) or points:
+                piles = [self.sample.piles[each] for each in points]
+                spec = Specification(spec.request, spec.columns, size, piles)
+            self._models[key] = MixtureModel(spec, self.sample, sbml=self._sbml)
+            _refuse_too_few_values(self._models[key])
+        model = self._models[key]
+        same = present is None or np.array_equal(present, model.present)
+        return model if present is None or same else model.with_structure(present)
+
+    def next_shapes(self, attempts: Sequence[ShapeFit]) -> list[Shape]:
+        """The shapes that are still to be tried."""
+        most = len(self.spec.components)
+        if not self.spec.numbered:
+            return [] if attempts else [Shape(most)]
+        largest = np.argsort([-each.cells for each in self.sample.piles], kind="stable")
+        piles = largest[:_MOST_POINTS].tolist()
+        apart = [each for each in piles if self.sample.piles[each].apart]
+        plain = [
+            each
+            for each in attempts
+            if each.points == sorted(apart[: each.candidate["components"] - 1])
+        ]
+        sizes = range(0) if plain else range(most, most + 1)
+        if self.automatic:
+            best = winner(plain).candidate["components"] if plain else 1
+            sizes = range(len(plain) + 1, min(best + _PATIENCE, most) + 1)
+        if sizes:
+            return [Shape(size, sorted(apart[: size - 1])) for size in sizes]
+        # Any other pile may be a subpopulation of its own: in place of a component, or beside them.
+        tried = {(each.candidate["components"], *each.points) for each in attempts}
+        best_attempt = winner(attempts)
+        size, points = best_attempt.candidate["components"], best_attempt.points
+        options = [sorted([*points, each]) for each in piles if each not in points]
+        shapes = [Shape(size, each) for each in options]
+        if self.automatic:
+            shapes += [Shape(size + 1, each) for each in options]
+            shapes += [Shape(size + step, points) for step in (-1, 1) if set(points) - set(apart)]
+        return [
+            each
+            for each in shapes
+            if len(each.points) < each.size <= most and (each.size, *each.points) not in tried
+        ]
+
+    def attempt(self, shape: Shape, seed: int) -> ShapeFit:
+        model = self.model(*shape)
+        optimum, starts = best_fit(model, seed, self.cancelled)
+        if self.automatic and len(model.present) > 1:
+            model, optimum = pruned(Solution(model, optimum), self.cancelled)
+        return attempt_of(model, optimum, starts)
+
+    def all_attempts(self, seed: int) -> list[ShapeFit]:
+        attempts: list[ShapeFit] = []
+        while shapes := self.next_shapes(attempts):
+            attempts += [self.attempt(shape, seed) for shape in shapes]
+        return attempts
+
+    def fit(self, attempts: Sequence[ShapeFit]) -> MixtureFit:
+        """The best attempt, with its components in the order of their names."""
+        best = winner(attempts)
+        if (key := repr(best)) not in self._fits:
+            self._fits = {key: self._named(self._solution(best), attempts)}
+        return self._fits[key]
+
+    def _solution(self, attempt: ShapeFit) -> Solution:
+        each = attempt.candidate
+        model = self.model(each["components"], attempt.points, np.array(attempt.present))
+        x = np.array(attempt.x, dtype=float)
+        return Solution(model, Optimum(x, each["log_likelihood"], np.zeros(0, dtype=np.int64)))
+
+    def _named(self, solution: Solution, attempts: Sequence[ShapeFit]) -> MixtureFit:
+        if self.automatic and self.spec.replicate:
+            most = self._sizes_within_replicates(solution)
+            if (most < solution.model.present.sum(axis=1)).any():
+                fewer = [each for each in attempts if each.candidate["components"] == most.max()]
+                start = self._solution(winner(fewer)) if fewer else solution
+                solution = pruned(start, self.cancelled, most)
+        model = solution.model
+        if model.spec.points or (self.automatic and not model.present.all()):
+            model, optimum = aligned(solution, self.cancelled)
+            return MixtureFit(
+                model, optimum.x, names_around_points(model, optimum.x), self.cancelled
+            )
+        x = named_in_order(model, solution.optimum.x, self.cancelled)
+        return MixtureFit(model, *in_order(model, x), self.cancelled)
+
+    def _sizes_within_replicates(self, solution: Solution) -> Ints:
+        """By condition: how many components it still needs if each replicate is fitted alone.
+
+        Replicates that lie apart look like subpopulations once they are pooled.
+        """
+        model, sample = solution.model, self.sample
+        sizes: Ints = model.present.sum(axis=1)
+        points = model.present[:, len(model.spec.components) - len(model.spec.points) :]
+        objective = Objective(model, sample.thinned, self.cancelled)
+        pooled = refit_conditions(objective, solution.optimum.x)[1]
+        cost = math.log(sample.n_cells)
+        request = self.spec.request.model_copy(
+            update={"condition": self.spec.replicate, "replicate": None, "shared": [], "by": None}
+        )
+        spec = Specification(request, self.spec.columns)
+        for c, rows in enumerate(sample.rows_by_condition()):
+            if sizes[c] - points[c].sum() < 2:
+                continue
+            own = Sample(spec, subset(sample.selection, rows), sample.censoring())
+            own = own.without(np.flatnonzero(np.isin(rows, sample.outliers)))
+            study = MixtureStudy(spec, own, self._sbml, self.cancelled)
+            piles = [each for each, held in zip(model.spec.points, points[c], strict=True) if held]
+            places = [own.piles.index(each) for each in piles if each in own.piles]
+            replicates = len(own.groups.conditions)
+            fields = 1 + len(spec.components[0].fields)
+            scores = {}
+            best = np.full(replicates, -np.inf)
+            for size in range(len(places) + 1, sizes[c] + 1):
+                alone = study.model(size, places)
+                x = best_fit(alone, request.seed or 0, self.cancelled)[0].x
+                each = refit_conditions(Objective(alone, own.thinned, self.cancelled), x)[1]
+                sound = (each.collapsed == 0) | np.isinf(best)
+                best = np.where(sound, np.maximum(best, each.log_likelihood), best)
+                parameters = fields * (size - len(places)) + len(places) - 1
+                scores[size] = parameters * (cost + _REPLICATE_COST * (replicates - 1))
+                scores[size] -= 2 * best.sum()
+            together = parameters * cost - 2 * pooled.log_likelihood[c]
+            scores[sizes[c]] = min(scores[sizes[c]], together)
+            sizes[c] = min(scores, key=scores.__getitem__)
+        return sizes
+
+    @cached_property
+    def suspects(self) -> list[int]:
+        """The rows that the first pass sets aside."""
+        if self.spec.request.outliers == "keep":
+            return []
+        rows: list[int] = outliers.suspects(self.sample, self.spec.positive).tolist()
+        return rows
+
+    def judge(self, rows: list[int], attempts: list[ShapeFit]) -> Pass:
+        """Close the pass in which these rows were set aside."""
+        bic = winner(attempts).candidate["bic"]
+        if self.spec.request.outliers == "keep":
+            return Pass(rows, attempts, rows, bic)
+        fit = self.without(rows).fit(attempts)
+        confirmed = outliers.confirmed(fit, self.sample).tolist()
+        return Pass(rows, attempts, confirmed, bic - 2 * outliers.log_background(fit, self.sample))
+
+    def next_outliers(self, passes: Sequence[Pass]) -> list[int] | None:
+        """The rows that another pass should set aside, if one is needed.
+
+        Once a pass confirms just its own outliers, a last one gives their clusters a chance.
+        """
+        rows = passes[-1].confirmed
+        if settled := [each.outliers for each in passes if each.outliers == each.confirmed != []]:
+            rows = outliers.scattered(
+                self.sample, np.array(settled[0]), self.spec.positive
+            ).tolist()
+        tried = any(each.outliers == rows for each in passes)
+        return None if tried or len(passes) == _MOST_PASSES else rows
+
+    def best_of(self, passes: Sequence[Pass]) -> tuple[MixtureFit, list[ShapeFit]]:
+        """The fit with the lowest BIC, among those that set only confirmed outliers aside."""
+
+        def rank(own: Pass) -> tuple[bool, bool, float]:
+            justified = any(set(own.outliers) <= set(each.confirmed) for each in passes)
+            return not justified, winner(own.attempts).candidate["collapsed"], own.bic
+
+        best = min(passes, key=rank)
+        return self.without(best.outliers).fit(best.attempts), best.attempts
+
+    def solve(self, seed: int) -> tuple[MixtureFit, list[ShapeFit]]:
+        """All passes, one after the other."""
+        passes: list[Pass] = []
+        rows: list[int] | None = self.suspects
+        while rows is not None:
+            passes.append(self.judge(rows, self.without(rows).all_attempts(seed)))
+            rows = self.next_outliers(passes)
+        return self.best_of(passes)
+
+
+def _refuse_too_few_values(model: MixtureModel) -> None:
+    rows, parts = model.sample.cells.rows, model.spec.components
+    free = any(model.spec.symbols_in([p.fields[p.family.width]]) for p in parts if p.family.width)
+    if (
+        len(rows.kind) < 3
+        and free
+        and model.size
+        and (rows.censor_type != CensorType.INTERVAL).all()
+    ):
+        raise InvalidInputError(
+            "observe: there are fewer than three different values, too few to fit a spread. "
+            "If they were rounded, give observe.interval."
+        )

@@ -1,0 +1,1 @@
+"""A mixture's likelihood and Newton's method on it, as compiled loops."""

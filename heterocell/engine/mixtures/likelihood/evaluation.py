@@ -1,0 +1,394 @@
+"""The log-likelihood with its exact derivatives, in one compiled pass over the rows."""
+
+import math
+
+from heterocell.engine.arrays import Floats, Ints
+from heterocell.engine.distributions.kernels import (
+    FRACTION_ROWS,
+    IMPOSSIBLE,
+    MAX_OUTPUTS,
+    MAX_SETUP,
+    CensorType,
+)
+from heterocell.engine.mixtures.likelihood import layout as at
+from heterocell.engine.mixtures.likelihood.layout import (
+    Mode,
+    Scale,
+    Scratch,
+    Sums,
+    Terms,
+    Unknowns,
+    Wiring,
+)
+from heterocell.engine.native.lanes import (
+    Buffer,
+    Lanes,
+    Rows,
+    call,
+    lane_bits,
+    lane_sum,
+    larger,
+    spread,
+)
+from heterocell.engine.native.machine import WIDTH, compiled, inner
+
+_MAX_FRACTION_STEPS = 20_000
+_LEAST_WEIGHT = 1e-100
+# A window's log mass, for each cell, beyond which dividing by it would leave only rounding.
+_LARGEST_DIVISOR = 1e5
+# In a continued fraction's state: the rows of its old denominator, and of its value.
+_DENOMINATOR, _VALUE = 5, 8
+# Rows of the scratch space, which the outputs of kernels and the sums follow.
+_BOUNDS, _STATE = 0, 8
+_ROW, _TEMPORARY = _STATE + 2 * FRACTION_ROWS, _STATE + 2 * FRACTION_ROWS + 3
+_FIELDS = _TEMPORARY + 2
+# A term has the outputs of its kernel, and the log of its weight.
+_TERM = MAX_OUTPUTS + 1
+
+
+def scratch_for(wiring: Wiring) -> Scratch:
+    fields, components = len(wiring.fields), len(wiring.offsets)
+    rows = _FIELDS + 3 * fields + fields * (fields + 1) // 2
+    rows += components * (at.GAUSS_NODES * _TERM + MAX_SETUP)
+    inputs = wiring.slots.shape[1] + wiring.constants.shape[1]
+    return Scratch(
+        Buffer(rows),
+        Buffer(inputs + fields + len(wiring.jacobian_entries) + len(wiring.hessian_entries)),
+    )
+
+
+@inner
+def _probability(
+    kernel: int, fraction: int, seen: int, fields: Rows, space: Rows, out: Rows
+) -> None:
+    for side in range(2 if fraction and seen != CensorType.EXACT else 0):
+        if seen == (CensorType.RIGHT if side else CensorType.LEFT):
+            continue
+        state, other = space + _STATE, space + _STATE + FRACTION_ROWS
+        state[0] = space[_BOUNDS + side]
+        for i in range(1, FRACTION_ROWS):
+            state[i] = spread(1.0 if i in (_DENOMINATOR, _VALUE) else 0.0)
+        for _ in range(_MAX_FRACTION_STEPS):
+            call(fraction, state, fields, other)
+            state, other = other, state
+            if not lane_bits(state[FRACTION_ROWS - 1] > 0.0):
+                break
+        for order in range(3):
+            space[_BOUNDS + 2 + 3 * side + order] = state[_VALUE + order]
+    call(kernel, space + _BOUNDS, fields, out)
+
+
+@compiled
+def tabulate(
+    kernel: int,
+    setup: int,
+    fraction: int,
+    seen: int,
+    first: Floats,
+    second: Floats,
+    which: Ints,
+    out: Floats,
+    space: Rows,
+) -> None:
+    """Run a kernel on each column of `first`, beside the column `which` of `second`."""
+    others = space + max(_ROW, len(first))
+    prepared = others + len(second) if setup else others
+    results = others + len(second) + MAX_SETUP
+    for start in range(0, len(which), WIDTH):
+        for lane in range(WIDTH):
+            column = min(start + lane, len(which) - 1)
+            for i in range(len(first)):
+                space[i, lane] = first[i, column]
+            for i in range(len(second)):
+                others[i, lane] = second[i, which[column]]
+        if setup:
+            call(setup, others, others, prepared)
+        _probability(kernel, fraction, seen, prepared, space, results)
+        for i in range(len(out)):
+            for lane in range(min(WIDTH, len(which) - start)):
+                out[i, start + lane] = results[i, lane]
+
+
+def tabulation_space(inputs: int, outputs: int) -> Buffer:
+    return Buffer(_ROW + inputs + MAX_SETUP + outputs)
+
+
+@inner
+def _elementary(kernel: int, x: Lanes, space: Rows) -> Lanes:
+    space[_TEMPORARY] = x
+    call(kernel, space + _TEMPORARY, space, space + _TEMPORARY + 1)
+    return space[_TEMPORARY + 1]
+
+
+@inner
+def _add_own(
+    out: Rows, size: int, offset: int, share: Lanes, cells: Lanes, row: Rows, hessian: Rows
+) -> None:
+    """What one factor of a term adds to its row's gradient, and to the second derivatives."""
+    place = 1 + size
+    for i in range(size):
+        row[offset + i] += share * out[1 + i]
+        line = hessian + (offset + i) * (offset + i + 1) // 2 + offset
+        for j in range(i + 1):
+            line[j] += cells * out[place]
+            place += 1
+
+
+@inner
+def _note_support(support: Floats, owner: int, cells: Lanes, space: Rows) -> None:
+    support[owner, 0] += lane_sum(cells)
+    if lane_bits(cells > support[owner, 2]):
+        space[_TEMPORARY] = cells
+        for lane in range(WIDTH):
+            mass = space[_TEMPORARY, lane]
+            support[owner, 2] = max(support[owner, 2], min(mass, support[owner, 1]))
+            support[owner, 1] = max(support[owner, 1], mass)
+
+
+@inner
+def _segment(
+    terms: Terms, index: int, offsets: Ints, owners: Ints, mode: int, support: Floats, space: Rows
+) -> float:
+    """A row's probability p is a sum of terms: one for each component at each node.
+
+    Each term adds its share of p'/p to `row`, and of p''/p to the Hessian. What remains of the
+    Hessian of log p is the square of `row`.
+    """
+    segment, codes = terms.segments[index], terms.addresses
+    first, last, seen, factor = (
+        segment[at.FIRST],
+        segment[at.LAST],
+        segment[at.SEEN],
+        segment[at.FACTOR],
+    )
+    nodes, stop, n_fields, law = segment[at.NODES], segment[at.STOP], offsets[-1], len(offsets) - 2
+    fields = space + _FIELDS
+    row, gradient = fields + n_fields, fields + 2 * n_fields
+    hessian = gradient + n_fields
+    outputs, stride = hessian + n_fields * (n_fields + 1) // 2, len(offsets) * _TERM
+    begin, end = offsets[first], n_fields if factor >= 0 else offsets[last]
+    law_start, law_size = offsets[law] + 1, n_fields - offsets[law] - 1
+    prepared = outputs + at.GAUSS_NODES * stride
+    for k in range(first, last):
+        if owners[k] != at.ABSENT:
+            call(
+                codes[k, at.SETUP + seen], fields + offsets[k] + 1, space, prepared + k * MAX_SETUP
+            )
+    if factor >= 0:
+        call(codes[law, at.SETUP + factor], fields + law_start, space, prepared + law * MAX_SETUP)
+    total = spread(0.0)
+    for start in range(segment[at.START], stop, WIDTH):
+        for lane in range(WIDTH):
+            place = min(start + lane, stop - 1)
+            space[_ROW, lane], space[_ROW + 1, lane] = terms.lower[place], terms.upper[place]
+            space[_ROW + 2, lane] = terms.counts[place] if start + lane < stop else 0.0
+        lower, upper, count = space[_ROW], space[_ROW + 1], space[_ROW + 2] * segment[at.SIGN]
+        peak = spread(IMPOSSIBLE)
+        for node in range(nodes):
+            space[_BOUNDS], space[_BOUNDS + 1], common = lower, upper, spread(0.0)
+            if nodes > 1:
+                space[_BOUNDS] = space[_BOUNDS + 1] = (
+                    lower + (upper - lower) * at.GAUSS_PLACES[node]
+                )
+                common = spread(at.GAUSS_LOG_WEIGHTS[node])
+            if factor >= 0:
+                out = outputs + node * stride + law * _TERM
+                own = prepared + law * MAX_SETUP
+                _probability(codes[law, factor], codes[law, at.FRACTION], factor, own, space, out)
+                common += out[0]
+            for k in range(first, last):
+                if owners[k] != at.ABSENT:
+                    out = outputs + node * stride + k * _TERM
+                    own = prepared + k * MAX_SETUP
+                    _probability(codes[k, seen], codes[k, at.FRACTION], seen, own, space, out)
+                    out[0] += common
+                    peak = larger(peak, out[0] + outputs[k * _TERM + MAX_OUTPUTS])
+        mass = spread(0.0)
+        for node in range(nodes):
+            for k in range(first, last):
+                if owners[k] != at.ABSENT:
+                    out = outputs + node * stride + k * _TERM
+                    out[0] = _elementary(terms.exp, out[0] - peak, space)
+                    mass += fields[offsets[k]] * out[0]
+        total += count * (peak + _elementary(terms.log, mass, space))
+        if mode == Mode.VALUE:
+            continue
+        inverse = 1.0 / mass
+        for i in range(begin, end):
+            row[i] = spread(0.0)
+        for node in range(nodes):
+            for k in range(first, last):
+                if owners[k] == at.ABSENT:
+                    continue
+                out, offset = outputs + node * stride + k * _TERM, offsets[k]
+                by_weight, size = out[0] * inverse, offsets[k + 1] - offset - 1
+                share = by_weight * fields[offset]
+                if mode == Mode.SUPPORT:
+                    if segment[at.COUNTED] and owners[k] >= 0:
+                        _note_support(support, owners[k], count * share, space)
+                    continue
+                row[offset] += by_weight
+                _add_own(out, size, offset + 1, share, count * share, row, hessian)
+                for i in range(offset + 1, offset + 1 + size):
+                    hessian[i * (i + 1) // 2 + offset] += count * by_weight * out[i - offset]
+                if factor >= 0:
+                    other = outputs + node * stride + law * _TERM
+                    _add_own(other, law_size, law_start, share, count * share, row, hessian)
+                    for i in range(law_start, n_fields):
+                        line, slope = hessian + i * (i + 1) // 2 + offset, other[1 + i - law_start]
+                        line[0] += count * by_weight * slope
+                        for j in range(1, 1 + size):
+                            line[j] += count * share * slope * out[j]
+        for i in range(begin, end if mode == Mode.DERIVATIVES else begin):
+            weighted, line = count * row[i], hessian + i * (i + 1) // 2
+            gradient[i] += weighted
+            for j in range(begin, i + 1):
+                line[j] -= weighted * row[j]
+    return float(lane_sum(total))
+
+
+@inner
+def _group(
+    terms: Terms, place: int, offsets: Ints, owners: Ints, mode: int, sums: Sums, space: Rows
+) -> float:
+    """With the fields in place. Leaves the derivatives in them in `sums`."""
+    n = offsets[-1]
+    gradient = space + _FIELDS + 2 * n
+    hessian = gradient + n
+    outputs = hessian + n * (n + 1) // 2
+    for k in range(len(offsets) - 1):
+        weight = space[_FIELDS + offsets[k], 0]
+        outputs[k * _TERM + MAX_OUTPUTS] = spread(math.log(max(weight, _LEAST_WEIGHT)))
+    for i in range(n + n * (n + 1) // 2 if mode == Mode.DERIVATIVES else 0):
+        gradient[i] = spread(0.0)
+    value = 0.0
+    for index in range(terms.segment_starts[place], terms.segment_starts[place + 1]):
+        part = _segment(terms, index, offsets, owners, mode, sums.support, space)
+        value += part if part < _LARGEST_DIVISOR * terms.cells[place] else -math.inf
+    for i in range(n if mode == Mode.DERIVATIVES else 0):
+        sums.by_field[i] = lane_sum(gradient[i])
+        for j in range(i + 1):
+            sums.by_fields[i, j] = sums.by_fields[j, i] = lane_sum(hessian[i * (i + 1) // 2 + j])
+    return value
+
+
+@inner
+def _miss(value: float, target: float, scale: int, unit: float) -> tuple[float, float]:
+    """How far a field is from its target, and the slope of that. Far, if it is out of range."""
+    if scale == Scale.LINEAR:
+        return (value - target) / unit, 1 / unit
+    if value <= 0:
+        return value / target - 1e3, 1e3 / target
+    if scale == Scale.LOG:
+        return math.log(value / target), 1 / value
+    if value >= 1:
+        return value + 1e3, 1e4
+    return math.log(value * (1 - target) / ((1 - value) * target)), 1 / (value * (1 - value))
+
+
+@inner
+def evaluate(
+    wiring: Wiring,
+    unknowns: Unknowns,
+    terms: Terms,
+    span: Ints,
+    x: Floats,
+    mode: int,
+    targets: Floats,
+    sums: Sums,
+    space: Rows,
+    wired: Rows,
+) -> float:
+    """The log posterior, up to a constant, of the groups in span[2:] as a function of x[span[:2]].
+
+    `targets` may be empty; else it holds a value and a strength for each field of each group.
+    """
+    low, high, natural, scales = span[0], span[1], unknowns.natural, unknowns.scale
+    gradient, curvature, rows = sums.gradient, sums.curvature, unknowns.row
+    offsets, jacobian_entries, hessian_entries = (
+        wiring.offsets,
+        wiring.jacobian_entries,
+        wiring.hessian_entries,
+    )
+    n_slots, n_fields = wiring.slots.shape[1], len(wiring.fields)
+    constants = wired + n_slots
+    fields = constants + wiring.constants.shape[1]
+    firsts, seconds = fields + n_fields, fields + n_fields + len(jacobian_entries)
+    derive, value = mode == Mode.DERIVATIVES or mode == Mode.TARGETS, 0.0
+    for p in range(low, high):
+        natural[p] = math.exp(x[p]) if scales[p] == Scale.LOG else x[p]
+        gradient[p] = sums.metric[p] = 0.0
+        sums.support[p, 0] = sums.support[p, 1] = sums.support[p, 2] = 0.0
+        for q in range(max(low, unknowns.first[p]), p + 1 if derive else 0):
+            curvature[rows[p] + q] = 0.0
+    for place in range(span[2], span[3]):
+        lane, group = (place - span[2]) % WIDTH, terms.groups[place]
+        if lane == 0:
+            for ahead in range(WIDTH):
+                other = terms.groups[min(place + ahead, span[3] - 1)]
+                for s in range(n_slots):
+                    wired[s, ahead] = natural[wiring.slots[other, s]]
+                for s in range(wiring.constants.shape[1]):
+                    constants[s, ahead] = wiring.constants[other, s]
+            call(wiring.kernel, wired, constants, fields)
+        owners, slots = wiring.owners[group], wiring.slots[group]
+        for f in range(n_fields):
+            field, scale = fields[f, lane], wiring.fields[f, 0]
+            if scale == Scale.LOGIT and -1e-12 < field < 0:
+                field = 0.0
+            out_of_range = field <= 0 if scale == Scale.LOG else scale == Scale.LOGIT and field < 0
+            if not math.isfinite(field) or (out_of_range and mode != Mode.TARGETS):
+                return -math.inf
+            space[_FIELDS + f] = spread(field)
+            for other in range(n_fields if mode == Mode.TARGETS else 0):
+                sums.by_field[other] = sums.by_fields[f, other] = 0.0
+        if mode != Mode.TARGETS:
+            value += _group(terms, place, offsets, owners, mode, sums, space)
+        for f in range(n_fields if len(targets) else 0):
+            if targets[place, f, 1] > 0:
+                unit = targets[place, wiring.fields[f, 1], 0] if wiring.fields[f, 1] >= 0 else 1.0
+                miss, slope = _miss(
+                    fields[f, lane], targets[place, f, 0], wiring.fields[f, 0], unit
+                )
+                value -= 0.5 * targets[place, f, 1] * miss * miss
+                sums.by_field[f] -= targets[place, f, 1] * miss * slope
+                sums.by_fields[f, f] -= targets[place, f, 1] * slope * slope
+        for i in range(len(jacobian_entries) if derive else 0):
+            f, p, slope = jacobian_entries[i, 0], slots[jacobian_entries[i, 1]], firsts[i, lane]
+            # Where a dose of 0 is raised to a power, the slope comes out as 0 times infinity.
+            if not (low <= p < high and math.isfinite(slope) and slope != 0):
+                continue
+            gradient[p] += sums.by_field[f] * slope
+            unit = fields[wiring.fields[f, 1], lane] if wiring.fields[f, 1] >= 0 else 0.5
+            sums.metric[p] += terms.cells[place] * (slope / max(abs(unit), 1e-300)) ** 2
+            for j in range(len(jacobian_entries)):
+                q = slots[jacobian_entries[j, 1]]
+                if low <= q <= p and math.isfinite(firsts[j, lane]):
+                    curvature[rows[p] + q] -= (
+                        slope * sums.by_fields[f, jacobian_entries[j, 0]] * firsts[j, lane]
+                    )
+        for i in range(len(hessian_entries) if mode == Mode.DERIVATIVES else 0):
+            p, q = slots[hessian_entries[i, 1]], slots[hessian_entries[i, 2]]
+            if low <= min(p, q) and max(p, q) < high and math.isfinite(seconds[i, lane]):
+                twice = 2.0 if p == q and hessian_entries[i, 1] != hessian_entries[i, 2] else 1.0
+                change = twice * sums.by_field[hessian_entries[i, 0]] * seconds[i, lane]
+                curvature[rows[max(p, q)] + min(p, q)] -= change
+    for p in range(low, high):
+        mean, precision = unknowns.priors[p, 0], unknowns.priors[p, 1]
+        if precision > 0 and unknowns.priors[p, 2]:
+            miss = math.log(natural[p]) - mean
+            value -= 0.5 * precision * miss * miss + miss
+            gradient[p] -= (precision * miss + 1) / natural[p]
+            curvature[rows[p] + p] += (precision * (1 - miss) - 1) / natural[p] ** 2
+        elif precision > 0:
+            value -= 0.5 * precision * (natural[p] - mean) ** 2
+            gradient[p] -= precision * (natural[p] - mean)
+            curvature[rows[p] + p] += precision
+        stretch = natural[p] if scales[p] == Scale.LOG else 1.0
+        for q in range(max(low, unknowns.first[p]), p + 1 if derive else 0):
+            curvature[rows[p] + q] *= stretch * (natural[q] if scales[q] == Scale.LOG else 1.0)
+        gradient[p] *= stretch
+        sums.metric[p] = max(sums.metric[p] * stretch * stretch, unknowns.floor[p])
+        if scales[p] == Scale.LOG and mode == Mode.DERIVATIVES:
+            curvature[rows[p] + p] -= gradient[p]
+    return value if value > 1e-10 * IMPOSSIBLE and value < math.inf else -math.inf

@@ -1,0 +1,291 @@
+"""The rows that a fit works on, in groups that share a condition and covariates."""
+
+from collections.abc import Mapping, Sequence
+from copy import copy
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import polars as pl
+
+from heterocell.engine.arrays import Bools, Floats, Ints
+from heterocell.engine.censoring.observations import STOPPED, ObservedValues
+from heterocell.engine.distributions.families import DataRange
+from heterocell.engine.distributions.kernels import CensorType
+from heterocell.engine.formulas.expression import Expr
+from heterocell.engine.mixtures.modelling.cells import CellCounts
+from heterocell.engine.mixtures.modelling.specification import CONDITION, Slot, Specification
+from heterocell.engine.tables.columns import (
+    lookalike_warnings,
+    match_label,
+    numbers,
+)
+from heterocell.engine.tables.groups import Levels, is_empty, levels_of, places_by_code
+from heterocell.engine.tables.selection import SelectedRows
+from heterocell.schemas.base import Notice
+from heterocell.schemas.observations import Censoring, Pile
+from heterocell.schemas.problems import InvalidInputError, quoted, suggestion
+
+MAX_REPLICATES = 200
+_PILE_MEANINGS = {"lower": "that or less", "upper": "that or more", "inner": "all alike"}
+
+
+@dataclass
+class Groups:
+    """By group, in the order of the conditions."""
+
+    levels: dict[str, Levels]
+    covariates: dict[str, Floats]
+
+    @property
+    def conditions(self) -> list[str]:
+        return self.levels[CONDITION].labels
+
+    @property
+    def condition(self) -> Ints:
+        return self.levels[CONDITION].codes
+
+
+def presence_table(
+    names: Sequence[str],
+    structure: Mapping[str, Sequence[str]],
+    conditions: list[str],
+    strict: bool,
+) -> Bools:
+    """By condition and component. `strict` refuses a condition that no row has."""
+    present = np.ones((len(conditions), len(names)), dtype=bool)
+    places = {label: place for place, label in enumerate(conditions)}
+    for wanted, listed in structure.items():
+        label = wanted if wanted in places else match_label(wanted, conditions)
+        if label is not None:
+            present[places[label]] = [name in listed for name in names]
+        elif strict:
+            hint = suggestion(wanted, conditions)
+            raise InvalidInputError(f"structure: no row has the condition {wanted!r}. {hint}")
+    return present
+
+
+def reach(spec: Specification, present: Bools) -> dict[Slot | str, Bools]:
+    """In which conditions each slot and covariate enters the likelihood."""
+    found: dict[Slot | str, Bools] = {}
+
+    def note(roots: Sequence[Expr], conditions: Bools) -> None:
+        for each in spec.symbols_in(roots):
+            found[each.value] = found.get(each.value, conditions) | conditions
+
+    everywhere = np.ones(len(present), dtype=bool)
+    for k, part in enumerate(spec.parts):
+        here = present[:, k] if k < len(spec.components) else everywhere
+        note(list(part.fields.values()), here)
+        note([part.weight] if part.weight else [], here & (present.sum(axis=1) > 1))
+    note([spec.scale, spec.offset], everywhere)
+    sharing = present[:, list(spec.logits)]
+    for index, slot in enumerate(spec.logits.values()):
+        # The first of a condition's free weights is the reference of the others.
+        own = slot.column is not None
+        others = sharing[:, :index] if own else np.delete(sharing, index, axis=1)
+        found[slot] = sharing[:, index] & others.any(axis=1)
+    return found
+
+
+class Sample:
+    """`stored` repeats how an earlier job read these rows."""
+
+    def __init__(
+        self, spec: Specification, selection: SelectedRows, stored: Censoring | None = None
+    ) -> None:
+        self.selection = selection = selection.without_missing(_missing(spec, selection))
+        self._warnings = list(selection.warnings)
+        levels = {CONDITION: _conditions(spec, selection)}
+        levels |= {name: levels_of(selection, name, "a formula") for name in spec.level_columns}
+        for column, each in levels.items():
+            self._warnings += lookalike_warnings(column or str(spec.condition), each.labels)
+        strata = levels[CONDITION].codes
+        if spec.replicate:
+            dishes = levels[spec.replicate]
+            strata = strata * len(dishes.labels) + dishes.codes
+        self.reading = spec.reader.read(selection, spec.positive, strata, stored)
+        self.rows = self.reading.rows
+        # The rows that are set aside. They keep their places, with a count of 0.
+        self.outliers: Ints = np.zeros(0, dtype=np.int64)
+        covariates = {
+            name: np.nan_to_num(numbers(selection.frame[name], "a formula", selection.rows))
+            for name in spec.covariates
+        }
+        self.group = levels[CONDITION].codes
+        keys = [each.codes for each in levels.values()][1:]
+        keys += [np.unique(values, return_inverse=True)[1] for values in covariates.values()]
+        for codes in keys:
+            combined = self.group * (codes.max() + 1) + codes
+            self.group = np.unique(combined, return_inverse=True)[1]
+        if keys:
+            first = np.empty(self.group.max() + 1, dtype=np.int64)
+            first[self.group] = np.arange(len(self.group))
+            levels = {name: Levels(each.labels, each.codes[first]) for name, each in levels.items()}
+            covariates = {name: values[first] for name, values in covariates.items()}
+        else:
+            labels = levels[CONDITION].labels
+            levels = {CONDITION: Levels(labels, np.arange(len(labels)))}
+        self.groups = Groups(levels, covariates)
+        self.present = presence_table(
+            spec.names, spec.request.structure, self.groups.conditions, strict=not spec.by
+        )
+        self._axes: dict[bool, DataRange] = {}
+        self._check(spec)
+
+    def without(self, outliers: Ints, reading: ObservedValues | None = None) -> "Sample":
+        """The same sample with these rows set aside and no others, and perhaps read otherwise."""
+        if reading is None and np.array_equal(outliers, self.outliers):
+            return self
+        twin = copy(self)
+        twin.reading = reading or self.reading
+        for name, attribute in vars(Sample).items():
+            if isinstance(attribute, cached_property):
+                vars(twin).pop(name, None)
+        count = twin.reading.rows.cells.copy()
+        count[outliers] = 0
+        twin.rows = replace(twin.reading.rows, count=count)
+        twin.outliers = outliers
+        twin._axes = {}
+        return twin
+
+    @cached_property
+    def by_kind(self) -> np.ndarray:
+        """How many cells there are of each kind of row."""
+        if self.rows.count is None:
+            return np.array([np.sum(self.rows.kind == kind) for kind in range(2 * STOPPED)])
+        return np.bincount(self.rows.kind, self.rows.count, 2 * STOPPED)
+
+    @property
+    def n_cells(self) -> int:
+        return int(self.by_kind.sum())
+
+    @cached_property
+    def cells(self) -> CellCounts:
+        return CellCounts.collapsed(self.group, self.rows)
+
+    @cached_property
+    def thinned(self) -> CellCounts:
+        return self.cells.thinned(self.groups.condition, self.groups.covariates.values())
+
+    def axis(self, logarithm: bool) -> DataRange:
+        if logarithm not in self._axes:
+            self._axes[logarithm] = self.cells.axis(logarithm)
+        return self._axes[logarithm]
+
+    def rows_by_condition(self) -> list[Ints]:
+        return places_by_code(self.groups.condition[self.group])
+
+    def censoring(self) -> Censoring:
+        exact, left, right, interval = self.by_kind.reshape(2, -1).sum(axis=0).astype(int).tolist()
+        reading = self.reading
+        return Censoring(
+            exact=exact,
+            left=left,
+            right=right,
+            interval=interval,
+            rounded_to=reading.rounded_to,
+            outliers=int(reading.rows[self.outliers].cells.sum()),
+            piles=list(reading.piles),
+            gate=reading.gate,
+        )
+
+    @cached_property
+    def piles(self) -> list[Pile]:
+        """Those with cells that are not set aside."""
+        pile = self.reading.pile
+        kept = set() if pile is None else set(pile[self.rows.cells > 0].tolist())
+        return [each for index, each in enumerate(self.reading.piles) if index in kept]
+
+    @property
+    def warnings(self) -> list[Notice]:
+        """What was decided about the rows without the request saying so."""
+        found = list(self._warnings)
+        if count := self.censoring().outliers:
+            values = [f"{each:g}" for each in np.unique(self.reading.recorded[self.outliers])]
+            message = (
+                f"Set aside: {count:,} of {self.n_cells + count:,} cells, at {quoted(values)}. "
+                "They lie apart from the others, and no component explains them. The fit's dataset "
+                "marks them. To fit them too, give outliers as keep."
+            )
+            found.append(Notice(code="outliers_set_aside", message=message))
+        if self.piles:
+            piles = [
+                f"{each.cells:,} cells at {each.value:g} are taken as {_PILE_MEANINGS[each.side]}"
+                for each in self.piles
+            ]
+            message = (
+                f"Far more cells share a value than chance allows: {'; '.join(piles[:5])}. "
+                "Give observe.limits to say otherwise; {} means that there are no limits."
+            )
+            found.append(Notice(code="values_piled", message=message))
+        if gate := self.reading.gate:
+            ends = [f"{side} end {end:g}" for side, end in gate if end is not None]
+            message = (
+                f"A gate has cut the observed values ({', '.join(ends)}), so the components and "
+                "their weights describe the cells before that cut. To take the kept cells as the "
+                "whole population, give observe.truncation as {}."
+            )
+            found.append(Notice(code="gate_truncates", message=message))
+        return found
+
+    def _check(self, spec: Specification) -> None:
+        seen, law = self.censoring(), spec.request.censoring
+        if not self.n_cells:
+            raise InvalidInputError("observe.count: every count is 0, so there are no cells.")
+        for side, count in (("left", seen.left), ("right", seen.right)):
+            if count == self.n_cells:
+                raise InvalidInputError(
+                    f"observe: every cell is {side}-censored, so no distribution can be fitted. "
+                    "Check event and limits."
+                )
+        count = len(self.groups.levels[spec.replicate].labels) if spec.replicate else 2
+        if not 2 <= count <= MAX_REPLICATES:
+            raise InvalidInputError(
+                f"replicate: column {spec.replicate!r} has {count:,} different values. "
+                f"The spread between replicates takes from 2 to {MAX_REPLICATES}."
+            )
+        if law and self.reading.gate:
+            raise InvalidInputError(
+                "censoring: it cannot be modelled where a gate has cut the observed values. "
+                "Leave out the gate, or censoring."
+            )
+        time = spec.ode_time.value
+        if np.min(self.groups.covariates.get(time, 0) if isinstance(time, str) else time) < 0:
+            raise InvalidInputError("ode.time: a time is below 0, where the model starts.")
+        if (
+            law
+            and not self.by_kind[
+                STOPPED + (CensorType.RIGHT if law.side == "right" else CensorType.LEFT)
+            ]
+        ):
+            raise InvalidInputError(
+                f"censoring: no cell has a censoring time on the {law.side}. "
+                "Change side, or leave censoring out."
+            )
+
+
+def _conditions(spec: Specification, selection: SelectedRows) -> Levels:
+    if spec.condition:
+        return levels_of(selection, spec.condition, "condition")
+    return Levels(["all"], np.broadcast_to(np.int64(0), len(selection.frame)))
+
+
+def _missing(spec: Specification, selection: SelectedRows) -> Bools:
+    """A covariate is missed only where formulas use it. A condition needs a count above 0."""
+    frame = selection.frame
+    missing = spec.reader.missing(frame)
+    for name in filter(None, (spec.condition, spec.replicate)):
+        missing = missing | is_empty(frame[name])
+    if spec.condition and "count" in spec.reader.names:
+        counted = frame[spec.reader.names["count"]].cast(pl.Float64, strict=False).to_numpy() != 0
+        codes = _conditions(spec, selection).codes
+        missing = missing | ((np.bincount(codes, counted & ~missing) == 0)[codes] & counted.any())
+    empty = {name: is_empty(frame[name]) for name in (*spec.level_columns, *spec.covariates)}
+    if any(rows.any() for rows in empty.values()):
+        labels, codes = _conditions(spec, selection)
+        present = presence_table(spec.names, spec.request.structure, labels, strict=False)
+        for key, conditions in reach(spec, present).items():
+            if column := key.column if isinstance(key, Slot) else key:
+                missing = missing | (empty[column] & conditions[codes])
+    return missing

@@ -1,0 +1,333 @@
+"""A request's components and formulas, checked against a dataset's columns but not its rows."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+from heterocell.engine.censoring.observations import Reader
+from heterocell.engine.censoring.piles import point_fields
+from heterocell.engine.distributions.families import FAMILIES, NEVER, Family
+from heterocell.engine.formulas import expression as ex
+from heterocell.engine.formulas.expression import ONE, ZERO, Expr, select, symbol
+from heterocell.engine.formulas.parser import PerLevel, parse
+from heterocell.engine.tables.columns import find_column, match_name
+from heterocell.schemas.mixture import Component, Distribution, MixtureRequest, Replicates
+from heterocell.schemas.mixture_results import FamilyName
+from heterocell.schemas.observations import Pile
+from heterocell.schemas.problems import InvalidInputError, quoted, suggestion
+from heterocell.schemas.resources import Column
+
+MAX_DERIVATIVES = 100_000
+# The owners of slots that belong to no component.
+DECLARED, REPLICATE = -1, -2
+# Stands for the condition among the columns, none of which has an empty name.
+CONDITION = ""
+
+
+class Slot(NamedTuple):
+    """The name of a parameter's symbol. With a column, it stands for one parameter per level."""
+
+    owner: int
+    name: str
+    column: str | None = None
+
+
+class Solved(NamedTuple):
+    """The name of the symbol for an output of the ODE model."""
+
+    name: str
+
+
+def presence(component: int) -> Expr:
+    return symbol(("present", component))
+
+
+def _second_derivatives(roots: Sequence[Expr]) -> int:
+    """At most how many are not zero, over all nodes."""
+    slots: dict[Expr, set[Expr]] = {}
+    pairs: dict[Expr, int] = {}
+    for node in ex.walk(roots):
+        inner = [slots[each] for each in node.args]
+        slots[node] = {node} if isinstance(node.value, Slot) else set[Expr]().union(*inner)
+        most, count = len(slots[node]) ** 2, sum(pairs[each] for each in node.args)
+        if node.op == "mul":
+            count += len(inner[0]) * len(inner[1])
+        elif node.args and node.op not in ("add", "sub", "neg", "select"):
+            count = most
+        pairs[node] = min(count, most)
+    return sum(pairs.values())
+
+
+def _is_left_out(field: Expr) -> bool:
+    return isinstance(field.value, Slot) and field.value.owner >= 0
+
+
+@dataclass(frozen=True)
+class ComponentFormulas:
+    """A component, or the law of the censoring times."""
+
+    name: str | None
+    family_name: FamilyName
+    fields: dict[str, Expr]
+    # None if it shares what the others leave.
+    weight: Expr | None
+
+    @property
+    def family(self) -> Family:
+        return FAMILIES[self.family_name]
+
+
+class Specification:
+    """Where the request only numbers the components, `count` and `points` may say which they are.
+
+    `points` are the piles that have a component of their own, and count among the `count`.
+    """
+
+    def __init__(
+        self,
+        request: MixtureRequest,
+        columns: Sequence[Column],
+        count: int | None = None,
+        points: Sequence[Pile] = (),
+    ) -> None:
+        self.request, self.columns = request, columns
+        self.reader = Reader(request.observe, columns)
+        self.condition = request.condition and self.column(request.condition, "condition")
+        self.by = request.by and self.column(request.by, "by")
+        replicate = request.replicate
+        replicate = Replicates(column=replicate) if isinstance(replicate, str) else replicate
+        self.replicate = self.column(replicate.column, "replicate") if replicate else None
+        # A simulation numbers its cells, and holds each of them once in every condition.
+        ids = [column.name for column in columns if column.role == "id"]
+        self.cell_id = ids[0] if len(ids) == 1 else None
+        self.ode_time, self.ode_inputs = self._ode()
+        listed = request.components
+        if not isinstance(listed, list):
+            count = count or (request.max_components if listed == "auto" else listed)
+            listed = [Component()] * (count - len(points))
+            listed += [Component(family="normal", **point_fields(each)) for each in points]
+        self.listed = listed
+        self.points = points
+        self.components = [self._component(k, each) for k, each in enumerate(listed)]
+        self.parts = list(self.components)
+        if law := request.censoring:
+            fields = self._fields(len(listed), law, law.family, "censoring", per_condition=False)
+            self.parts.append(ComponentFormulas("censoring", law.family, fields, ONE))
+        self.names = self._names()
+        self._check()
+        self.scale, self.offset = self._replicate_terms(replicate)
+        if _second_derivatives(self.outputs) > MAX_DERIVATIVES:
+            raise InvalidInputError(
+                f"components: the formulas take over {MAX_DERIVATIVES:,} terms to differentiate "
+                "twice. Shorten them, or use name[column] in place of many parameters."
+            )
+
+    def column(self, name: str, field: str) -> str:
+        return find_column(name, self.columns, field).name
+
+    def symbols_in(self, roots: Sequence[Expr]) -> list[Expr]:
+        """Those of slots and columns, also where they enter through the ODE model."""
+        found = []
+        for each in ex.symbols_in(roots):
+            if isinstance(each.value, Solved):
+                found += ex.symbols_in([self.ode_time, *self.ode_inputs[each.value.name].values()])
+            else:
+                found.append(each)
+        return [each for each in dict.fromkeys(found) if isinstance(each.value, Slot | str)]
+
+    @cached_property
+    def slots(self) -> list[Slot]:
+        return [s.value for s in self.symbols_in(self.outputs) if isinstance(s.value, Slot)]
+
+    @cached_property
+    def covariates(self) -> list[str]:
+        return [s.value for s in self.symbols_in(self.outputs) if isinstance(s.value, str)]
+
+    @cached_property
+    def level_columns(self) -> list[str]:
+        named = [self.replicate, *(slot.column for slot in self.slots)]
+        return list(dict.fromkeys(filter(None, named)))
+
+    @property
+    def needed_columns(self) -> list[str]:
+        grouping = filter(None, (self.condition, self.by, self.cell_id))
+        return [*self.reader.names.values(), *grouping, *self.level_columns, *self.covariates]
+
+    @property
+    def numbered(self) -> bool:
+        """Whether the request says no more of the components than how many there are."""
+        return not (isinstance(self.request.components, list) or self.request.structure)
+
+    @property
+    def positive(self) -> bool:
+        spread = self.components[: len(self.components) - len(self.points)]
+        return all(part.family.positive or part.family is NEVER for part in spread)
+
+    @cached_property
+    def interchangeable(self) -> bool:
+        """Whether the components differ in nothing but their names and places in the list."""
+        first = self.components[0]
+        return not self.request.structure and all(
+            part.weight is None
+            and part.family is first.family
+            and all(
+                field is first.fields[name]
+                or (_is_left_out(field) and _is_left_out(first.fields[name]))
+                for name, field in part.fields.items()
+            )
+            for part in self.components
+        )
+
+    @cached_property
+    def logits(self) -> dict[int, Slot]:
+        """Of the components that share what the given weights leave."""
+        column = None if "weight" in self.request.shared else CONDITION
+        free = [k for k, part in enumerate(self.components) if part.weight is None]
+        return {k: Slot(k, "weight", column) for k in free}
+
+    @cached_property
+    def outputs(self) -> list[Expr]:
+        """For each part its weight and fields. Those of an absent one are harmless constants."""
+        outputs = []
+        for k, (part, weight) in enumerate(zip(self.parts, [*self._weights(), ONE], strict=False)):
+            fields = list(part.fields.values())
+            if k < len(self.components):
+                # A pile is at the same recorded value in every replicate.
+                if k < len(self.components) - len(self.points):
+                    fields = list(part.family.rescaled(self.scale, self.offset, *fields))
+                fields = [select(presence(k), field, 1) for field in fields]
+            outputs += [weight, *fields]
+        return outputs
+
+    def _weights(self) -> list[Expr]:
+        lone = ex.total(map(presence, range(len(self.components)))) < 1.5
+        given = {
+            k: select(presence(k), select(lone, 1, part.weight), 0)
+            for k, part in enumerate(self.components)
+            if part.weight is not None
+        }
+        odds = {
+            k: select(presence(k), ex.exp(symbol(slot)) if index else 1, 0)
+            for index, (k, slot) in enumerate(self.logits.items())
+        }
+        any_free, taken = ex.total(map(presence, odds)), ex.total(given.values())
+        share = (1 - taken) / select(any_free, ex.total(odds.values()), 1)
+        weights = {k: weight / select(any_free, 1, taken) for k, weight in given.items()}
+        weights |= {k: each * share for k, each in odds.items()}
+        return [weights[k] for k in range(len(self.components))]
+
+    def _component(self, k: int, given: Component) -> ComponentFormulas:
+        place, family = f"components.{k}", given.family or self.request.family
+        if family is None:
+            raise InvalidInputError(f"family: give one of {quoted(FAMILIES)}.")
+        if isinstance(given.weight, float) and given.weight < 0:
+            raise InvalidInputError(f"{place}.weight: give a number that is not below 0.")
+        weight = None if given.weight is None else self._formula(given.weight, f"{place}.weight")
+        return ComponentFormulas(given.name, family, self._fields(k, given, family, place), weight)
+
+    def _fields(
+        self, owner: int, given: Distribution, family: str, place: str, per_condition: bool = True
+    ) -> dict[str, Expr]:
+        roles, stated = FAMILIES[family].fields, given.stated()
+        for name, value in stated.items():
+            if name not in roles and name != "weight":
+                raise InvalidInputError(
+                    f"{place}.{name}: the family {family} has no such field. "
+                    + suggestion(name, roles)
+                )
+            if roles.get(name) == "positive" and not isinstance(value, str) and value <= 0:
+                raise InvalidInputError(f"{place}.{name}: give a number above 0.")
+
+        def free(name: str) -> Expr:
+            own = per_condition and name not in self.request.shared
+            return symbol(Slot(owner, name, CONDITION if own else None))
+
+        return {
+            name: self._formula(stated[name], f"{place}.{name}") if name in stated else free(name)
+            for name in roles
+        }
+
+    def _formula(self, formula: float | str, field: str, solved: bool = True) -> Expr:
+        declared = self.request.parameters
+        outputs = self.request.ode.outputs if self.request.ode and solved else {}
+
+        def resolve(name: str) -> Expr:
+            if name in declared:
+                return symbol(Slot(DECLARED, name))
+            if name in outputs:
+                return symbol(Solved(name))
+            names = [column.name for column in self.columns]
+            if (column := match_name(name, names)) is None:
+                hint = suggestion(name, [*declared, *outputs, *names])
+                raise InvalidInputError(
+                    f"{name!r} is neither a column nor declared in parameters. {hint}"
+                )
+            return symbol(column)
+
+        def per_level(node: Expr, _: list[Expr]) -> Expr | None:
+            if not isinstance(node.value, PerLevel):
+                return None
+            if node.value.name not in declared:
+                hint = suggestion(node.value.name, declared)
+                raise InvalidInputError(
+                    f"{field}: {node.value.name!r} is not declared in parameters. {hint}"
+                )
+            return symbol(Slot(DECLARED, node.value.name, self.column(node.value.column, field)))
+
+        return ex.rebuild([parse(formula, field, resolve, levels=True)], per_level)[0]
+
+    def _ode(self) -> tuple[Expr, dict[str, dict[str, Expr]]]:
+        """The time, and for each output the model's symbols that are set."""
+        ode = self.request.ode
+        if ode is None:
+            return ZERO, {}
+        for name in ode.outputs.keys() & self.request.parameters.keys():
+            raise InvalidInputError(f"ode.outputs: {name!r} is also a parameter. Rename one.")
+        named = isinstance(ode.time, str)
+        time = symbol(self.column(str(ode.time), "ode.time")) if named else parse(ode.time, "")
+        return time, {
+            name: {
+                target: self._formula(formula, f"ode.set.{target}", solved=False)
+                for target, formula in (ode.set | output.set).items()
+            }
+            for name, output in ode.outputs.items()
+        }
+
+    def _names(self) -> list[str]:
+        """Until a fit has put the unnamed components in order."""
+        taken = [part.name for part in self.components if part.name]
+        for name in taken:
+            if taken.count(name) > 1 or (name == "censoring" and self.request.censoring):
+                raise InvalidInputError(f"components: the name {name!r} is used twice. Change one.")
+        count = len(self.components)
+        numbered = (name for k in range(count) if (name := f"c{k + 1}") not in taken)
+        return [part.name or next(numbered) for part in self.components]
+
+    def _check(self) -> None:
+        request = self.request
+        if all(part.family is NEVER for part in self.components):
+            raise InvalidInputError("components: add one whose family is not never.")
+        fields = {"weight", *(name for part in self.components for name in part.fields)}
+        for field in set(request.shared) - fields:
+            hint = suggestion(field, sorted(fields))
+            raise InvalidInputError(f"shared: no component has the field {field!r}. {hint}")
+        for condition, listed in request.structure.items():
+            for name in set(listed) - set(self.names):
+                hint = suggestion(name, self.names)
+                raise InvalidInputError(f"structure.{condition}: no component is {name!r}. {hint}")
+        if request.structure and not self.condition and list(request.structure) != ["all"]:
+            raise InvalidInputError("structure: give condition, the column that it speaks of.")
+        if self.by and self.by in (self.condition, self.replicate):
+            raise InvalidInputError("by: name a column other than condition and replicate.")
+
+    def _replicate_terms(self, replicate: Replicates | None) -> tuple[Expr, Expr]:
+        if replicate is None:
+            return ONE, ZERO
+        if replicate.offset and any(part.family.positive for part in self.components):
+            raise InvalidInputError(
+                "replicate.offset: a family of positive values cannot be shifted. "
+                "Use scale alone, or the family normal, student_t or johnsonsu."
+            )
+        scale, offset = (symbol(Slot(REPLICATE, n, self.replicate)) for n in ("scale", "offset"))
+        return scale if replicate.scale else ONE, offset if replicate.offset else ZERO

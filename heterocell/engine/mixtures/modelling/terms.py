@@ -1,0 +1,105 @@
+"""The likelihood of some cells, written out as segments for the compiled pass."""
+
+import numpy as np
+
+from heterocell.engine.arrays import Ints
+from heterocell.engine.censoring.observations import STOPPED
+from heterocell.engine.distributions.kernels import CensorType, addresses, elementary_kernel
+from heterocell.engine.mixtures.likelihood import layout as at
+from heterocell.engine.mixtures.likelihood.layout import GAUSS_NODES, Terms, plain
+from heterocell.engine.mixtures.modelling.cells import CellCounts
+from heterocell.engine.mixtures.modelling.specification import Specification
+
+_NO_FACTOR = -1
+# FIRST, LAST, SEEN, FACTOR, NODES, SIGN and COUNTED of a segment.
+_Recipe = tuple[int, int, int, int, int, int, bool]
+
+
+def terms_of(spec: Specification, cells: CellCounts, reach: tuple[float, float]) -> Terms:
+    """`reach` is that of a recorded value, which a modelled censoring time has too."""
+    rows, law, count = cells.rows, spec.request.censoring, len(spec.components)
+    lower, upper, counts = rows.lower, rows.upper, rows.cells
+    recipes = {kind: _simple(count, kind % STOPPED, 1) for kind in range(2 * STOPPED)}
+    if law:
+        side = CensorType.RIGHT if law.side == "right" else CensorType.LEFT
+        recipes = {kind: _competing(count, kind, side, any(reach)) for kind in recipes}
+        stopped = rows.kind == side + STOPPED
+        lower, upper = lower + reach[0] * stopped, upper + reach[1] * stopped
+    segments = _segments(cells, recipes, 0)
+    if (masses := cells.windows()) is not None:
+        segments += _segments(masses, {s: _simple(count, s, -1) for s in CensorType}, len(cells))
+        exact = upper is lower and np.array_equal(masses.rows.lower, masses.rows.upper)
+        lower = np.append(lower, masses.rows.lower)
+        upper = lower if exact else np.append(upper, masses.rows.upper)
+        counts = np.append(counts, masses.rows.cells)
+    table = np.concatenate(segments)
+    table = table[np.argsort(table[:, 0], kind="stable")]
+    groups, starts = np.unique(table[:, 0], return_index=True)
+    table = np.ascontiguousarray(table[:, 1:])
+    of_events = table[:, at.FIRST] == 0
+    needed = [np.unique(table[of_events, at.SEEN]).tolist()] * count
+    needed.append(np.union1d(table[~of_events, at.SEEN], table[:, at.FACTOR]).tolist())
+    return Terms(
+        groups=groups,
+        cells=cells.per_group(0)[groups],
+        segment_starts=np.append(starts, len(table)),
+        segments=table,
+        lower=plain(lower),
+        upper=plain(upper),
+        counts=plain(counts),
+        addresses=np.array(
+            [addresses(p.family, n) for p, n in zip(spec.parts, needed, strict=False)]
+        ),
+        exp=elementary_kernel("exp").address,
+        log=elementary_kernel("log").address,
+    )
+
+
+def _simple(count: int, seen: int, sign: int, factor: int = _NO_FACTOR) -> list[_Recipe]:
+    return [
+        (
+            0,
+            count,
+            seen,
+            factor,
+            1,
+            sign,
+            sign > 0 and seen in (CensorType.EXACT, CensorType.INTERVAL),
+        )
+    ]
+
+
+def _competing(count: int, kind: int, side: CensorType, gridded: bool) -> list[_Recipe]:
+    """Events and censoring race each other, and one of them is seen.
+
+    Over an interval, the winner's exact mass is multiplied by the mean chance that the other is yet
+    to come. Only that mean is a Gauss rule, so a spike on a node gains nothing.
+    """
+    if kind == CensorType.INTERVAL:
+        return [
+            *_simple(count, CensorType.INTERVAL, 1),
+            (0, count, CensorType.EXACT, side, GAUSS_NODES, 1, False),
+            (0, count, CensorType.EXACT, _NO_FACTOR, GAUSS_NODES, -1, False),
+        ]
+    if kind != side + STOPPED:
+        return _simple(count, kind % STOPPED, 1, side)
+    if not gridded:
+        return _simple(count, side, 1, CensorType.EXACT)
+    return [
+        (count, count + 1, CensorType.INTERVAL, _NO_FACTOR, 1, 1, False),
+        (0, count, side, CensorType.EXACT, GAUSS_NODES, 1, False),
+        (count, count + 1, CensorType.EXACT, _NO_FACTOR, GAUSS_NODES, -1, False),
+    ]
+
+
+def _segments(cells: CellCounts, recipes: dict[int, list[_Recipe]], offset: int) -> list[Ints]:
+    """Each with its group in front."""
+    starts, stops = cells.runs[:-1], cells.runs[1:]
+    runs = np.column_stack([cells.group[starts], starts + offset, stops + offset])
+    kinds = cells.rows.kind[starts]
+    return [
+        np.hstack([chosen, np.broadcast_to(recipe, (len(chosen), len(recipe)))])
+        for kind in np.unique(kinds).tolist()
+        for chosen in [runs[kinds == kind]]
+        for recipe in recipes[kind]
+    ]

@@ -1,0 +1,1 @@
+"""Finds the best optimum of a mixture's likelihood."""

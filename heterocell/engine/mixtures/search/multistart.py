@@ -1,0 +1,370 @@
+"""Finds the best optimum: many starts, then each condition improved on its own, then a polish."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from heterocell.engine.arrays import Floats, Ints
+from heterocell.engine.mixtures.likelihood.layout import GAUSS_NODES
+from heterocell.engine.mixtures.modelling.cells import CellCounts
+from heterocell.engine.mixtures.modelling.model import MixtureModel
+from heterocell.engine.mixtures.modelling.objective import FINE, Objective, Points
+from heterocell.engine.mixtures.modelling.specification import DECLARED
+from heterocell.engine.mixtures.search.guesses import guesses, steadied
+from heterocell.engine.mixtures.search.optimum import SAME as SAME
+from heterocell.engine.mixtures.search.optimum import Optimum as Optimum
+from heterocell.engine.mixtures.search.optimum import optima, ranked
+from heterocell.engine.mixtures.search.relocation import (
+    BRIEF,
+    SIGNIFICANT,
+    THOROUGH,
+    Effort,
+    Relocation,
+)
+from heterocell.engine.mixtures.search.seeds import Seeder, weighed
+from heterocell.schemas.mixture_results import End, Starts
+from heterocell.schemas.problems import InvalidInputError
+
+_MAX_ROUNDS, _MOST_REFINED, _MOST_ATTEMPTS, _CONFIRMATIONS, _MOST_POLISHED = 8, 6, 4, 4, 4
+# What it may cost in log-likelihood to be rid of a collapsed component.
+_REPAIR = 10.0
+_MANY, _MOST_TURNS, _STEPS_IN_TURN = 20, 8, 3
+_SETTLED, _SMALL_MOVE, _REFIT_STARTS = 0.01, 1.0, 12
+# How far below the best on the thinned cells an optimum may be, and yet be the best on all.
+_CONTENDER = 3.0
+# Blocks of starts: their most starts, and the evaluations of a row that are worth one.
+_BLOCK_STARTS, _BLOCK_WORK = 64, 400_000
+# Where a pass takes fewer evaluations than this, twice the starts cost next to nothing.
+_CHEAP = 3000
+# Where it takes more than this in each condition, fewer restarts are tried.
+_COSTLY = 30_000
+# Up to this many rows, components are moved on all of them, since bins hide the tightest clusters.
+_MOST_RELOCATED_ROWS = 5000
+
+
+def row_work(model: MixtureModel) -> int:
+    """About how many densities one pass over the thinned cells takes."""
+    rows = len(model.sample.thinned) + 24 * len(model.sample.thinned.runs)
+    slow = 4 if any(part.family.shape for part in model.spec.parts) else 1
+    slow *= 2 * GAUSS_NODES if model.spec.request.censoring else 1
+    return rows * len(model.spec.parts) * slow + 100_000 * bool(model.spec.request.ode)
+
+
+def blocks_of_starts(model: MixtureModel) -> list[int]:
+    """How many starts each block runs."""
+    spec = model.spec
+    blind = len(
+        {key.name for key, s in zip(model.keys, model.settings, strict=True) if s.neutral is None}
+    )
+    alternatives = int(model.present.sum(axis=1).max()) - 1
+    each = 24 if len(model.present) == 1 and row_work(model) < _CHEAP else 12
+    starts = spec.request.starts or min(4 + each * alternatives + 4 * blind, _BLOCK_STARTS)
+    worthwhile = min(starts * row_work(model) // _BLOCK_WORK, starts // 8, 4) // 2 * 2
+    count = max(1, worthwhile, -(-starts // _BLOCK_STARTS))
+    return [len(part) for part in np.array_split(np.arange(starts), count)]
+
+
+def _refines_last(model: MixtureModel, blocks: int) -> bool:
+    """With many conditions, refining costs too much to be done in each block."""
+    return blocks > 1 and len(model.present) > _MANY
+
+
+class Multistart:
+    """Climbs `objective`. If its cells are a subsample, `exact` gives the optima their values."""
+
+    def __init__(
+        self, objective: Objective, random: np.random.Generator, exact: Objective | None = None
+    ) -> None:
+        self._exact = exact
+        self._exact_values: dict[float, float] = {}
+        self.objective, self.model = steadied(objective), objective.model
+        self._seeder, self._random = Seeder(objective, random), random
+        self._alternatives = int(self.model.present.sum(axis=1).max()) - 1
+        self._variations = 3 * self._alternatives
+        self._costly = row_work(self.model) > _COSTLY * len(self.model.present)
+
+    def run(self, starts: int, block: int = 0, blocks: int = 1) -> list[Optimum]:
+        """Where each start ended, best first. Blocks share the work of refining."""
+        objective, seeder = self.objective, self._seeder
+        blind = guesses(self.model, starts, self._random)
+        x = objective.match_fields(
+            blind, weighed(objective, seeder.fresh(starts, block == 0, pooling=True))
+        )
+        stated = [
+            p for p, s in enumerate(self.model.settings) if s.stated and s.stated.start is not None
+        ]
+        # Some starts keep their guesses: the stated ones, and those that slices say little about.
+        guessed = [p for p, s in enumerate(self.model.settings) if s.neutral is None]
+        x[0, stated], x[3::4, guessed] = blind[0, stated], blind[3::4, guessed]
+        if (self.model.home < 0).any():
+            # Or else conditions that start badly would drag the shared parameters with them.
+            x[::2] = objective.maximise(x[::2], _SETTLED, objective.spans).x
+        found = ranked(self._climbed(x))
+        if found[0].rank[:2] != (False, 0) and self._alternatives:
+            lone = seeder.lone
+            x = objective.match_fields(np.tile(x[0], (len(lone), 1)), weighed(objective, lone))
+            found = ranked([*found, *self._climbed(x)])[:starts]
+        if _refines_last(self.model, blocks):
+            return found
+        return self.refined(found, max(1, (2 if self._costly else _MOST_REFINED) // blocks))
+
+    def valued(self, points: Points) -> list[Optimum]:
+        """Return the optima, valued on all cells.
+
+        In a subsample, a few heavy rows that lie close by chance look like a subpopulation.
+        """
+        found = optima(points)
+        for each in found:
+            if self._exact and each.value > -np.inf:
+                key = round(each.value, 2)
+                if key not in self._exact_values:
+                    self._exact_values[key] = float(self._exact.values(each.x)[0])
+                each.value = self._exact_values[key]
+        return found
+
+    def _climbed(self, x: Floats) -> list[Optimum]:
+        """Among many conditions some are always off the straight path, and all share one damping.
+
+        So they take turns with the shared parameters, until the start stops rising or lags.
+        """
+        objective, rising = self.objective, np.arange(len(x))
+        x, values = x.copy(), np.full(len(x), -np.inf)
+        if len(objective.spans) <= _MANY:
+            return self.valued(objective.maximise(x))
+        for _ in range(_MOST_TURNS):
+            settled = objective.maximise(x[rising], _SETTLED, objective.spans).x
+            x[rising], found, _ = objective.maximise(settled, steps=_STEPS_IN_TURN)
+            with np.errstate(invalid="ignore"):
+                gains, values[rising] = found[:, 0] - values[rising], found[:, 0]
+                hopeful = values[rising] + _MOST_TURNS * gains > values.max()
+            rising = rising[hopeful & (gains > _SETTLED * len(objective.spans))]
+        x = objective.maximise(x, spans=objective.spans, near=True).x
+        return self.valued(objective.maximise(x, near=True, steps=2 * _STEPS_IN_TURN))
+
+    def refined(self, found: list[Optimum], most: int) -> list[Optimum]:
+        """Improve the most promising of the different optima, until the best is confirmed."""
+        if not self._alternatives or found[0].value == -np.inf:
+            return found
+        done: list[tuple[Optimum, Optimum]] = []
+        for each in sorted(found, key=lambda each: _REPAIR * len(each.collapsed) - each.value):
+            if each.value == -np.inf or any(each.matches(before) for before, _ in done):
+                continue
+            done.append((each, self.improve(each, [after for _, after in done])))
+            ends = ranked(next((b for a, b in done if a.matches(end)), end) for end in found)
+            confirmed = sum(ends[0].matches(after) for _, after in done) > 1
+            if confirmed or len(done) == most or 4 * sum(map(ends[0].matches, ends)) >= len(ends):
+                break
+        return ends
+
+    def improve(
+        self, best: Optimum, others: Sequence[Optimum] = (), conditions: Sequence[int] | None = None
+    ) -> Optimum:
+        """Restart each condition's own parameters with the shared ones held, then free them all.
+
+        `others` have been improved before; their conditions serve as starts.
+        """
+        objective, seeder, spans = self.objective, self._seeder, self.objective.spans
+        if conditions is not None:
+            spans = spans[np.isin(objective.condition[spans[:, 2]], conditions)]
+        for _ in range(_MAX_ROUNDS if self._alternatives else 0):
+            starts = self._best_by_condition(best.x, [each.x for each in others], spans)[None]
+            if conditions is None and not others and (self.model.home < 0).any():
+                fields = self.model.fields(starts[0], objective.terms.groups)
+                targets = weighed(objective, seeder.varied(fields, seeder.fresh(self._variations)))
+                starts = np.vstack(
+                    [starts, objective.match_fields(starts.repeat(len(targets), 0), targets)]
+                )
+            found, held = self._climbed(starts), self.valued(objective.assess(starts[0]))[0]
+            drifted = len(found[0].collapsed) > len(held.collapsed)
+            if drifted:
+                found += self.valued(objective.assess(polish(objective, held, SAME).x))
+            better = ranked(found)[0]
+            # Conditions need no second look if the shared parameters have hardly moved.
+            settled = len(spans) > 1 and not drifted and better.value < held.value + _SMALL_MOVE
+            if settled or better.rank >= best.rank or any(map(better.matches, [best, *others])):
+                return min(best, better, key=lambda each: each.rank)
+            best = better
+        return best
+
+    def _best_by_condition(self, x: Floats, known: list[Floats], spans: Ints) -> Floats:
+        """A condition is restarted until its best optimum has turned up several times."""
+        objective, seeder, x = self.objective, self._seeder, x.copy()
+        found = np.zeros(len(spans))
+        for attempt in range(1 if self._costly else _MOST_ATTEMPTS):
+            if not len(spans):
+                break
+            fields, fresh = (
+                self.model.fields(x, objective.terms.groups),
+                seeder.fresh(4 + self._variations),
+            )
+            targets = [seeder.varied(fields, fresh[4:]), fresh[:4]]
+            targets += [] if attempt else [seeder.lone, seeder.hidden]
+            wanted = weighed(objective, np.concatenate(targets))
+            starts = objective.match_fields(np.tile(x, (len(wanted), 1)), wanted, spans)
+            own = self.model.home >= 0
+            lent = [] if attempt else [np.where(own, other, x) for other in known]
+            points = objective.maximise(np.vstack([x, *lent, starts]), SAME / 10, spans)
+            collapsed = np.pad(points.collapsed.cumsum(axis=1), ((0, 0), (1, 0)))
+            counts, values = collapsed[:, spans[:, 1]] - collapsed[:, spans[:, 0]], points.values
+            values[0] += SAME / 10
+            winners = np.lexsort([-values, counts, np.isneginf(values)], axis=0)[0]
+            for (low, high), winner in zip(spans[:, :2], winners, strict=True):
+                x[low:high] = points.x[winner, low:high]
+            best = (winners, np.arange(len(spans)))
+            same = (values >= values[best] - SAME) & (counts == counts[best])
+            found = np.where(same[0], found, 0) + same[1 + len(lent) :].sum(axis=0)
+            # Where starts collapse, a sound optimum may be hiding close to them.
+            unsure = found < _CONFIRMATIONS * (1 + (values > values[best] + SAME).any(axis=0))
+            spans, found = spans[unsure], found[unsure]
+        return x
+
+
+def _judge(
+    model: MixtureModel, cells: CellCounts, thinned: CellCounts, cancelled: Ints
+) -> Objective | None:
+    """Return the objective on all cells if a mixture is searched on a subsample of them."""
+    sampled = thinned is not cells and not cells.can_be_binned(model.groups.condition)
+    return Objective(model, cells, cancelled) if sampled and len(model.spec.parts) > 1 else None
+
+
+def _search_of(model: MixtureModel, random: np.random.Generator, cancelled: Ints) -> Multistart:
+    cells, thinned = model.sample.cells, model.sample.thinned
+    exact = _judge(model, cells, thinned, cancelled)
+    return Multistart(Objective(model, thinned, cancelled), random, exact)
+
+
+def search_block(model: MixtureModel, seed: int, block: int, cancelled: Ints) -> list[Optimum]:
+    random = np.random.default_rng([seed, block])
+    search = _search_of(model, random, cancelled)
+    blocks = blocks_of_starts(model)
+    return search.run(blocks[block], block, len(blocks))
+
+
+def polish(exact: Objective, rough: Optimum, tolerance: float = FINE) -> Optimum:
+    """An idle component lies on a plateau, and is held there if it would drift into a collapse."""
+    fine = optima(exact.maximise(rough.x, tolerance, near=True))[0]
+    drifted = np.setdiff1d(fine.collapsed, rough.collapsed)
+    if not len(drifted):
+        return fine
+    model, held = exact.model, np.zeros(exact.model.size + len(exact.model.fixed), dtype=bool)
+    owned = np.isin(model.wiring.owners, drifted)
+    for s, slot in enumerate(model.spec.slots):
+        if slot in model.spec.logits.values():
+            held[model.slots[owned.any(axis=1), s]] = True
+        elif slot.owner >= 0:
+            held[model.slots[owned[:, slot.owner], s]] = True
+    held[drifted] = True
+    still = optima(
+        exact.holding(held[: model.size], rough.x).maximise(rough.x, tolerance, near=True)
+    )[0]
+    return ranked([fine, still])[0]
+
+
+def _relocated(
+    exact: Objective, thinned: CellCounts, best: Optimum, others: list[Optimum], effort: Effort
+) -> Optimum:
+    """Return a better optimum that moving components leads to, polished, or else `best` itself."""
+    model = exact.model
+    if len(model.present) > 1 or not 1 < model.present.sum() == len(model.spec.components):
+        return best
+    if model.spec.request.ode or best.value == -np.inf:
+        return best
+    small = len(exact.cells) <= _MOST_RELOCATED_ROWS or thinned is exact.cells
+    objective = exact if small else Objective(model, thinned, exact.cancelled)
+    agreed = 2 * sum(map(others[0].matches, others)) > len(others)
+    # Chance clusters would mislead `auto`, and there is no end to them around a trend.
+    thorough = model.spec.request.components != "auto" and len(exact.terms.groups) == 1
+    thorough &= small or (not agreed and exact.cells.can_be_binned(model.groups.condition))
+    moved = Relocation(objective, not small, effort if thorough else SIGNIFICANT).improved(
+        best.x, others
+    )
+    if moved is None:
+        return best
+    moved = polish(exact, moved)
+    return moved if moved.rank < best.rank and not moved.matches(best) else best
+
+
+def concluded(
+    model: MixtureModel, found: Iterable[Optimum], seed: int, cancelled: Ints
+) -> tuple[Optimum, Starts]:
+    """The best of all blocks' optima, on all cells and to full precision."""
+    found, blocks = ranked(found), len(blocks_of_starts(model))
+    if _refines_last(model, blocks):
+        random = np.random.default_rng([seed, blocks])
+        search = _search_of(model, random, cancelled)
+        found = search.refined(found, 1)
+    exact = Objective(model, model.sample.cells, cancelled)
+    if found[0].value == -np.inf:
+        raise InvalidInputError(_no_start(model))
+    tried: list[tuple[Optimum, Optimum]] = []
+    margin = _CONTENDER if exact.cells is not model.sample.thinned else 0
+    for each in found:
+        if any(each.matches(before) for before, _ in tried):
+            continue
+        if tried:
+            best = ranked(after for _, after in tried)[0]
+            sound = best.rank[:2] <= each.rank[:2]
+            if len(tried) == _MOST_POLISHED or (sound and each.value < tried[0][0].value - margin):
+                break
+        tried.append((each, polish(exact, each)))
+    best = ranked(after for _, after in tried)[0]
+    if best.value == -np.inf:
+        raise InvalidInputError(_no_start(model))
+    leading = [before for before, after in tried if after.matches(best)]
+    moved = _relocated(exact, model.sample.thinned, best, found, THOROUGH)
+    if moved is not best:
+        # As after `Multistart.refined`, the starts that led to an improvement have ended there.
+        end = Optimum(moved.x, leading[0].value + moved.value - best.value, moved.collapsed)
+        found = ranked(end if any(map(each.matches, leading)) else each for each in found)
+        leading = [end]
+        best = moved
+    reached = sum(any(each.matches(lead) for lead in leading) for each in found)
+    ends = [
+        End(
+            gap=None if each.value == -np.inf else leading[0].value - each.value,
+            collapsed=len(each.collapsed) > len(best.collapsed),
+        )
+        for each in found
+    ]
+    return best, Starts(run=len(found), reached_best=reached, ends=ends)
+
+
+def refit(
+    exact: Objective,
+    x: Floats,
+    random: np.random.Generator,
+    conditions: Sequence[int] | None = None,
+) -> Optimum:
+    """On other cells, from x. Some conditions are searched anew, or else the whole model is."""
+    model = exact.model
+    thinned = exact.cells.thinned(model.groups.condition, model.groups.covariates.values())
+    objective = exact if thinned is exact.cells else Objective(model, thinned, exact.cancelled)
+    points = objective.maximise(x)
+    best = optima(points)[0]
+    if model.present.sum(axis=1).max() > 1 or best.value == -np.inf:
+        search = Multistart(objective, random, _judge(model, exact.cells, thinned, exact.cancelled))
+        best = search.valued(points)[0]
+        if conditions is None or best.value == -np.inf:
+            found = ranked([best, *search.run(_REFIT_STARTS)])
+        else:
+            found = [search.improve(best, conditions=conditions)]
+        # A test is fair only if its drawn cells have chance clusters found in them too.
+        return _relocated(exact, thinned, polish(exact, found[0]), found, BRIEF)
+    return polish(exact, best)
+
+
+def _no_start(model: MixtureModel) -> str:
+    declared = any(key.owner == DECLARED for key in model.keys)
+    remedy = "Give the parameters a start, or min and max." if declared else "Check the components."
+    return (
+        "At no start did every cell have a probability above 0. A formula may have no value, a "
+        "spread may be negative, given weights may sum above 1, or no component may reach a "
+        f"cell. {remedy}"
+    )
+
+
+def best_fit(model: MixtureModel, seed: int, cancelled: Ints) -> tuple[Optimum, Starts]:
+    """All blocks, one after the other."""
+    blocks = range(len(blocks_of_starts(model)))
+    found = [each for block in blocks for each in search_block(model, seed, block, cancelled)]
+    return concluded(model, found, seed, cancelled)

@@ -1,0 +1,1 @@
+"""Models from SBML and Antimony, as systems of equations."""

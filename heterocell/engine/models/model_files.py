@@ -1,0 +1,98 @@
+"""From an uploaded file to flat SBML. The parsers are native code: run them in a sandbox."""
+
+import re
+import secrets
+from functools import cache
+from importlib.resources import files
+from typing import Any
+
+import antimony
+import libsbml
+
+from heterocell.engine.models.description import describe
+from heterocell.engine.models.sbml import read_network
+from heterocell.engine.tables.formats.text import decode
+from heterocell.schemas.problems import InvalidInputError
+from heterocell.schemas.resources import ModelDescription
+
+BUILT_IN = ("caspase",)
+_DRAWINGS = ("layout", "render")
+# Packages that change no equation, or that are handled.
+_ACCEPTED_PACKAGES = {"comp", "groups", "l3v2extendedmath", *_DRAWINGS}
+
+
+@cache
+def built_in_sbml(name: str) -> str:
+    return to_sbml(files(__package__).joinpath(f"{name}.ant").read_bytes())
+
+
+def read_model(content: bytes) -> tuple[str, ModelDescription]:
+    try:
+        sbml = to_sbml(content)
+        return sbml, describe(read_network(sbml))
+    except RecursionError:
+        raise InvalidInputError("The model's definitions nest too deeply. Flatten them.") from None
+
+
+def to_sbml(content: bytes) -> str:
+    text = decode(content).strip()
+    if not text:
+        raise InvalidInputError("The model file is empty.")
+    if "<!DOCTYPE" in text or "<!ENTITY" in text:
+        raise InvalidInputError("The model has a DOCTYPE, which could name other files. Remove it.")
+    # The text is decoded by now, whatever its declaration says.
+    xml = re.sub(r"\A<\?xml.*?\?>", "", text if text[0] == "<" else _from_antimony(text))
+    document = libsbml.readSBMLFromString('<?xml version="1.0" encoding="UTF-8"?>' + xml)
+    _refuse_packages(document)
+    _refuse_errors(document)
+    if document.getModel() is None:
+        raise InvalidInputError("The SBML file holds no model.")
+    if document.isPackageEnabled("comp"):
+        _flatten(document)
+    return str(libsbml.writeSBMLToString(document))
+
+
+def _from_antimony(text: str) -> str:
+    if re.search(r'^\s*import\s*"', text, re.MULTILINE):
+        raise InvalidInputError("The model imports another file. Paste that file's text in.")
+    # Wherever else the word stands, Antimony must not take it as its keyword.
+    disguise = f"x{secrets.token_hex(8)}"
+    antimony.clearPreviousLoads()
+    if antimony.loadAntimonyString(re.sub("(?i)import", rf"\g<0>{disguise}", text) + "\n") < 0:
+        cause = antimony.getLastError().replace(disguise, "")
+        raise InvalidInputError(f"The model is neither SBML nor valid Antimony: {cause[:500]}")
+    # Submodels are left for libSBML to flatten, so that names are the same as in an SBML file.
+    write = antimony.getCompSBMLString if antimony.getNumModules() > 1 else antimony.getSBMLString
+    return str(write(antimony.getMainModuleName())).replace(disguise, "")
+
+
+def _refuse_packages(document: Any) -> None:
+    known = [document.getPlugin(i).getPackageName() for i in range(document.getNumPlugins())]
+    unknown = [document.getUnknownPackageURI(i) for i in range(document.getNumUnknownPackages())]
+    for package in [*known, *filter(document.getPackageRequired, unknown)]:
+        if package not in _ACCEPTED_PACKAGES:
+            raise InvalidInputError(
+                f"The model uses the SBML package {package!r}, which is not supported."
+            )
+
+
+def _refuse_errors(document: Any) -> None:
+    for error in map(document.getError, range(document.getNumErrors())):
+        message = " ".join(error.getMessage().split())[-400:]
+        is_cosmetic = error.getPackage() in _DRAWINGS or any(f"'{p}" in message for p in _DRAWINGS)
+        if error.getSeverity() >= libsbml.LIBSBML_SEV_ERROR and not is_cosmetic:
+            raise InvalidInputError(f"The SBML is not valid at line {error.getLine()}: {message}")
+
+
+def _flatten(document: Any) -> None:
+    if document.getPlugin("comp").getNumExternalModelDefinitions():
+        raise InvalidInputError(
+            "The model has an external model definition, which names another file. "
+            "Put all submodels in one file."
+        )
+    options = libsbml.ConversionProperties()
+    options.addOption("flatten comp", True)
+    options.addOption("performValidation", False)
+    if document.convert(options) != libsbml.LIBSBML_OPERATION_SUCCESS:
+        _refuse_errors(document)
+        raise InvalidInputError("The model's submodels cannot be flattened.")

@@ -1,0 +1,57 @@
+"""A model as its author wrote it: expressions in the model's own names."""
+
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from heterocell.engine.formulas.expression import ONE, ZERO, Expr, symbol
+
+TIME = symbol(("time",))
+
+
+class RateOf(NamedTuple):
+    """The name of the symbol for a quantity's derivative in time."""
+
+    name: str
+
+
+@dataclass
+class ModelVariable:
+    kind: Literal["species", "parameter", "compartment", "stoichiometry"]
+    initial: Expr | None
+    units: str | None = None
+    # What the value is multiplied by to give an amount.
+    volume: Expr = ONE
+    in_moles: bool = False
+    rule: Expr | None = None
+    rate_rule: Expr | None = None
+
+
+@dataclass
+class Reaction:
+    rate: Expr
+    reversible: bool
+    reactants: list[str]
+    products: list[str]
+    # Amount gained per unit of extent, for each species that the reaction changes.
+    changes: dict[str, Expr]
+
+
+@dataclass
+class Event:
+    trigger: Expr
+    assignments: dict[str, Expr]
+    delay: Expr = ZERO
+    priority: Expr | None = None
+    true_before_start: bool = False
+    persistent: bool = True
+    values_from_trigger_time: bool = True
+    # A constraint is an event that ends the cell.
+    fails_cell: bool = False
+
+
+@dataclass(eq=False)
+class Network:
+    variables: dict[str, ModelVariable] = field(default_factory=dict)
+    reactions: dict[str, Reaction] = field(default_factory=dict)
+    events: list[Event] = field(default_factory=list)
+    time_units: str | None = None

@@ -1,0 +1,125 @@
+"""The plots of a fitted mixture."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+
+import numpy as np
+import polars as pl
+from matplotlib.figure import Figure
+
+from heterocell.engine.plots import colours, figures
+from heterocell.engine.plots.gallery import PANELS, Plots, pages
+from heterocell.engine.plots.mixtures.covariates import covariate_figure
+from heterocell.engine.plots.mixtures.distributions import histogram_figure, survival_figure
+from heterocell.engine.plots.mixtures.measurements import Measurements
+from heterocell.engine.plots.mixtures.weights import weight_plots
+from heterocell.engine.plots.parallel.cells import PlottedCells, shown_columns
+from heterocell.engine.plots.parallel.dimensions import natural_order
+from heterocell.engine.plots.parallel.figure import parallel_figure
+from heterocell.engine.plots.scales import spelled
+from heterocell.engine.tables.columns import labels
+from heterocell.schemas.mixture_results import Candidate, Incidence, Starts
+
+_MOST_COLUMNS = 12
+
+
+def mixture_plots(fit: Measurements, cells: PlottedCells) -> Plots:
+    """`cells` is the fit's own dataset."""
+    result, conditions = fit.result, sorted(fit.result.conditions, key=natural_order)
+    for name, figure in (("fit", histogram_figure), ("survival", survival_figure)):
+        for page, part in pages(name, conditions):
+            yield page, partial(figure, fit, part)
+    for page, part in pages("incidence", list(result.cumulative_incidence)):
+        yield page, partial(_incidence, {k: result.cumulative_incidence[k] for k in part})
+    doses = _condition_columns(fit, cells) if fit.spec.covariates or len(fit.components) > 1 else {}
+    for column in fit.field_columns():
+        # A column that is constant within each condition puts all conditions in one panel.
+        size = len(conditions) if column in doses else PANELS
+        for page, part in pages(f"value-{column}", conditions, size):
+            yield page, partial(covariate_figure, fit, column, part)
+    if len(fit.components) > 1:
+        yield from weight_plots(fit, conditions, doses)
+        yield "membership", partial(_membership, cells)
+    if len(result.starts.ends) > 1:
+        yield "starts", partial(_waterfall, result.starts)
+    if len(result.candidates) > 1:
+        yield "components", partial(_candidates, result.candidates)
+
+
+def _membership(cells: PlottedCells) -> Figure:
+    return parallel_figure(cells, cells.default_axes("component"), "component")
+
+
+def _condition_columns(fit: Measurements, cells: PlottedCells) -> dict[str, dict[str, float]]:
+    """The columns of numbers that differ between conditions only, with their values."""
+    key = fit.spec.condition or fit.spec.by
+    if not key or (fit.spec.condition and fit.spec.by) or len(fit.result.conditions) < 2:
+        return {}
+    numeric = [
+        column.name
+        for column in shown_columns(cells.columns)
+        if column.type in ("number", "integer") and column.role not in ("observed", "membership")
+    ]
+    numeric.sort(key=lambda name: name not in fit.spec.covariates)
+    # The fit renames an input column whose name it needs.
+    if key not in (column.name for column in cells.columns if column.role != "membership"):
+        return {}
+    conditions, found = labels(cells.series(key)), {}
+    for series in cells.frame(numeric[:_MOST_COLUMNS]):
+        pairs = pl.DataFrame({"condition": conditions, "value": series}).unique()
+        known = pairs.drop_nulls().drop_nans()
+        if pairs["condition"].is_unique().all() and known["value"].n_unique() > 1:
+            found[series.name] = dict(known.iter_rows())
+    return found
+
+
+def _incidence(conditions: Mapping[str, Incidence]) -> Figure:
+    figure, grid = figures.panels(list(conditions), "Time", "Share of cells that met the fate")
+    fates = list(dict.fromkeys(fate for each in conditions.values() for fate in each.fates))
+    shades, entries = dict(zip(fates, colours.palette(len(fates)), strict=True)), {}
+    for axes, each in zip(grid, conditions.values(), strict=True):
+        for fate, shares in each.fates.items():
+            times = [each.times[0], *each.times]
+            (entries[fate],) = axes.step(times, [0, *shares], where="post", color=shades[fate])
+        figures.shares(axes.yaxis)
+    figures.legend(figure, entries)
+    return figure
+
+
+def _waterfall(starts: Starts) -> Figure:
+    """A plateau is an optimum that several starts reached."""
+    figure, axes = figures.single("Starts, best first", "Log posterior below the best")
+    gaps = np.array([each.gap for each in starts.ends], dtype=float)
+    collapsed = np.array([each.collapsed for each in starts.ends])
+    ranks, entries = np.arange(1, len(gaps) + 1), {}
+    best = ~collapsed & (ranks <= starts.reached_best)
+    for label, chosen, mark, colour in (
+        ("Best optimum", best, "D", colours.RED),
+        ("Another", ~best & ~collapsed, "o", colours.BLUE),
+        ("A component collapsed", collapsed, "x", colours.GREY),
+    ):
+        if np.isfinite(gaps[chosen]).any():
+            (entries[label],) = axes.plot(ranks[chosen], gaps[chosen], mark, color=colour)
+    low, high = np.nanmin([0, *gaps]), np.nanmax([1, *gaps])
+    # Differences of about 1 matter, and others can be thousands.
+    axes.set_yscale("symlog", linthresh=1)
+    marks = [sign * 10.0**power for sign in (-1, 1) for power in range(16)]
+    axes.set_yticks([0, *marks], [spelled(each) for each in (0, *marks)])
+    axes.set(xlim=(0.5, len(gaps) + 0.5), ylim=(1.5 * high, 1.5 * low - 0.15))
+    axes.set_xticks([each for each in axes.get_xticks() if each == round(each)])
+    failed = f"; {count} failed" if (count := np.isnan(gaps).sum()) else ""
+    axes.set_title(f"{starts.reached_best:,} of {starts.run:,} starts reached the best{failed}")
+    figures.legend(figure, entries)
+    return figure
+
+
+def _candidates(candidates: Sequence[Candidate]) -> Figure:
+    figure, axes = figures.single("Components", "BIC (lower is better)")
+    counts, scores = np.array([(each.components, each.bic) for each in candidates]).T
+    collapsed = np.array([each.collapsed for each in candidates])
+    axes.plot(counts[~collapsed], scores[~collapsed], "o-", color=colours.BLUE)
+    if collapsed.any():
+        (marks,) = axes.plot(counts[collapsed], scores[collapsed], "x", color=colours.RED)
+        figures.legend(figure, {"A component collapsed": marks})
+    axes.set_xticks(counts)
+    return figure

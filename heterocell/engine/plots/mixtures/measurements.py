@@ -1,0 +1,100 @@
+"""The cells that a mixture was fitted to, beside what the fit says of them."""
+
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from heterocell.engine.arrays import Floats, Ints
+from heterocell.engine.censoring.observations import Observations
+from heterocell.engine.censoring.turnbull import Steps, turnbull
+from heterocell.engine.formulas.expression import Expr
+from heterocell.engine.mixtures.fitting.marginal import MarginalComponent
+from heterocell.engine.mixtures.fitting.reported import ReportedFits
+
+
+@dataclass
+class Panel:
+    """One condition."""
+
+    rows: Observations
+    parts: dict[str, MarginalComponent]
+    # The scale on which the estimate spreads the share of a range evenly.
+    log: bool = False
+
+    @cached_property
+    def steps(self) -> Steps:
+        steps = turnbull(self.rows)
+        if not self.log:
+            return steps
+        return steps._replace(lower=np.where(steps.lower > 0, steps.lower, -np.inf))
+
+    def survival(self, x: Floats) -> Floats:
+        """As estimated without the model."""
+        lower, upper, shares = self.steps
+        if self.log:
+            with np.errstate(divide="ignore"):
+                lower, upper, x = (np.log(each.clip(0)) for each in (lower, upper, x))
+        return 1 - Steps(lower, upper, shares).cdf(x)
+
+    def cdfs(self, x: Floats) -> dict[str, Floats]:
+        """By component; like the estimate, of the cells within the widest window of truncation."""
+        opens, closes = self.rows.window or (np.full(1, -np.inf), np.full(1, np.inf))
+        ends = np.array([opens.min(), closes.max()])
+        found = {k: part.cdf(np.append(ends, x.clip(*ends))) for k, part in self.parts.items()}
+        inside = max(sum(each[1] - each[0] for each in found.values()), 1e-300)
+        return {name: (each[2:] - each[0]) / inside for name, each in found.items()}
+
+    def cdf(self, x: Floats) -> Floats:
+        return np.asarray(np.sum(list(self.cdfs(x).values()), axis=0))
+
+
+class Measurements:
+    """Nothing is read until a plot needs it. Formulas are built only while `lock` is held."""
+
+    def __init__(self, fits: ReportedFits, lock: AbstractContextManager[object]) -> None:
+        self.fits = fits
+        self.lock = lock
+        self.spec = fits.spec
+        self.result = fits.result
+
+    @cached_property
+    def components(self) -> list[str]:
+        present = {name for each in self.result.conditions.values() for name in each}
+        return [name for name in self.spec.names if name in present]
+
+    @property
+    def value_name(self) -> str:
+        """What an axis calls the observed value."""
+        names = self.spec.reader.names
+        return names.get("value") or f"Value between columns {names['lower']} and {names['upper']}"
+
+    def panels(self, wanted: Sequence[str]) -> list[Panel]:
+        """`wanted` are keys of the result's `conditions`."""
+        self.fits.selection()
+        with self.lock:
+            parts = [self.fits.parts(key, as_measured=True) for key in wanted]
+            rows = [self.fits.sample(key).rows[self.places(key)] for key in wanted]
+        return [Panel(*each) for each in zip(rows, parts, strict=True)]
+
+    def places(self, key: str) -> Ints:
+        """Return the places of a condition's rows in its sample, without its outliers."""
+        first, last = self.fits.groups(key)[[0, -1]]
+        sample = self.fits.sample(key)
+        own = np.flatnonzero((sample.group >= first) & (sample.group <= last))
+        return np.setdiff1d(own, sample.outliers, assume_unique=True)
+
+    def weight_columns(self) -> list[str]:
+        """Return the columns that the formulas of weights use."""
+        return self._columns_in([part.weight for part in self.spec.components if part.weight])
+
+    def field_columns(self) -> list[str]:
+        """Return the columns that the formulas of the components' fields use."""
+        return self._columns_in([f for part in self.spec.components for f in part.fields.values()])
+
+    def _columns_in(self, formulas: Sequence[Expr]) -> list[str]:
+        with self.lock:
+            used = {each.value for each in self.spec.symbols_in(formulas)}
+            return [name for name in self.spec.covariates if name in used]

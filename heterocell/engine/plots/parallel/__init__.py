@@ -1,0 +1,1 @@
+"""Parallel coordinates, as figures and for the explorer."""

@@ -1,0 +1,151 @@
+"""A dataset's cells, with each column read and laid out once."""
+
+from collections.abc import Callable, Sequence
+from itertools import islice
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from heterocell.engine.arrays import Floats
+from heterocell.engine.plots.parallel.classes import (
+    MAX_CLASSES,
+    ColourClasses,
+    classes_of,
+    components_of,
+    one_class,
+)
+from heterocell.engine.plots.parallel.dimensions import MAX_LABELS, Dimension, as_numbers, dimension
+from heterocell.engine.tables.censored_times import UNTIL
+from heterocell.engine.tables.selection import NoRowsError, RowFilter
+from heterocell.schemas.problems import InvalidInputError
+from heterocell.schemas.resources import Column
+
+MAX_VALUES = 200_000_000
+_DEFAULT_AXES, _CANDIDATES = 10, 40
+
+
+def shown_columns(columns: Sequence[Column]) -> list[Column]:
+    """Without cell numbers, the status, and the columns that restate a censored one."""
+    restating = {f"{c.name}_{end}" for c in columns if c.censored for end in ("reached", "until")}
+    return [c for c in columns if c.role not in ("id", "status") and c.name not in restating]
+
+
+class PlottedCells:
+    """Cells whose simulation failed are left out. `read` gives the named columns."""
+
+    def __init__(
+        self, columns: Sequence[Column], n_rows: int, read: Callable[[list[str]], pl.DataFrame]
+    ) -> None:
+        # Without the role, a filter does not look for failed cells again.
+        self.columns = [
+            c.model_copy(update={"role": "id"}) if c.role == "status" else c for c in columns
+        ]
+        self._by_name = {column.name: column for column in self.columns}
+        self._n_rows, self._read = n_rows, read
+        self._series: dict[str, pl.Series] = {}
+        self._dimensions: dict[tuple[str, bool | None], Dimension] = {}
+        self._classes: dict[str | None, ColourClasses] = {}
+        self._status = [column.name for column in columns if column.role == "status"]
+        self._good: pl.Series | None = None
+
+    @property
+    def cells(self) -> int:
+        return len(self.series(next(iter(list(self._series) or self._by_name))))
+
+    @property
+    def failed(self) -> int:
+        return self._n_rows - self.cells
+
+    @property
+    def bytes_held(self) -> int:
+        laid_out = 2 * len(self._dimensions) + len(self._classes)
+        stored = sum(each.estimated_size() for each in list(self._series.values()))
+        return int(stored) + self._n_rows * laid_out
+
+    def frame(self, names: Sequence[str]) -> pl.DataFrame:
+        """Reading costs a pass over the dataset, so ask for all columns at once."""
+        names = list(dict.fromkeys(names))
+        if missing := [name for name in names if name not in self._series]:
+            self._check_size(len(names))
+            status = self._status if self._good is None else []
+            frame = self._read(list(dict.fromkeys([*missing, *status])))
+            for name in status:
+                self._good = frame[name] == "ok"
+            frame = frame if self._good is None else frame.filter(self._good)
+            self._series |= {name: frame[name].rechunk() for name in missing}
+        return pl.DataFrame([self._series[name] for name in names])
+
+    def series(self, name: str) -> pl.Series:
+        return self.frame([name]).to_series()
+
+    def numbers(self, name: str) -> Floats:
+        return self.series(name).cast(pl.Float64).to_numpy()
+
+    def dimensions(
+        self, names: Sequence[str], logs: dict[str, bool] | None = None
+    ) -> list[Dimension]:
+        """A column that `logs` lacks gets the scale that suits it."""
+        keys = [(name, (logs or {}).get(name)) for name in names]
+        self.frame(names)
+        for name, log in set(keys) - self._dimensions.keys():
+            column = self._by_name[name]
+            until = self.numbers(name + UNTIL) if column.censored else None
+            bins = column.detector and column.detector.bins
+            wanted = True if log is None and bins and bins.scale == "log" else log
+            self._dimensions[name, log] = dimension(self.series(name), wanted, until)
+        return [self._dimensions[key] for key in keys]
+
+    def classes(self, name: str | None) -> ColourClasses:
+        if name not in self._classes:
+            self._classes[name] = self._classify(name)
+        return self._classes[name]
+
+    def _classify(self, name: str | None) -> ColourClasses:
+        if not name or not self.cells:
+            return one_class(self.cells)
+        series, column = self.series(name), self._by_name[name]
+        shares = [c.name for c in self.columns if (c.role, c.type) == ("membership", "number")]
+        components = [each.removeprefix("p_") for each in shares]
+        if (column.role, column.type) == ("membership", "text") and (
+            series.is_in(components).all(ignore_nulls=False)
+        ):
+            return components_of(series, components)
+        return classes_of(series, column.censored)
+
+    def rows(self, brush: RowFilter) -> NDArray[np.uint32]:
+        try:
+            kept = brush.select(self.frame, [self.columns[0].name]).rows
+        except NoRowsError:
+            return np.zeros(0, dtype=np.uint32)
+        return kept.to_numpy().astype(np.uint32)
+
+    def default_colour(self) -> str | None:
+        """A fit's component, else a fate, else the first column with a few labels."""
+        labelled = [c for c in shown_columns(self.columns) if c.type in ("boolean", "text")]
+        labelled.sort(key=lambda c: (c.role != "membership", c.type != "boolean"))
+        names = (column.name for column in labelled[:_CANDIDATES])
+        return next((k for k in names if 1 < self.series(k).n_unique() <= MAX_CLASSES), None)
+
+    def default_axes(self, colour: str | None) -> list[str]:
+        """The first columns, less a two-valued one that the colours already tell."""
+        names = [
+            c.name
+            for c in shown_columns(self.columns)
+            if c.role != "membership" and (c.name, c.type) != (colour, "boolean")
+        ]
+        self.frame(names[:_DEFAULT_AXES])
+        fitting = (name for name in names[:_CANDIDATES] if self._fits_axis(self.series(name)))
+        return list(islice(fitting, _DEFAULT_AXES)) or [self.columns[0].name]
+
+    @staticmethod
+    def _fits_axis(series: pl.Series) -> bool:
+        is_text = series.dtype == pl.String
+        return not is_text or series.n_unique() <= MAX_LABELS or as_numbers(series) is not None
+
+    def _check_size(self, columns: int) -> None:
+        if self._n_rows * columns > MAX_VALUES:
+            raise InvalidInputError(
+                f"{self._n_rows:,} cells in {columns} columns are over the {MAX_VALUES:,} values "
+                "that one picture takes. Show fewer axes, or a part of the cells."
+            )

@@ -1,0 +1,161 @@
+"""Parallel coordinates as figures: by class or quantity, and split into percentile bands."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.backend_bases import RendererBase
+from matplotlib.collections import LineCollection
+from matplotlib.figure import Figure
+from matplotlib.patches import Patch
+
+from heterocell.engine.plots import colours
+from heterocell.engine.plots.figures import DPI, WIDTH
+from heterocell.engine.plots.parallel.cells import PlottedCells
+from heterocell.engine.plots.parallel.classes import one_class
+from heterocell.engine.plots.parallel.dimensions import TOP, Dimension
+from heterocell.engine.plots.parallel.painting import Pixels, paint
+from heterocell.engine.plots.scales import short, spelled
+
+_BANDS = ((0, 10), (45, 55), (90, 100))
+# In pixels.
+_WIDTH, _LINE, _LETTER = round(WIDTH * DPI), 34, 11
+_LONGEST_LABEL = 18
+_BACKING = {"facecolor": "white", "alpha": 0.8, "linewidth": 0, "pad": 0.8}
+
+
+class _Picture(Artist):
+    """Pixels placed as they are. `imshow` takes longer to resample them than they take to paint."""
+
+    def __init__(self, pixels: Pixels, corner: tuple[int, int]) -> None:
+        super().__init__()
+        self._pixels, self._corner = pixels, corner
+
+    def draw(self, renderer: RendererBase) -> None:
+        opaque = np.full((*self._pixels.shape[:2], 4), 255, dtype=np.uint8)
+        opaque[..., :3] = self._pixels[::-1]
+        x, y = (each / renderer.get_image_magnification() for each in self._corner)
+        context = renderer.new_gc()
+        renderer.draw_image(context, x, y, opaque)
+        context.restore()
+
+
+def parallel_figure(cells: PlottedCells, names: Sequence[str], colour: str | None) -> Figure:
+    cells.frame([*names, colour] if colour else names)
+    dimensions, classes = cells.dimensions(names), cells.classes(colour)
+    labels = [
+        f"{short(label, 22)} ({size / max(cells.cells, 1):.1%})"
+        for label, size in zip(classes.labels, classes.sizes.tolist(), strict=True)
+    ]
+    columns = int(WIDTH // (0.45 + 0.058 * max(map(len, labels))))
+    lines = math.ceil(len(labels) / columns) if colour else 0
+    foot, height = _foot(dimensions), 520
+    figure = Figure((WIDTH, (foot + height + _LINE * (lines + 2)) / DPI))
+    pixels = paint(dimensions, classes, (_WIDTH - sum(_margins(dimensions)), height))
+    _name_axes(_panel(figure, dimensions, pixels, foot), dimensions)
+    title = f"{cells.cells:,} cells" + (f", by {short(colour)}" if colour else "")
+    figure.legend(
+        [Patch(color=each) for each in classes.colours] if colour else [],
+        labels if colour else [],
+        loc="upper left",
+        ncols=columns,
+        title=title,
+        alignment="left",
+        handlelength=1,
+    )
+    return figure
+
+
+def percentile_figure(cells: PlottedCells, names: Sequence[str], quantity: str) -> Figure:
+    """The cells with a low, a middling and a high value, among those that have one."""
+    dimensions, values = cells.dimensions(names), cells.numbers(quantity)
+    known = np.flatnonzero(np.isfinite(values))
+    order = known[np.argsort(values[known], kind="stable")].astype(np.uint32)
+    foot, height, step = _foot(dimensions), 300, 300 + 2 * _LINE
+    figure = Figure((WIDTH, (foot + step * len(_BANDS)) / DPI))
+    for place, ((low, high), colour) in enumerate(
+        zip(_BANDS, colours.ordered(5)[::2], strict=True)
+    ):
+        rows = order[len(order) * low // 100 : math.ceil(len(order) * high / 100)]
+        size = (_WIDTH - sum(_margins(dimensions)), height)
+        pixels = paint(dimensions, one_class(cells.cells, colour), size, rows)
+        axes = _panel(figure, dimensions, pixels, foot + step * (len(_BANDS) - 1 - place))
+        title = f"{short(quantity)}, percentiles {low} to {high}: "
+        if len(rows):
+            ends = " to ".join(spelled(each, 3) for each in values[rows[[0, -1]]])
+            title += f"{ends}; {len(rows):,} cells and their mean line"
+            means = [each.heights[rows].mean() / TOP for each in dimensions]
+            for shade, width in (("white", 3.2), (colours.INK, 1.6)):
+                axes.plot(means * (1 + (len(means) == 1)), color=shade, linewidth=width)
+        axes.text(0, 1.05, title if len(rows) else f"{title}no cells")
+    _name_axes(axes, dimensions)
+    return figure
+
+
+def _is_crowded(dimensions: Sequence[Dimension]) -> bool:
+    return len(dimensions) * max(len(short(each.axis.name)) + 3 for each in dimensions) > 95
+
+
+def _margins(dimensions: Sequence[Dimension]) -> tuple[int, int]:
+    """Room for the labels of the first and the last axis."""
+    left, right = (
+        max(len(tick.label) for tick in (*each.axis.ticks, *each.axis.slots))
+        if each.axis.ticks
+        else 0
+        for each in (dimensions[0], dimensions[-1])
+    )
+    left = max(left, len(dimensions[0].axis.name) + 4) if _is_crowded(dimensions) else left
+    return tuple(25 + _LETTER * np.clip([left, right], 9, _LONGEST_LABEL))
+
+
+def _foot(dimensions: Sequence[Dimension]) -> int:
+    longest = max(len(short(each.axis.name, 20)) for each in dimensions)
+    return 60 + 9 * longest if _is_crowded(dimensions) else 90
+
+
+def _panel(figure: Figure, dimensions: Sequence[Dimension], pixels: Pixels, foot: int) -> Axes:
+    height, width, _ = pixels.shape
+    left, _ = _margins(dimensions)
+    figure.add_artist(_Picture(pixels, (left, foot))).set_zorder(-1)
+    box = np.array([left, foot, width, height]) / np.tile(figure.bbox.size, 2)
+    axes = figure.add_axes(tuple(box), xlim=(0, max(len(dimensions) - 1, 1)), ylim=(0, 1))
+    axes.set_axis_off()
+    strokes, reach = [], 5 / width * axes.get_xlim()[1]
+    for x, each in enumerate(dimensions):
+        strokes.append([(x, 0.0), (x, 1.0)])
+        is_outer = x in (0, len(dimensions) - 1)
+        side, align = (1, "left") if x and is_outer else (-1, "right")
+        stride = math.ceil(len(each.axis.ticks) * 28 / height) or 1
+        for tick in (*each.axis.ticks[::stride], *each.axis.slots):
+            strokes.append([(x + side * reach, tick.at), (x, tick.at)])
+            size = 6.5 if len(dimensions) <= 10 else 5
+            label = short(
+                tick.label, _LONGEST_LABEL if is_outer else max(100 // len(dimensions), 8)
+            )
+            axes.text(
+                x + 1.8 * side * reach,
+                tick.at,
+                label,
+                ha=align,
+                va="center",
+                size=size,
+                bbox=_BACKING,
+            )
+    axes.add_collection(
+        LineCollection(strokes, colors=colours.INK, linewidths=0.6, clip_on=False), autolim=False
+    )
+    return axes
+
+
+def _name_axes(axes: Axes, dimensions: Sequence[Dimension]) -> None:
+    crowded, below = _is_crowded(dimensions), -14 / axes.bbox.height
+    for x, each in enumerate(dimensions):
+        is_log = each.axis.scale == "log"
+        if crowded:
+            name = short(each.axis.name, 20) + " (log)" * is_log
+            axes.text(x, below, name, ha="right", va="top", rotation=35, size=7)
+        else:
+            name = short(each.axis.name, 18 if x in (0, len(dimensions) - 1) else 28)
+            axes.text(x, below, name + "\n(log)" * is_log, ha="center", va="top")

@@ -1,0 +1,77 @@
+"""Line density as a picture: hue tells which classes pass, and depth how many cells."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from heterocell.engine.plots import colours
+from heterocell.engine.plots.parallel.classes import ColourClasses
+from heterocell.engine.plots.parallel.density import Singles, line_density
+from heterocell.engine.plots.parallel.dimensions import Dimension
+
+Pixels = NDArray[np.uint8]
+_RAMP = colours.ramp(np.linspace(0, 1, 256)).astype(np.float32)
+_TINY = np.float32(1e-12)
+# The most that a rare class's lines are strengthened, against the commonest class's.
+_MOST_WEIGHT = 20
+_OWN_CHANNELS = 4
+
+
+def paint(
+    dimensions: Sequence[Dimension],
+    classes: ColourClasses,
+    size: tuple[int, int],
+    rows: NDArray[np.uint32] | None = None,
+) -> Pixels:
+    """Rows of red, green and blue from the top, on white. `rows` picks cells; by default all."""
+    rows = np.arange(len(classes.codes), dtype=np.uint32) if rows is None else rows
+    heights = [each.heights for each in dimensions]
+
+    def density(loads: NDArray[np.floating]) -> Singles:
+        return line_density(heights, classes.codes, loads.astype(np.float32, "C"), rows, size)
+
+    if classes.steps:
+        total, hue = _on_ramp(density(_ramp_loads(classes)))
+    else:
+        shades = np.array([[1, *colours.rgb(each)] for each in classes.colours], dtype=np.float32)
+        # Classes get equal ink, so that a rare one is seen.
+        weights = np.minimum(classes.sizes.max() / classes.sizes.clip(1), _MOST_WEIGHT)
+        if len(shades) < _OWN_CHANNELS:
+            sums = np.einsum("kc,kxy->cxy", shades, density(np.diag(weights)))
+        else:
+            sums = density(shades * weights[:, None])
+        total, hue = sums[0], sums[1:]
+        hue /= total + _TINY
+    hue -= 255
+    hue *= _depth(total, len(rows))
+    hue += 255.5
+    return np.stack([each.astype(np.uint8).T[::-1] for each in hue], axis=-1)
+
+
+def _ramp_loads(classes: ColourClasses) -> NDArray[np.floating]:
+    """Cells on the ramp, their places on it, and the cells without a value if there are any."""
+    codes = np.arange(len(classes.labels))
+    valued = codes < classes.steps
+    loads = np.column_stack([valued, valued * codes / (classes.steps - 1), ~valued])
+    return loads[:, : 2 if valued.all() else 3]
+
+
+def _on_ramp(density: Singles) -> tuple[Singles, Singles]:
+    """A pixel takes the colour of its lines' mean place on the ramp."""
+    total, places, *rest = density
+    hue = _RAMP.take((places * 255 / (total + _TINY)).astype(np.uint8), axis=1)
+    for unvalued in rest:
+        total = total + unvalued
+        hue += (np.float32(colours.rgb(colours.GREY)[0]) - hue) * (unvalued / (total + _TINY))
+    return total, hue
+
+
+def _depth(total: Singles, cells: int) -> Singles:
+    """From 0 to 1. One line alone shows, however many there are elsewhere."""
+    lone = np.float32(np.clip(1.2 * max(cells, 1) ** -0.2, 0.1, 0.9))
+    sample = total[::5, ::3]
+    peak = np.float32(np.quantile(sample[sample > 0], 0.98) if sample.any() else 1)
+    crowd = np.sqrt(np.minimum(total / peak, 1))
+    depth: Singles = lone * np.minimum(total * 1.5, 1) + (1 - lone) * crowd
+    return depth

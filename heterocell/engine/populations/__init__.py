@@ -1,0 +1,1 @@
+"""Populations of cells that share a model and differ in its values."""

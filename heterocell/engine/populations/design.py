@@ -1,0 +1,281 @@
+"""A simulation request checked against its model, and the tables that it will yield."""
+
+from collections.abc import Iterator, Sequence
+
+from heterocell.engine.formulas.expression import constant, symbol
+from heterocell.engine.models.sbml import read_network
+from heterocell.engine.models.system import Resolver
+from heterocell.engine.populations.equations import Outline, Treatment, equations_for
+from heterocell.engine.tables.censored_times import companions
+from heterocell.schemas.base import Notice
+from heterocell.schemas.problems import InvalidInputError, quoted, suggestion
+from heterocell.schemas.resources import Column
+from heterocell.schemas.simulation import (
+    MAX_CONDITIONS,
+    MAX_ROWS,
+    Intervention,
+    SimulationRequest,
+    SteadyState,
+)
+
+MAX_VALUES = 2_000_000_000
+MAX_TRAJECTORY_VALUES = 50_000_000
+MAX_BAND_VALUES = 10_000
+FEWEST_BAND_POINTS = 2000
+MAX_TREATMENTS = 1000
+_RESERVED = ("cell", "condition", "subpopulation", "status")
+# Rounding a smaller count to whole molecules would change it by over half a percent.
+_LARGE_COUNT = 100
+# An amount below this is in moles, also where it is varied or comes from a formula.
+_TINY_COUNT = 1e-3
+
+
+def treatments_of(interventions: Sequence[Intervention]) -> dict[Treatment, Intervention]:
+    return {Treatment.of(position, each): each for position, each in enumerate(interventions)}
+
+
+def band_name(quantile: float) -> str:
+    return f"q{100 * quantile:.10g}"
+
+
+class Design:
+    """`cell_columns` and `condition_columns` describe the datasets that the request names."""
+
+    def __init__(
+        self,
+        request: SimulationRequest,
+        sbml: str,
+        cell_columns: Sequence[Column] = (),
+        condition_columns: Sequence[Column] = (),
+    ) -> None:
+        self.request, self.network = request, read_network(sbml)
+        self.warnings: list[Notice] = []
+        resting = request.steady_state
+        self.at_rest = resting.set if isinstance(resting, SteadyState) else {}
+        for field, name in self._named():
+            self._check_settable(field, name)
+        groups = [request, *request.subpopulations.values()]
+        drawn = dict.fromkeys(name for group in groups for name in (*group.vary, *group.set))
+        # By model symbol: the column that gives it.
+        self.from_cells = self._match("cells_from", cell_columns, list(drawn))
+        self.from_conditions = self._match("conditions", condition_columns, [])
+        inline = request.inline_conditions().values()
+        by_condition = [*self.from_conditions, *(k for c in inline for k in (*c.set, *c.scale))]
+        fixed = set(request.set) - {k for g in groups[1:] for k in (*g.vary, *g.set)}
+        varied = [*self.from_cells, *(name for name in drawn if name not in fixed)]
+        # By model symbol: the column of the result that shows it.
+        self.shown = {name: _shown(name) for name in (*varied, *by_condition)}
+        self.equations = equations_for(self._outline(sbml, [*drawn, *self.shown, *self.at_rest]))
+        if request.method != "ode":
+            self._check_counts()
+            _ = self.equations.program
+        self.columns = self._own_columns(varied)
+        # By column of those datasets: its name in the result.
+        self.carried_cells = self._carry(cell_columns, list(self.from_cells.values()))
+        named = [c.name for c in condition_columns if c.name.casefold() == "condition"]
+        self.condition_names = named[0] if named else None
+        self.carried_conditions = self._carry(
+            condition_columns, [*self.from_conditions.values(), *named]
+        )
+
+    def tables(self) -> dict[str, list[Column]]:
+        tables, wanted = {"dataset": self.columns}, self.request.trajectories
+        if wanted is None:
+            return tables
+        group = [column for column in self.columns if column.name == "condition"]
+        time = Column(name="time", type="number")
+        values = [Column(name=name, type="number", role="readout") for name in wanted.of]
+        tables["trajectories"] = _distinct([*group, self.columns[len(group)], time, *values])
+        if wanted.quantiles:
+            names = ["mean", *map(band_name, sorted(set(wanted.quantiles)))]
+            statistics = [Column(name=name, type="number") for name in names]
+            tables["bands"] = [*group, Column(name="of", type="text"), time, *statistics]
+        return tables
+
+    def check_size(self, cells: int | None, conditions: int) -> None:
+        if cells is None:
+            return
+        wanted, rows = self.request.trajectories, cells * conditions
+        values = len(wanted.times) * len(wanted.of) if wanted else 0
+        chosen = wanted.cells if wanted else 0
+        if isinstance(chosen, list) and max(chosen, default=0) >= cells:
+            raise InvalidInputError(f"trajectories.cells: cells are numbered 0 to {cells - 1}.")
+        followed = (len(chosen) if isinstance(chosen, list) else min(chosen, cells)) * conditions
+        banded = values if wanted and wanted.quantiles else 0
+        for what, size, most in (
+            ("conditions", conditions, MAX_CONDITIONS),
+            ("cells over all conditions", rows, MAX_ROWS),
+            ("values in its dataset", rows * len(self.columns), MAX_VALUES),
+            ("values in its trajectories", followed * values, MAX_TRAJECTORY_VALUES),
+            ("times and formulas for bands", banded, MAX_BAND_VALUES),
+            ("values to take quantiles of", banded * rows, MAX_VALUES),
+            (
+                "values to keep for bands",
+                banded * conditions * min(cells, FEWEST_BAND_POINTS),
+                MAX_TRAJECTORY_VALUES,
+            ),
+            ("rows of bands", banded * conditions, 100 * MAX_BAND_VALUES),
+        ):
+            if size > most:
+                raise InvalidInputError(
+                    f"The job has {size:,} {what}; the limit is {most:,}. Split it or ask for less."
+                )
+
+    def _named(self) -> Iterator[tuple[str, str]]:
+        request = self.request
+        for field, group in request.groups().items():
+            yield from ((f"{field}set", name) for name in group.set)
+            yield from ((f"{field}vary", name) for name in group.vary)
+        for label, condition in request.inline_conditions().items():
+            yield from ((f"conditions.{label}", k) for k in (*condition.set, *condition.scale))
+        for field, interventions in request.intervention_lists().items():
+            yield from ((field, name) for each in interventions for name in each.set)
+        yield from (("steady_state.set", name) for name in self.at_rest)
+
+    def _check_settable(self, field: str, name: str) -> None:
+        variables = self.network.variables
+        if name not in variables:
+            local = [other for other in variables if other.endswith(f".{name}")]
+            hint = (
+                f"Name the reaction too: {quoted(local)}." if local else suggestion(name, variables)
+            )
+            raise InvalidInputError(f"{field}: the model has no symbol {name!r}. {hint}")
+        if variables[name].rule:
+            raise InvalidInputError(
+                f"{field}: an assignment rule holds {name!r}. Change what that rule uses instead."
+            )
+
+    def _match(self, field: str, columns: Sequence[Column], taken: list[str]) -> dict[str, str]:
+        symbols = [name for name, variable in self.network.variables.items() if not variable.rule]
+        exact, folded = set(symbols), dict[str, list[str]]()
+        for name in symbols:
+            folded.setdefault(name.casefold(), []).append(name)
+        renamed = {_shown(name): name for name in _RESERVED if _shown(name) not in exact}
+        matched: dict[str, str] = {}
+        for column in sorted(columns, key=lambda column: column.name not in exact):
+            name = renamed.get(column.name, column.name)
+            choices = [name] if name in exact else folded.get(name.casefold(), [])
+            choices = [choice for choice in choices if choice not in matched]
+            if not choices or column.name.casefold() in _RESERVED:
+                continue
+            if len(choices) > 1:
+                raise InvalidInputError(
+                    f"{field}: column {column.name!r} could be {quoted(choices)}. Match the case."
+                )
+            if column.type == "text":
+                raise InvalidInputError(
+                    f"{field}: column {column.name!r} names a model symbol, but holds text. "
+                    "Give numbers, or rename it."
+                )
+            if choices[0] in taken:
+                message = (
+                    f"Column {column.name!r} is not applied: the request gives {choices[0]!r}."
+                )
+                self.warnings.append(Notice(code="column_overridden", message=message))
+            else:
+                matched[choices[0]] = column.name
+        if columns and not matched and not taken and self.request.method == "ode":
+            raise InvalidInputError(
+                f"{field}: none of the columns {quoted(c.name for c in columns)} names a model "
+                f"symbol. Those are {quoted(symbols)}."
+            )
+        return matched
+
+    def _outline(self, sbml: str, given: list[str]) -> Outline:
+        request, wanted = self.request, self.request.trajectories
+        extras = [c.interventions for c in request.inline_conditions().values()] or [[]]
+        treatments = {
+            t: None for more in extras for t in treatments_of([*request.interventions, *more])
+        }
+        if len(treatments) > MAX_TREATMENTS:
+            raise InvalidInputError(f"conditions: over {MAX_TREATMENTS:,} different interventions.")
+        return Outline(
+            sbml=sbml,
+            given=tuple(sorted(set(given))),
+            treatments=tuple(sorted(treatments, key=lambda treatment: treatment.position)),
+            readouts=tuple(request.readouts.items()),
+            trajectories=tuple(wanted.of.items()) if wanted else (),
+            method=request.method,
+            molecules_per_unit=(request.method != "ode" and request.molecules_per_unit) or 1.0,
+            resting=tuple(self.at_rest) if request.steady_state else None,
+        )
+
+    def _check_counts(self) -> None:
+        if self.request.molecules_per_unit:
+            return
+        given = {
+            name: constant(self.request.set.get(name, 1)) for name in self.equations.outline.given
+        }
+        start = Resolver.at_start(self.network, given)
+        usual = Resolver.at_start(
+            self.network, {k: constant(v) for k, v in self.request.set.items()}
+        )
+        for name in {name for r in self.network.reactions.values() for name in r.changes}:
+            variable = self.network.variables[name]
+            is_stated = (
+                variable.initial and variable.initial.op == "constant" and name not in self.shown
+            )
+            count = start(symbol(name) * variable.volume).value if is_stated else 0
+            is_broken = count < _LARGE_COUNT and abs(count - round(count)) > 1e-9
+            is_tiny = 0 < usual(symbol(name) * variable.volume).value < _TINY_COUNT
+            if variable.in_moles or is_broken or is_tiny:
+                raise InvalidInputError(
+                    f"method: {self.request.method} counts molecules, but the amount of {name!r} "
+                    "is not a count. Give molecules_per_unit: 6.022e23 for moles, or 1 to round."
+                )
+
+    def _own_columns(self, varied: list[str]) -> list[Column]:
+        request = self.request
+        columns = (
+            [Column(name="condition", type="text", role="group")] if request.conditions else []
+        )
+        columns.append(Column(name="cell", type="integer", role="id"))
+        if request.subpopulations:
+            columns.append(Column(name="subpopulation", type="text", role="group"))
+        for name, shown in self.shown.items():
+            columns.append(
+                Column(name=shown, type="number", role="varied" if name in varied else "group")
+            )
+        for name, readout in request.readouts.items():
+            timed = readout.type == "time_to"
+            kind = "boolean" if readout.type == "reaches" else "number"
+            columns.append(
+                Column.model_validate(
+                    {"name": name, "type": kind, "role": "readout", "censored": timed}
+                )
+            )
+            if timed:
+                columns += companions(name)
+        return _distinct([*columns, Column(name="status", type="text", role="status")])
+
+    def _carry(self, columns: Sequence[Column], applied: list[str]) -> dict[str, str]:
+        taken, carried = {column.name for column in self.columns}, {}
+        # Cells are numbered afresh, so after a selection their old numbers are worth keeping.
+        dropped = ("status",) if self.request.where else ("id", "status")
+        for column in columns:
+            if column.name in applied or column.role in dropped:
+                continue
+            name = column.name
+            while name in taken:
+                name += "_given"
+            taken.add(name)
+            carried[column.name] = name
+            changes = {} if name == column.name else {"name": name, "censored": False}
+            self.columns.insert(-1, column.model_copy(update=changes))
+        return carried
+
+
+def _shown(name: str) -> str:
+    return f"{name}_value" if name in _RESERVED else name
+
+
+def _distinct(columns: list[Column]) -> list[Column]:
+    seen: set[str] = set()
+    for column in columns:
+        if column.name in seen:
+            raise InvalidInputError(
+                f"The result would have two columns named {column.name!r}. "
+                "Give the readout or trajectory another name."
+            )
+        seen.add(column.name)
+    return columns

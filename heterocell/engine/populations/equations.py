@@ -1,0 +1,163 @@
+"""What a job compiles. Jobs that differ only in their cells' values share it within a worker."""
+
+import math
+from dataclasses import replace
+from functools import cached_property, lru_cache, partial
+from typing import NamedTuple, TypeVar
+
+from heterocell.engine.formulas import expression as ex
+from heterocell.engine.formulas.expression import ZERO, Expr, symbol
+from heterocell.engine.formulas.parser import parse
+from heterocell.engine.models.network import TIME, Event, Network
+from heterocell.engine.models.sbml import read_network
+from heterocell.engine.models.system import build_system, stored
+from heterocell.engine.solvers import noise
+from heterocell.engine.solvers.program import Program, Watched
+from heterocell.schemas.problems import InvalidInputError, suggestion
+from heterocell.schemas.simulation import Crossing, Intervention, Method, Readout, ValueAt
+
+# A value within rounding of a threshold has reached it.
+_REACHED = 1e-13
+_Item = TypeVar("_Item")
+
+
+class Treatment(NamedTuple):
+    """An intervention without its numbers, which are inputs. None stands for one."""
+
+    position: int
+    formulas: tuple[tuple[str, str | None], ...]
+
+    @classmethod
+    def of(cls, position: int, intervention: Intervention) -> "Treatment":
+        values = intervention.set.items()
+        return cls(position, tuple((k, v if isinstance(v, str) else None) for k, v in values))
+
+    def input(self, name: str | None = None) -> Expr:
+        """The number given for a name; without one, the time."""
+        return symbol(("treatment", self, name))
+
+
+class Outline(NamedTuple):
+    sbml: str
+    given: tuple[str, ...]
+    treatments: tuple[Treatment, ...]
+    readouts: tuple[tuple[str, Readout], ...]
+    trajectories: tuple[tuple[str, str], ...]
+    method: Method
+    molecules_per_unit: float
+    # The names that have a value of their own at rest; None without a steady state.
+    resting: tuple[str, ...] | None
+
+
+def given_input(name: str) -> Expr:
+    return symbol(("given", name))
+
+
+def rested_input(state: Expr) -> Expr:
+    return symbol(("rested", state.value))
+
+
+def meaning(network: Network, name: str) -> Expr:
+    if name in network.variables or name in network.reactions:
+        return symbol(name)
+    if name == "time":
+        return TIME
+    hint = suggestion(name, [*network.variables, *network.reactions, "time"])
+    raise InvalidInputError(f"the model has no symbol {name!r}. {hint}")
+
+
+class Equations:
+    def __init__(self, outline: Outline) -> None:
+        self.outline, self.network = outline, read_network(outline.sbml)
+        given = {name: given_input(name) for name in outline.given}
+        self.inputs = [*given.values(), noise.LONGEST_STEP]
+        events = [self._event(treatment) for treatment in outline.treatments]
+        self._system = build_system(self.network, given, events, outline.molecules_per_unit)
+        self.system = replace(
+            self._system, initial={**self._system.initial}, rates={**self._system.rates}
+        )
+        self.rested: dict[int, Expr] = {}
+        if outline.resting is not None:
+            reset = {stored(name) for name in outline.resting}
+            states = enumerate(self.system.rates)
+            self.rested = {i: rested_input(state) for i, state in states if state not in reset}
+            self.system.initial.update(
+                {list(self.system.rates)[i]: v for i, v in self.rested.items()}
+            )
+        self.watched = Watched()
+        # Each readout's place among the crossings, the peaks or the sampled values.
+        self.places = {name: self._watch(name, readout) for name, readout in outline.readouts}
+        self.trajectory_places = [
+            _place(self.watched.sampled, self._formula(formula, f"trajectories.of.{name}"))
+            for name, formula in outline.trajectories
+        ]
+
+    @cached_property
+    def program(self) -> Program:
+        outline, channels = self.outline, []
+        if outline.method != "ode":
+            channels = noise.channels_of(self.network, self._system, outline.molecules_per_unit)
+        inputs = [*self.inputs, *self.rested.values()]
+        return Program(self.system, inputs, self.watched, outline.method, channels)
+
+    @cached_property
+    def resting_program(self) -> Program:
+        """Time stands still, and no event fires."""
+        states = list(self._system.rates)
+        rates = ex.substitute(list(self._system.rates.values()), {TIME: ZERO})
+        system = replace(self._system, rates=dict(zip(states, rates, strict=True)), events=[])
+        return Program(system, self.inputs, Watched(sampled=states))
+
+    def _event(self, treatment: Treatment) -> Event:
+        self.inputs += [
+            treatment.input(),
+            *(treatment.input(k) for k, f in treatment.formulas if not f),
+        ]
+        resolve = partial(meaning, self.network)
+        assignments = {
+            name: parse(formula, f"interventions: {name}", resolve)
+            if formula
+            else treatment.input(name)
+            for name, formula in treatment.formulas
+        }
+        # Triggered at the start and delayed, it needs no watching in each step.
+        delay, first = treatment.input(), ex.constant(math.inf)
+        return Event(ex.ONE, assignments, delay, first, values_from_trigger_time=False)
+
+    def _formula(self, formula: str, field: str) -> Expr:
+        return self.system.resolve(parse(formula, field, partial(meaning, self.network)))
+
+    def _watch(self, name: str, readout: Readout) -> int:
+        value = self._formula(readout.of, f"readouts.{name}.of")
+        if isinstance(readout, Crossing):
+            excess = (value - readout.threshold) * (1 if readout.direction == "up" else -1)
+            size = abs(value) + abs(readout.threshold)
+            excess += _REACHED * abs(readout.threshold)
+            return _place(self.watched.crossings, (excess, size, readout.window))
+        if isinstance(readout, ValueAt) or readout.type == "final":
+            return _place(self.watched.sampled, value)
+        if readout.type == "integral":
+            return _place(self.watched.sampled, self._integral(name, value, *readout.window))
+        highest = -value if readout.type == "min" else value
+        return _place(self.watched.peaks, (highest, readout.window))
+
+    def _integral(self, name: str, value: Expr, start: float, end: float) -> Expr:
+        """Add a state that sums up the value from `start` to `end`, and return its symbol."""
+        # A ratio of species that start at 0 has no value at that one instant.
+        if start > 0 or any(node.op in ("div", "log") for node in ex.walk([value])):
+            value = ex.select(ex.constant(start) < TIME, value, 0)
+        if end < math.inf:
+            value = ex.select(ex.constant(end) > TIME, value, 0)
+        area = symbol(("integral", name))
+        self.system.initial[area] = ZERO
+        self.system.rates[area] = value
+        return area
+
+
+def _place(items: list[_Item], item: _Item) -> int:
+    if item not in items:
+        items.append(item)
+    return items.index(item)
+
+
+equations_for = lru_cache(maxsize=16)(Equations)

@@ -1,0 +1,251 @@
+"""Simulates a range of a job's rows. Rows run through all cells of one condition, then the next."""
+
+import math
+
+import numpy as np
+import polars as pl
+
+from heterocell.engine.arrays import Floats, Ints
+from heterocell.engine.formulas import expression as ex
+from heterocell.engine.formulas.expression import Expr, symbol
+from heterocell.engine.models.system import Resolver
+from heterocell.engine.populations import bands
+from heterocell.engine.populations.design import Design, treatments_of
+from heterocell.engine.populations.equations import given_input
+from heterocell.engine.populations.sampling import CellSampler
+from heterocell.engine.solvers import noise
+from heterocell.engine.solvers.runner import Runner, rest, settings_for
+from heterocell.engine.solvers.workspace import Status
+from heterocell.engine.tables.censored_times import REACHED, UNTIL
+from heterocell.engine.tables.columns import labels
+from heterocell.schemas.problems import InvalidInputError
+
+_STATUS_NAMES = pl.Series([status.name.lower() for status in Status])
+_LANGEVIN_STEPS = 1000
+# Chunks: enough to share out, each worth its overhead, none large in memory.
+_CHUNKS, _LEAST_WORK, _MOST_VALUES, _MOST_ROWS = 16, 250_000, 8_000_000, 131_072
+
+
+class Experiment:
+    """`conditions` is the dataset that the request names for them, if it does."""
+
+    def __init__(
+        self, design: Design, population: CellSampler, cells: int, conditions: pl.DataFrame | None
+    ) -> None:
+        self.design, self.request, self.cells = design, design.request, cells
+        self.equations, self._conditions = design.equations, conditions
+        self._population = population
+        self.condition_names = list(self.request.inline_conditions()) or [""]
+        if conditions is not None:
+            self.condition_names = _condition_names(conditions, design.condition_names)
+        self.rows = cells * len(self.condition_names)
+        wanted = self.request.trajectories
+        self.times = sorted(set(wanted.times)) if wanted else []
+
+    def chunks(self) -> list[tuple[int, int]]:
+        network, wanted = self.design.network, self.request.trajectories
+        work = len(self.equations.system.rates) + len(network.reactions) + 1
+        work *= 1 if self.request.method == "ode" else 100
+        width = len(self.design.columns) + len(self.equations.inputs)
+        width += len(self.times) * len(wanted.of) if wanted and wanted.quantiles else 0
+        size = max(self.rows / _CHUNKS, _LEAST_WORK / work, 128)
+        size = min(size, _MOST_ROWS, _MOST_VALUES / width)
+        count = math.ceil(self.rows / size)
+        # An even number keeps two or more workers equally busy.
+        edges = np.linspace(0, self.rows, count + (count > 1) * count % 2 + 1).astype(int)
+        return list(zip(edges[:-1].tolist(), edges[1:].tolist(), strict=True))
+
+    def cell_range(self, start: int, stop: int) -> tuple[int, int]:
+        """The cells that these rows need."""
+        if start // self.cells != (stop - 1) // self.cells:
+            return 0, self.cells
+        return start % self.cells, (stop - 1) % self.cells + 1
+
+    def run(
+        self, start: int, stop: int, given: pl.DataFrame | None, cancelled: Ints
+    ) -> dict[str, pl.DataFrame]:
+        """`given` holds the rows of `cells_from` in `cell_range`."""
+        conditions, cells = np.divmod(np.arange(start, stop), self.cells)
+        given = None if given is None else given[cells - self.cell_range(start, stop)[0]]
+        table = None if self._conditions is None else self._conditions[conditions]
+        values, members = self._population.draw(cells)
+        statuses = np.zeros(len(cells), dtype=np.int64)
+        for source, names in (
+            (given, self.design.from_cells),
+            (table, self.design.from_conditions),
+        ):
+            if source is None:
+                continue
+            for name, column in names.items():
+                values[name] = source[column].cast(pl.Float64).to_numpy(writable=True)
+                statuses[~np.isfinite(values[name])] = Status.INPUT_MISSING
+        inputs = self._inputs(values, conditions, at_rest=False)
+        random = self._population.random_states(cells)
+        if self.request.steady_state:
+            inputs |= self._rested(values, conditions, random, statuses, cancelled)
+        matrix = np.column_stack(list(inputs.values()))
+        readouts, paths = self._simulate(matrix, random, cells, statuses, cancelled)
+        columns = {
+            "condition": pl.Series(self.condition_names)[conditions],
+            "cell": cells,
+            "subpopulation": pl.Series(list(self.request.subpopulations) or [""])[members],
+            **{shown: inputs[given_input(name)] for name, shown in self.design.shown.items()},
+            **readouts,
+            "status": _STATUS_NAMES[statuses],
+        }
+        for source, carried in (
+            (given, self.design.carried_cells),
+            (table, self.design.carried_conditions),
+        ):
+            columns |= {new: source[old] for old, new in carried.items() if source is not None}
+        tables = {"dataset": pl.DataFrame(columns, nan_to_null=True)}
+        tables |= self._path_tables(paths, start, conditions, cells)
+        for name, declared in self.design.tables().items():
+            if name != "bands":
+                tables[name] = pl.DataFrame([tables[name][column.name] for column in declared])
+        return tables
+
+    def _inputs(
+        self, values: dict[str, Floats], conditions: Ints, at_rest: bool
+    ) -> dict[Expr, Floats]:
+        """In the program's order."""
+        request, count = self.request, len(conditions)
+        names = self.equations.outline.given
+        known = {symbol(("own", k)): np.full(count, values.get(k, math.nan)) for k in names}
+        known |= {symbol(("scale", name)): np.ones(count) for name in names}
+        # An intervention that a condition lacks comes after the end.
+        inputs = {name: np.full(count, 2 * request.t_end) for name in self.equations.inputs}
+        inputs[noise.LONGEST_STEP][:] = request.max_step or request.t_end / _LANGEVIN_STEPS
+        inline = list(request.inline_conditions().values())
+        for number in range(conditions[0], conditions[-1] + 1) if inline else [None]:
+            rows, interventions = slice(None), request.interventions
+            if number is not None:
+                rows = slice(*np.searchsorted(conditions, [number, number + 1]))
+                interventions = [*interventions, *inline[number].interventions]
+                for kind, numbers in (("own", inline[number].set), ("scale", inline[number].scale)):
+                    for name, value in numbers.items():
+                        known[symbol((kind, name))][rows] = value
+            for treatment, intervention in treatments_of(interventions).items():
+                inputs[treatment.input()][rows] = intervention.at
+                for name, setting in intervention.set.items():
+                    if not isinstance(setting, str):
+                        inputs[treatment.input(name)][rows] = setting
+        formulas = {}
+        for name in names:
+            own, default = symbol(("own", name)), self.design.network.variables[name].initial
+            if np.isnan(known[own]).any():
+                own = ex.select(ex.equal(own, own), own, default or ex.NAN)
+            formulas[name] = own * symbol(("scale", name))
+        if at_rest:
+            formulas |= {name: ex.constant(value) for name, value in self.design.at_rest.items()}
+        start = Resolver.at_start(self.design.network, formulas)
+        for name, value in zip(
+            names, ex.evaluate([start(symbol(k)) for k in names], known), strict=True
+        ):
+            inputs[given_input(name)][:] = value
+        return inputs
+
+    def _rested(
+        self,
+        values: dict[str, Floats],
+        conditions: Ints,
+        random: Ints,
+        statuses: Ints,
+        cancelled: Ints,
+    ) -> dict[Expr, Floats]:
+        program, good = self.equations.resting_program, statuses == Status.OK
+        inputs = np.column_stack(list(self._inputs(values, conditions, at_rest=True).values()))
+        states = np.zeros((len(inputs), len(program.states)))
+        states[good], statuses[good] = rest(
+            program, settings_for(self.request, program), inputs[good], random[good], cancelled
+        )
+        return {name: states[:, i] for i, name in self.equations.rested.items()}
+
+    def _followed(self, cells: Ints) -> np.ndarray:
+        chosen = self.request.trajectories.cells if self.request.trajectories else 0
+        return np.isin(cells, chosen) if isinstance(chosen, list) else cells < chosen
+
+    def _simulate(
+        self, inputs: Floats, random: Ints, cells: Ints, statuses: Ints, cancelled: Ints
+    ) -> tuple[dict[str, pl.Series], Floats]:
+        """The readouts, and the paths of all cells if bands need them, else of those followed."""
+        request, equations, program = self.request, self.equations, self.equations.program
+        sampled = {
+            name: (request.window_of(readout)[1], equations.places[name])
+            for name, readout in request.readouts.items()
+            if readout.type in ("at", "final", "integral")
+        }
+        grid = [(time, place) for time in self.times for place in equations.trajectory_places]
+        banded = bool(request.trajectories and request.trajectories.quantiles)
+        with_paths = self._followed(cells) | banded
+        first_sample = program.code.n_crossings + 2 * program.code.n_peaks
+        results = np.full((len(cells), first_sample + len(sampled)), math.nan)
+        paths = np.full((with_paths.sum(), len(grid)), math.nan)
+        runnable = statuses == Status.OK
+        for rows, more in ((runnable & with_paths, grid), (runnable & ~with_paths, [])):
+            if rows.any():
+                samples = [*sampled.values(), *more]
+                runner = Runner(program, settings_for(request, program), samples, cancelled)
+                chosen = slice(None) if rows.all() else rows
+                outcome, statuses[chosen] = runner.run(inputs[chosen], random[chosen])
+                outcome[statuses[chosen] != Status.OK] = math.nan
+                results[chosen] = outcome[:, : results.shape[1]]
+                if more:
+                    paths[rows[with_paths]] = outcome[:, results.shape[1] :]
+        samples_at = {name: first_sample + index for index, name in enumerate(sampled)}
+        return self._readouts(results, samples_at, statuses), paths
+
+    def _readouts(
+        self, results: Floats, samples_at: dict[str, int], statuses: Ints
+    ) -> dict[str, pl.Series]:
+        code, failed = self.equations.program.code, np.flatnonzero(statuses)
+        offsets = {"max": code.n_crossings, "min": code.n_crossings}
+        offsets["time_of_max"] = code.n_crossings + code.n_peaks
+        columns: dict[str, np.ndarray] = {}
+        for name, readout in self.request.readouts.items():
+            place = samples_at.get(name, offsets.get(readout.type, 0) + self.equations.places[name])
+            value = 0 - results[:, place] if readout.type == "min" else results[:, place]
+            start, end = self.request.window_of(readout)
+            if readout.type in ("time_to", "time_of_max"):
+                # A step's end can lie a rounding error beyond the window's.
+                value = value.clip(start, end)
+            columns[name] = ~np.isnan(value) if readout.type == "reaches" else value
+            if readout.type == "time_to":
+                columns[name + REACHED] = ~np.isnan(value)
+                columns[name + UNTIL] = np.where(np.isnan(value), end, value)
+        return {k: pl.Series(v, nan_to_null=True).scatter(failed, None) for k, v in columns.items()}
+
+    def _path_tables(
+        self, paths: Floats, start: int, conditions: Ints, cells: Ints
+    ) -> dict[str, pl.DataFrame]:
+        wanted, followed = self.request.trajectories, self._followed(cells)
+        if wanted is None:
+            return {}
+        shown = (paths[followed] if wanted.quantiles else paths).reshape(-1, len(wanted.of))
+        columns = {
+            "condition": pl.Series(self.condition_names)[
+                conditions[followed].repeat(len(self.times))
+            ],
+            "cell": cells[followed].repeat(len(self.times)),
+            "time": np.tile(self.times, followed.sum()),
+            **dict(zip(wanted.of, shown.T, strict=True)),
+        }
+        tables = {"trajectories": pl.DataFrame(columns, nan_to_null=True)}
+        if wanted.quantiles:
+            tables[bands.SKETCH] = bands.sketch(
+                paths, conditions, self.cells, len(self.condition_names), start
+            )
+        return tables
+
+
+def _condition_names(conditions: pl.DataFrame, column: str | None) -> list[str]:
+    if column is None:
+        return [str(row) for row in range(len(conditions))]
+    names = labels(conditions[column])
+    faulty = names.is_null() | ~names.is_first_distinct()
+    if faulty.any():
+        raise InvalidInputError(
+            f"conditions: row {faulty.arg_true()[0] + 1} has an empty or repeated {column!r}. "
+            "Give each condition a name of its own."
+        )
+    return names.to_list()

@@ -1,0 +1,190 @@
+"""Draws cells. A cell's values depend on the seed and its number alone."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+from heterocell.engine.arrays import Floats, Ints
+from heterocell.engine.distributions.tabulated import quantiles
+from heterocell.engine.formulas.expression import constant, symbol
+from heterocell.engine.models.network import Network
+from heterocell.engine.models.system import Resolver
+from heterocell.schemas.population import (
+    Cells,
+    Correlation,
+    Distribution,
+    Fitted,
+    Gamma,
+    LogNormal,
+    Normal,
+)
+from heterocell.schemas.problems import InvalidInputError, suggestion
+from heterocell.schemas.simulation import SimulationRequest
+
+_BLOCK = 4096
+Transform = Callable[[Floats], Floats]
+"""From standard normal scores to values."""
+
+
+def fitted_distributions(request: SimulationRequest) -> dict[str, Fitted]:
+    """The fitted mixtures that the request draws from, by field."""
+    return {
+        f"{field}vary.{name}": spec
+        for field, group in request.groups().items()
+        for name, spec in group.vary.items()
+        if isinstance(spec, Fitted)
+    }
+
+
+@dataclass
+class _Group:
+    fixed: dict[str, float]
+    transforms: dict[str, Transform]
+    correlated: list[str]
+    mixing: Floats
+
+
+class CellSampler:
+    """`fits` holds the `cdf_table` of each fitted mixture. Without them it can only be checked."""
+
+    def __init__(
+        self, request: SimulationRequest, network: Network, fits: Mapping[Fitted, Floats]
+    ) -> None:
+        self._seed, self._network, self._fits = request.seed or 0, network, fits
+        parts = request.subpopulations
+        self._groups = [
+            self._group(request, part, f"subpopulations.{name}.") for name, part in parts.items()
+        ] or [self._group(request, Cells(), "")]
+        weights = np.cumsum([part.weight for part in parts.values()] or [1.0])
+        self._boundaries = special.ndtri(weights[:-1] / weights[-1])
+
+    def draw(self, cells: Ints) -> tuple[dict[str, Floats], Ints]:
+        """Values by name, NaN where the model's own applies; and each cell's subpopulation."""
+        members = np.zeros(len(cells), dtype=np.int64)
+        if len(self._boundaries):
+            members = np.searchsorted(self._boundaries, self._scores("", cells))
+        varied = {name for group in self._groups for name in group.transforms}
+        scores = {name: self._scores(name, cells) for name in varied}
+        values: dict[str, Floats] = defaultdict(lambda: np.full(len(cells), math.nan))
+        for number, group in enumerate(self._groups):
+            rows = members == number if len(self._groups) > 1 else slice(None)
+            own = {name: scores[name][rows] for name in group.transforms}
+            for name, weights in zip(group.correlated, group.mixing, strict=True):
+                # Term by term: a matrix product would round differently in each chunk.
+                own[name] = np.zeros_like(own[name])
+                for weight, other in zip(weights, group.correlated, strict=True):
+                    own[name] += weight * scores[other][rows]
+            for name, value in group.fixed.items():
+                values[name][rows] = value
+            for name, transform in group.transforms.items():
+                values[name][rows] = transform(own[name])
+        return dict(values), members
+
+    def random_states(self, cells: Ints) -> Ints:
+        """Far-apart starting points for each cell's own stream of random numbers."""
+        first, stride = np.random.SeedSequence(self._seed).generate_state(2, np.uint64)
+        return np.asarray(first + cells.astype(np.uint64) * (stride | np.uint64(1))).view(np.int64)
+
+    def _scores(self, name: str, cells: Ints) -> Floats:
+        blocks = np.flatnonzero(np.bincount(cells // _BLOCK))
+        key = int.from_bytes(name.encode())
+        generators = (np.random.default_rng([self._seed, int(block), key]) for block in blocks)
+        table = np.stack([generator.standard_normal(_BLOCK) for generator in generators])
+        return table[np.searchsorted(blocks, cells // _BLOCK), cells % _BLOCK]
+
+    def _group(self, whole: Cells, part: Cells, field: str) -> _Group:
+        fixed = {**whole.set, **part.set}
+        varied = {k: v for k, v in whole.vary.items() if k not in part.set} | part.vary
+        start = Resolver.at_start(self._network, {k: constant(v) for k, v in fixed.items()})
+        transforms = {}
+        for name, distribution in varied.items():
+            try:
+                transforms[name] = self._transform(name, distribution, start)
+            except InvalidInputError as error:
+                raise InvalidInputError(f"{field}vary.{name}: {error}") from None
+        kept = [c for c in whole.correlations if part.set.keys().isdisjoint(c.between)]
+        correlated, mixing = _mixing([*kept, *part.correlations], list(varied), field)
+        return _Group(fixed, transforms, correlated, mixing)
+
+    def _transform(self, name: str, spec: Distribution, start: Resolver) -> Transform:
+        def positive_default() -> float:
+            value: float = start(symbol(name)).value
+            if not value > 0:
+                raise InvalidInputError(f"the model's value is {value:g}. Give a mean above 0.")
+            return value
+
+        if isinstance(spec, LogNormal):
+            variance = math.log1p(spec.cv**2)
+            median = spec.mean * math.exp(-variance / 2) if spec.mean else spec.median
+            centre = median or positive_default()
+            return lambda z: centre * np.exp(math.sqrt(variance) * z)
+        if isinstance(spec, Gamma):
+            shape = spec.shape or (spec.cv or 1) ** -2
+            rate = spec.rate or shape / (spec.mean or positive_default())
+            return lambda z: special.gammaincinv(shape, special.ndtr(z)) / rate
+        if isinstance(spec, Normal):
+            return self._normal(name, spec, start)
+        if isinstance(spec, Fitted):
+            return self._fitted(name, spec)
+        if spec.distribution == "loguniform":
+            return lambda z: spec.min * (spec.max / spec.min) ** special.ndtr(z)
+        return lambda z: spec.min + (spec.max - spec.min) * special.ndtr(z)
+
+    def _lowest(self, name: str, centre: float) -> float:
+        variable = self._network.variables[name]
+        value = variable.initial.value if variable.initial else None
+        signed = centre <= 0 or (isinstance(value, float) and value <= 0)
+        return -math.inf if variable.kind == "parameter" and signed else 0.0
+
+    def _normal(self, name: str, spec: Normal, start: Resolver) -> Transform:
+        mean: float = start(symbol(name)).value if spec.mean is None else spec.mean
+        sd = spec.sd or abs(mean) * (spec.cv or 0)
+        low = self._lowest(name, mean) if spec.min is None else spec.min
+        high = math.inf if spec.max is None else spec.max
+        if not sd > 0:
+            raise InvalidInputError("a cv says nothing about a mean of 0. Give sd.")
+        # From the nearer tail, where the probabilities keep their digits.
+        sign = -1 if low > mean else 1
+        below, above = (special.ndtr(sign * (bound - mean) / sd) for bound in (low, high))
+        if not sign * (above - below) > 0:
+            raise InvalidInputError(f"no values lie between {low:g} and {high:g}. Widen them.")
+
+        def transform(z: Floats) -> Floats:
+            scores = special.ndtri(below + (above - below) * special.ndtr(z))
+            return np.asarray(np.clip(mean + sign * sd * scores, low, high))
+
+        return transform
+
+    def _fitted(self, name: str, spec: Fitted) -> Transform:
+        if spec not in self._fits:
+            return lambda z: z * math.nan
+        table = self._fits[spec]
+        lowest = self._lowest(name, float(quantiles(table, np.array([0.5]))[0]))
+        return lambda z: quantiles(table, special.ndtr(z), lowest)
+
+
+def _mixing(
+    correlations: Sequence[Correlation], varied: list[str], field: str
+) -> tuple[list[str], Floats]:
+    """The correlated names, and the square root of their correlation matrix."""
+    names = sorted({name for correlation in correlations for name in correlation.between})
+    for name in sorted(set(names) - set(varied)):
+        hint = suggestion(name, varied)
+        raise InvalidInputError(f"{field}correlations: {name!r} is not varied. {hint}")
+    matrix, rows = np.eye(len(names)), {name: row for row, name in enumerate(names)}
+    for correlation in correlations:
+        first, second = (rows[name] for name in correlation.between)
+        if first == second:
+            raise InvalidInputError(f"{field}correlations: give two different names.")
+        matrix[first, second] = matrix[second, first] = correlation.rho
+    spreads, axes = np.linalg.eigh(matrix)
+    if spreads.min(initial=0) < -1e-10:
+        raise InvalidInputError(
+            f"{field}correlations: no population has all of these at once. "
+            "Pairs that are left out count as 0; give those too, or weaken the strongest."
+        )
+    return names, axes * np.sqrt(spreads.clip(0)) @ axes.T

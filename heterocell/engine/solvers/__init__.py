@@ -1,0 +1,1 @@
+"""Solves a system of equations for many cells at once."""

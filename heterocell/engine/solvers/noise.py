@@ -1,0 +1,184 @@
+"""A step of Gillespie's direct method or of the chemical Langevin equation, as expressions."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import reduce
+from itertools import accumulate
+
+from heterocell.engine.formulas import expression as ex
+from heterocell.engine.formulas.derivatives import gradients
+from heterocell.engine.formulas.expression import ONE, ZERO, Expr, apply, select, symbol
+from heterocell.engine.models.network import TIME, Network
+from heterocell.engine.models.system import System, stored
+from heterocell.engine.solvers import linear
+from heterocell.engine.solvers.switches import Guard
+from heterocell.engine.solvers.workspace import Status
+from heterocell.schemas.problems import InvalidInputError
+
+TIME_LEFT = symbol(("time left",))
+LONGEST_STEP = symbol(("longest step",))
+# A Langevin step's drift moves no species by more than this share of its count plus ten.
+_LARGEST_DRIFT = 0.03
+# In standard deviations of a Poisson count.
+_FLUCTUATION = 5
+
+
+@dataclass
+class Channel:
+    """One direction of a reaction, counted in molecules."""
+
+    reaction: str
+    propensity: Expr
+    changes: dict[Expr, float]
+
+
+def uniform(index: int) -> Expr:
+    return symbol(("uniform", index))
+
+
+def channels_of(network: Network, system: System, molecules_per_unit: float) -> list[Channel]:
+    for name, variable in network.variables.items():
+        if variable.rate_rule:
+            raise InvalidInputError(
+                f"method: {name!r} has a rate rule, which has no reactions to draw. Use 'ode'."
+            )
+    channels = []
+    for name, reaction in network.reactions.items():
+        changes = {stored(s): system.resolve(c) for s, c in reaction.changes.items()}
+        if any(c.op != "constant" or not c.value.is_integer() for c in changes.values()):
+            raise InvalidInputError(
+                f"method: reaction {name!r} does not change its species by fixed whole numbers. "
+                "Use 'ode'."
+            )
+        forward, backward = _directions(_written_out(network, reaction.rate))
+        if backward is not ZERO and not _is_reverse_flow(network, name, backward):
+            forward, backward = reaction.rate, ZERO
+            if reaction.reversible:
+                raise InvalidInputError(
+                    f"method: the rate of reversible reaction {name!r} is not a forward rate minus "
+                    "a backward rate. Write it as two reactions."
+                )
+        for sign, rate in ((1, forward), (-1, backward)):
+            if rate is not ZERO and changes:
+                steps = {state: sign * change.value for state, change in changes.items()}
+                channels.append(Channel(name, system.resolve(rate) * molecules_per_unit, steps))
+    return channels
+
+
+def _written_out(network: Network, rate: Expr) -> Expr:
+    """A rate law that only names a rule's variable is that rule."""
+    while rate.value in network.variables and (rule := network.variables[rate.value].rule):
+        rate = rule
+    return rate
+
+
+def _directions(rate: Expr) -> tuple[Expr, Expr]:
+    """The rate as what is added and what is subtracted, once products are multiplied out."""
+    parts: dict[Expr, tuple[Expr, Expr]] = {}
+    for node in ex.walk([rate]):
+        (a, b), (c, d) = (parts[node.args[i]] if node.args else (node, ZERO) for i in (0, -1))
+        negative = node.op == "constant" and node.value < 0
+        parts[node] = {
+            "add": (a + c, b + d),
+            "sub": (a + d, b + c),
+            "neg": (b, a),
+            "mul": (a * c + b * d, a * d + b * c),
+            "div": (a / node.args[-1], b / node.args[-1]) if node.args else (a, b),
+        }.get(node.op, (ZERO, -node) if negative else (node, ZERO))
+    return parts[rate]
+
+
+def _is_reverse_flow(network: Network, name: str, subtracted: Expr) -> bool:
+    """Not so in k A (A - 1), where what is subtracted does not depend on the products."""
+    reaction = network.reactions[name]
+    used = {node.value for node in ex.symbols_in([subtracted])}
+    if made := set(reaction.products) - set(reaction.reactants):
+        return reaction.reversible and (made & used != set() or not used & set(reaction.reactants))
+    return reaction.reversible and (bool(reaction.products) or not used & set(reaction.reactants))
+
+
+def _until_switch(guards: Sequence[Guard]) -> Expr:
+    """The time left, or less if a switch on time comes first."""
+    left = TIME_LEFT
+    for guard, slopes in zip(guards, gradients([g.excess for g in guards], [TIME]), strict=True):
+        slope = slopes.get(0, ZERO)
+        if TIME in ex.symbols_in([slope]):
+            raise InvalidInputError(
+                "method: a condition in the model is not linear in time, "
+                "so its switching cannot be timed exactly. Use 'ode'."
+            )
+        wait = 1e-15 * TIME + (guard.margin() - guard.excess) / slope
+        left = ex.minimum(left, select(slope > 0, wait, math.inf))
+    return left
+
+
+def _status(total: Expr, rates: Sequence[Expr], counts: Sequence[Expr]) -> Expr:
+    lowest_rate, lowest_count = (reduce(ex.minimum, each, ONE) for each in (rates, counts))
+    status = select(lowest_count < 0, Status.NEGATIVE_COUNT, 0)
+    status = select(lowest_rate < 0, Status.NEGATIVE_RATE, status)
+    return select(abs(total) < math.inf, status, Status.NOT_FINITE)
+
+
+def gillespie_step(
+    channels: Sequence[Channel],
+    rates: dict[Expr, Expr],
+    species: set[Expr],
+    guards: Sequence[Guard],
+) -> list[Expr]:
+    """States that are not species are integrals, whose rate is constant between jumps."""
+    propensities = [channel.propensity for channel in channels]
+    running = list(accumulate(propensities, initial=ZERO))
+    wait, left = -ex.log(uniform(0)) / abs(running[-1]), _until_switch(guards)
+    step = ex.minimum(left, wait)
+    dart = select(wait < left, uniform(1) * running[-1], math.inf)
+    passed = [ONE * (dart < bound) for bound in running]
+    changes = {state: ZERO if state in species else step * rates[state] for state in rates}
+    for index, channel in enumerate(channels):
+        chosen = apply("and", passed[index + 1], apply("not", passed[index]))
+        for state, change in channel.changes.items():
+            changes[state] = select(chosen, change, changes[state])
+    ahead = {state: state + change for state, change in changes.items()}
+    counts = [value for state, value in ahead.items() if state in species]
+    return [*ahead.values(), step, _status(running[-1], propensities, counts)]
+
+
+def _normal(index: int) -> Expr:
+    """Box and Muller's, with the sine as a series so that it runs on all lanes."""
+    angle = math.pi * (uniform(2 * index + 1) - 0.5)
+    sine = ex.total(
+        angle ** (2 * k + 1) * ((-1) ** k / math.factorial(2 * k + 1)) for k in range(7)
+    )
+    return (-2 * ex.log(uniform(2 * index))) ** 0.5 * sine
+
+
+def langevin_step(
+    channels: Sequence[Channel],
+    rates: dict[Expr, Expr],
+    species: set[Expr],
+    guards: Sequence[Guard],
+) -> list[Expr]:
+    """Linearly implicit trapezoid, which is exact in a linear model's stationary variance."""
+    states = list(rates)
+    clipped = {state: ex.maximum(state, 0) for state in species}
+    drifts = ex.substitute(list(rates.values()), clipped)
+    propensities = ex.substitute([channel.propensity for channel in channels], clipped)
+    jacobian = linear.finite_slopes(gradients(drifts, states))
+    pace = 1 / LONGEST_STEP
+    for i, (state, drift) in enumerate(zip(states, drifts, strict=True)):
+        if state in species:
+            relaxation = abs(jacobian[i].get(i, ZERO))
+            # A step that shrank with every fluctuation would bias their size.
+            trend = abs(drift) - _FLUCTUATION * relaxation * abs(state) ** 0.5
+            pace = ex.maximum(pace, trend / (_LARGEST_DRIFT * (abs(state) + 10)))
+            pace = ex.maximum(pace, relaxation)
+    step = ex.minimum(_until_switch(guards), 1 / pace)
+    pushes = dict(zip(states, drifts, strict=True))
+    for index, (channel, propensity) in enumerate(zip(channels, propensities, strict=True)):
+        kick = (ex.maximum(propensity, 0) / step) ** 0.5 * _normal(index)
+        for state, change in channel.changes.items():
+            pushes[state] += change * kick
+    factors = linear.factorize(jacobian, 2 / step)
+    halves = linear.solve(factors, list(factors.entries.values()), list(pushes.values()))
+    ahead = [state + 2 * half for state, half in zip(states, halves, strict=True)]
+    return [*ahead, step, _status(ex.total(propensities), [], [])]

@@ -1,0 +1,110 @@
+"""Keeps the equations smooth within a step.
+
+Each comparison, sign, floor or ceiling that can change on its own is replaced by a latch, which
+holds its value. A guard turns positive when the latch is out of date; the integrator stops there.
+"""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from heterocell.engine.formulas import expression as ex
+from heterocell.engine.formulas.derivatives import gradients
+from heterocell.engine.formulas.expression import Expr, apply, select
+from heterocell.engine.models.network import TIME
+
+_MARGIN, _LEAST_MARGIN = 1e-14, 1e-300
+# Moving quantities are equal while they are this close, so that passing through counts.
+_EQUALITY_BAND = 1e-11
+_PARTIAL_FUNCTIONS = {"sqrt", "pow", "log", "asin", "acos", "acosh", "atanh"}
+
+
+class Guard(NamedTuple):
+    excess: Expr
+    # Of the compared values.
+    size: Expr
+
+    def margin(self) -> Expr:
+        """As much of the excess as rounding can explain."""
+        return _MARGIN * self.size + _LEAST_MARGIN
+
+
+class Switches:
+    def __init__(self, states: Iterable[Expr]) -> None:
+        self._moving = {TIME, *states}
+        # The live expression of each latch.
+        self.latches: dict[Expr, Expr] = {}
+        self.guards: dict[Guard, None] = {}
+        self._guarded: set[Expr] = set()
+
+    def widen_equalities(self, roots: Sequence[Expr]) -> list[Expr]:
+        moving = ex.depending_on(roots, self._moving)
+
+        def widened(node: Expr, args: list[Expr]) -> Expr | None:
+            if node.op != "eq" or node not in moving:
+                return None
+            left, right = args
+            band = _EQUALITY_BAND * (abs(left) + abs(right))
+            return apply("and", left <= right + band, right <= left + band)
+
+        return ex.rebuild(roots, widened)
+
+    def latch(self, roots: Sequence[Expr]) -> list[Expr]:
+        results = self._latched(self.widen_equalities(roots))
+        waiting = ex.symbols_in(results)
+        while waiting:
+            held = waiting.pop()
+            if held not in self.latches or held in self._guarded:
+                continue
+            self._guarded.add(held)
+            node = self.latches[held]
+            args = self._latched(node.args)
+            waiting.extend(ex.symbols_in(args))
+            for excess in _excesses(node.op, held, args):
+                self.guards[Guard(excess, ex.total(map(abs, args)))] = None
+        return results
+
+    def _latched(self, roots: Sequence[Expr]) -> list[Expr]:
+        moving = ex.depending_on(roots, self._moving)
+        partial = (node for node in ex.walk(roots) if node.op in _PARTIAL_FUNCTIONS)
+        risky = ex.depending_on(roots, filter(moving.__contains__, partial))
+
+        def latch_for(node: Expr) -> Expr:
+            self.latches[held := ex.symbol(("latch", id(node)))] = node
+            return held
+
+        def rule(node: Expr, args: list[Expr]) -> Expr | None:
+            if node not in moving:
+                return None
+            if node.op in ("lt", "le", "floor", "ceil"):
+                return latch_for(node)
+            if node.op == "abs":
+                return select(latch_for(node.args[0] < 0), -args[0], args[0])
+            if node.op != "select" and node.op not in _PARTIAL_FUNCTIONS:
+                return None
+            # Past a switch, the held branch may have no value.
+            held = apply(node.op, *args)
+            is_safe = held is node or node not in risky
+            return held if is_safe else select(ex.equal(held, held), held, node)
+
+        return ex.rebuild(roots, rule)
+
+
+def _excesses(op: str, held: Expr, args: list[Expr]) -> list[Expr]:
+    if op in ("lt", "le"):
+        return [(args[0] - args[1]) * select(held, 1, -1)]
+    bottom = held if op == "floor" else held - 1
+    return [bottom - args[0], args[0] - (bottom + 1)]
+
+
+def landmarks(rates: Sequence[Expr], states: Sequence[Expr]) -> list[Expr]:
+    """Functions of time that pass 0 at the centre of a smooth pulse or edge in the rates.
+
+    A step that ends on one feels the pulse, however narrow it is.
+    """
+    timed = ex.depending_on(rates, [TIME]) - ex.depending_on(rates, states)
+    found: dict[Expr, None] = {}
+    for node in ex.walk(rates):
+        if node.op in ("exp", "tanh", "atan", "cosh", "div", "pow") and node.args[-1] in timed:
+            slope = gradients([node.args[-1]], [TIME])[0].get(0, ex.ZERO)
+            found[slope if TIME in ex.symbols_in([slope]) else node.args[-1]] = None
+    return list(found)

@@ -1,0 +1,111 @@
+"""Parquet files, with their types brought to the four plain ones."""
+
+import math
+from collections.abc import Iterator
+from pathlib import Path
+
+import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
+from pydantic import ValidationError
+
+from heterocell.engine.tables.formats.header import column_names
+from heterocell.engine.tables.formats.upload import BLOCK_VALUES, Upload, UploadLimits
+from heterocell.schemas.problems import InvalidInputError
+from heterocell.schemas.resources import TYPES, Column, ColumnType, Reading
+
+# The key of a field's metadata, and the parts of a column's description that are kept under it.
+_KEY = b"heterocell"
+_KEPT = {"detector", "gate"}
+
+
+def described_field(field: pa.Field, column: Column) -> pa.Field:
+    """Attach a column's detector and gate to its field, so that an upload can restore them."""
+    if not (column.detector or column.gate):
+        return field
+    return field.with_metadata({_KEY: column.model_dump_json(include={"name", "type", *_KEPT})})
+
+
+def _restored(column: Column, field: pa.Field) -> Column:
+    text = (field.metadata or {}).get(_KEY)
+    if text is None:
+        return column
+    try:
+        stored = Column.model_validate_json(text)
+    except ValidationError:
+        stored = None
+    if stored is None or not _is_possible(stored):
+        raise InvalidInputError(
+            f"Column {column.name!r} has a faulty detector or gate. Export the table again."
+        )
+    return column.model_copy(update={name: getattr(stored, name) for name in _KEPT})
+
+
+def _is_possible(column: Column) -> bool:
+    for limits in (column.detector, column.gate):
+        ends = [end for end in (limits.lower, limits.upper) if end is not None] if limits else []
+        if not all(map(math.isfinite, ends)) or ends != sorted(ends):
+            return False
+    bins = column.detector.bins if column.detector else None
+    return bins is None or 0 < bins.step < math.inf
+
+
+def read_parquet(path: Path, limits: UploadLimits) -> Upload:
+    def unreadable(error: Exception) -> InvalidInputError:
+        return InvalidInputError(f"The file cannot be read as Parquet: {str(error)[:200]}")
+
+    def blocks() -> Iterator[list[pl.Series]]:
+        try:
+            for batch in file.iter_batches(max(BLOCK_VALUES // len(types), 1)):
+                batch.validate(full=True)
+                yield [
+                    _plain(pl.Series(values), kind)
+                    for values, kind in zip(batch.columns, types, strict=True)
+                ]
+        except (pa.ArrowException, pl.exceptions.PolarsError, OSError, UnicodeError) as error:
+            raise unreadable(error) from None
+
+    try:
+        file = pq.ParquetFile(path)
+        fields = list(file.schema_arrow)
+        header = [field.name for field in fields]
+    except (pa.ArrowException, OSError, UnicodeError) as error:
+        raise unreadable(error) from None
+    if not fields:
+        raise InvalidInputError("The table has no columns.")
+    groups = map(file.metadata.row_group, range(file.num_row_groups))
+    unpacked = sum(group.total_byte_size for group in groups)
+    limits.check(len(fields), max(8 * file.metadata.num_rows * len(fields), unpacked))
+    types = [_type_of(field.name, field.type) for field in fields]
+    columns = [
+        Column(name=k, type=kind) for k, kind in zip(column_names(header), types, strict=True)
+    ]
+    columns = list(map(_restored, columns, fields))
+    return Upload(columns, Reading(format="parquet"), blocks())
+
+
+def _type_of(name: str, kind: pa.DataType) -> ColumnType:
+    kind = kind.value_type if pa.types.is_dictionary(kind) else kind
+    if (
+        pa.types.is_nested(kind)
+        or pa.types.is_duration(kind)
+        or "binary" in str(kind)
+        or "extension" in str(kind)
+    ):
+        raise InvalidInputError(
+            f"Column {name!r} holds {kind}. Give numbers, text or truth values."
+        )
+    if pa.types.is_floating(kind) or pa.types.is_decimal(kind) or pa.types.is_null(kind):
+        return "number"
+    return (
+        "integer"
+        if pa.types.is_integer(kind)
+        else "boolean"
+        if pa.types.is_boolean(kind)
+        else "text"
+    )
+
+
+def _plain(values: pl.Series, kind: ColumnType) -> pl.Series:
+    values = values.cast(TYPES[kind])
+    return values.fill_nan(None) if kind == "number" else values

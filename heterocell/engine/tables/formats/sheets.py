@@ -1,0 +1,116 @@
+"""Workbooks and JSON records, whose cells each have a type of their own."""
+
+import re
+import zipfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+from pydantic_core import from_json
+from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetVisibleEnum
+
+from heterocell.engine.tables.columns import match_name
+from heterocell.engine.tables.formats.cells import block_of, from_text
+from heterocell.engine.tables.formats.header import HEAD_ROWS, find_header
+from heterocell.engine.tables.formats.text import decode
+from heterocell.engine.tables.formats.upload import BLOCK_VALUES, Upload, UploadLimits
+from heterocell.schemas.problems import InvalidInputError, quoted, suggestion
+from heterocell.schemas.resources import Reading, ReadOptions
+
+_THREE_DECIMALS = re.compile(r"-?\d{1,3}\.\d{3}")
+
+
+def _text(value: Any) -> str:
+    if not isinstance(value, float):
+        return "" if value is None else str(value)
+    text = repr(value).removesuffix(".0")
+    # So that it cannot pass for thousands beside a cell that was typed with a comma.
+    return text + "0" if _THREE_DECIMALS.fullmatch(text) else text
+
+
+def _upload(
+    header: list[str],
+    rows: Sequence[Sequence[Any]],
+    reading: Reading,
+    options: ReadOptions,
+    limits: UploadLimits,
+) -> Upload:
+    def blocks(_: object) -> Iterator[pl.DataFrame]:
+        step = max(BLOCK_VALUES // 4 // len(header), 1)
+        for start in range(0, len(rows), step):
+            yield block_of(
+                (list(map(_text, row)) for row in rows[start : start + step]), len(header)
+            )
+
+    return from_text(header, blocks, reading, options, limits)
+
+
+def read_workbook(path: Path, options: ReadOptions, limits: UploadLimits) -> Upload:
+    try:
+        if zipfile.is_zipfile(path):
+            with zipfile.ZipFile(path) as archive:
+                limits.check(size=sum(member.file_size for member in archive.infolist()))
+        with path.open("rb") as file:
+            sheet = _sheet(CalamineWorkbook.from_filelike(file), options.sheet)
+    except (CalamineError, zipfile.BadZipFile) as error:
+        raise InvalidInputError(f"The file cannot be read as an Excel workbook: {error}") from None
+    limits.check(sheet.width, 8 * sheet.width * sheet.height)
+    rows: list[list[Any]] = sheet.to_python(preserve_errors=True)
+    top, left = sheet.start or (0, 0)
+    index = find_header([list(map(_text, row)) for row in rows[:HEAD_ROWS]], bool(options.names_to))
+    # A label that is merged over several rows holds for each.
+    for (first, column), (last, _) in sheet.merged_cell_ranges or ():
+        for row in (
+            rows[first - top : last - top + 1]
+            if first - top > index and 0 <= column - left < sheet.width
+            else ()
+        ):
+            row[column - left] = rows[first - top][column - left]
+    reading = Reading(format="workbook", sheet=sheet.name, header_line=top + index + 1)
+    header = [
+        _text(cell) if not isinstance(cell, float) else f"{cell:.15g}" for cell in rows[index]
+    ]
+    return _upload(header, rows[index + 1 :], reading, options, limits)
+
+
+def _sheet(book: CalamineWorkbook, wanted: str | None) -> CalamineSheet:
+    if wanted:
+        if (name := match_name(wanted, book.sheet_names)) is None:
+            raise InvalidInputError(
+                f"sheet: there is no sheet {wanted!r}. {suggestion(wanted, book.sheet_names)}"
+            )
+        return book.get_sheet_by_name(name, load_merged_cells=True)
+    visible = [
+        each.name for each in book.sheets_metadata if each.visible == SheetVisibleEnum.Visible
+    ]
+    sheets = (book.get_sheet_by_name(name, load_merged_cells=True) for name in visible)
+    filled = [sheet for sheet in sheets if sheet.height]
+    if len(filled) > 1:
+        raise InvalidInputError(
+            f"The workbook has the sheets {quoted(s.name for s in filled)}. Name one as sheet."
+        )
+    if not filled:
+        raise InvalidInputError("The workbook is empty.")
+    return filled[0]
+
+
+def read_records(path: Path, options: ReadOptions, limits: UploadLimits) -> Upload:
+    """A list of objects, or one object on each line."""
+    text = decode(path.read_bytes()).strip()
+    try:
+        lines = [line for line in text.split("\n") if line.strip()]
+        records = from_json(text) if text.startswith("[") else list(map(from_json, lines))
+    except ValueError as error:
+        raise InvalidInputError(f"The file is not a list of JSON records: {error}.") from None
+    for number, record in enumerate(records, 1):
+        if not isinstance(record, dict) or any(isinstance(v, dict | list) for v in record.values()):
+            raise InvalidInputError(
+                f"Record {number} is not an object of plain values. Give a list of such objects."
+            )
+    header = list({name: None for record in records for name in record})
+    if not header:
+        raise InvalidInputError("The file holds no records.")
+    limits.check(len(header), 8 * len(header) * len(records))
+    rows = [list(map(record.get, header)) for record in records]
+    return _upload(header, rows, Reading(format="json"), options, limits)

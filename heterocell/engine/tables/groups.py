@@ -1,0 +1,60 @@
+"""Columns of labels as codes, and the groups of rows that they make."""
+
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from heterocell.engine.arrays import Bools, Ints
+from heterocell.engine.tables.columns import labels
+from heterocell.engine.tables.selection import SelectedRows
+from heterocell.schemas.problems import InvalidInputError
+
+MAX_LEVELS = 5000
+
+
+class Levels(NamedTuple):
+    labels: list[str]
+    codes: Ints
+
+
+def is_empty(series: pl.Series) -> Bools:
+    return (series.fill_nan(None) if series.dtype.is_float() else series).is_null().to_numpy()
+
+
+def coded(series: pl.Series) -> tuple[list[str], Ints]:
+    """The labels in rising order, and each row's place among them; 0 for an empty one."""
+    distinct = series.drop_nulls().unique().sort()
+    if series.dtype == pl.String:
+        codes = series.cast(pl.Enum(distinct)).to_physical()
+    else:
+        codes = series.replace_strict(distinct, range(len(distinct)), default=0)
+    return labels(distinct).to_list(), codes.fill_null(0).cast(pl.Int64).to_numpy()
+
+
+def levels_of(selection: SelectedRows, column: str, field: str) -> Levels:
+    series = selection.frame[column]
+    if len(series) > MAX_LEVELS and series.n_unique() > MAX_LEVELS:
+        raise InvalidInputError(
+            f"{field}: column {column!r} has over {MAX_LEVELS:,} different values. "
+            "Name a column of labels."
+        )
+    labels, codes = coded(series)
+    return Levels(labels or [""], codes)
+
+
+def partition(selection: SelectedRows, column: str) -> dict[str, Ints]:
+    """The places of the rows that have each label."""
+    labels, codes = levels_of(selection, column, "by")
+    return dict(zip(labels, places_by_code(codes), strict=True))
+
+
+def places_by_code(codes: Ints) -> list[Ints]:
+    return np.split(np.argsort(codes, kind="stable"), np.bincount(codes).cumsum()[:-1])
+
+
+def subset(selection: SelectedRows, places: Ints) -> SelectedRows:
+    counts = selection.counts.model_copy(update={"used": len(places), "missing": 0})
+    return SelectedRows(
+        selection.frame[places], selection.rows[places], counts, [], selection.gates
+    )

@@ -1,0 +1,288 @@
+"""The API's calls, one method each."""
+
+import json
+import math
+import os
+import time
+from collections.abc import Iterator, Mapping
+from datetime import date
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar
+from urllib.parse import quote
+
+import httpx
+from pydantic import BaseModel
+
+from heterocell.schemas.base import JobRequest
+from heterocell.schemas.jobs import UNFINISHED, Job, Status
+from heterocell.schemas.keys import Access, Key, NewKey
+from heterocell.schemas.lims import Connection, Delivery, DeliveryStatus, NewWebhook, Webhook
+from heterocell.schemas.plots import Density
+from heterocell.schemas.resources import Dataset, Model
+from heterocell.sdk import frames
+from heterocell.sdk.errors import JobError, WaitTimeoutError
+from heterocell.sdk.plot import Plot
+from heterocell.sdk.progress import progress_bar
+from heterocell.sdk.transport import Transport
+
+if TYPE_CHECKING:
+    import pandas as pd
+    import polars as pl
+
+Item = TypeVar("Item", bound=BaseModel)
+FilePath = str | os.PathLike[str]
+AnyJobRequest = JobRequest | Mapping[str, Any]
+_POLL_SECONDS, _QUIET_POLL_SECONDS = 0.5, 20.0
+
+
+class Calls:
+    def __init__(
+        self,
+        url: str | None = None,
+        api_key: str | None = None,
+        *,
+        timeout: float = 300,
+        retries: int = 6,
+        progress: bool | None = None,
+        transport: httpx.BaseTransport | None = None,
+    ) -> None:
+        self._transport = Transport(url, api_key, timeout, retries, transport)
+        self.url, self._progress = self._transport.url, progress
+        self._longest_poll = timeout / 2
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._transport.close()
+
+    def upload_model(self, source: FilePath | bytes, name: str | None = None) -> Model:
+        """An SBML or Antimony file, or its content."""
+        return Model.model_validate_json(self._upload("models", source, filename=name))
+
+    def upload_dataset(
+        self,
+        source: "FilePath | bytes | pd.DataFrame | pl.DataFrame",
+        name: str | None = None,
+        *,
+        metadata: Mapping[str, Any] | None = None,
+        decimal: Literal["point", "comma"] | None = None,
+        sheet: str | None = None,
+        compensate: bool | None = None,
+        names_to: str | None = None,
+        values_to: str | None = None,
+        keep: list[str] | None = None,
+    ) -> Dataset:
+        """A file, its content, or a DataFrame, with one row per cell."""
+        file = (
+            source if isinstance(source, str | os.PathLike | bytes) else frames.to_parquet(source)
+        )
+        options: dict[str, Any] = {
+            "filename": name,
+            "metadata": _query_json(metadata),
+            "decimal": decimal,
+        }
+        options |= {"sheet": sheet, "compensate": compensate}
+        options |= {"names_to": names_to, "values_to": values_to, "keep": keep}
+        return Dataset.model_validate_json(self._upload("datasets", file, **options))
+
+    def submit(self, request: AnyJobRequest) -> Job:
+        """Returns at once. A model, dataset or job can stand in the request for its id."""
+        return self._post(Job, "/v1/jobs", request)
+
+    def wait(self, job: Job | str, timeout: float | None = None) -> Job:
+        """The job, once it has ended in whatever way."""
+        deadline = time.monotonic() + (math.inf if timeout is None else timeout)
+        with progress_bar(self._progress) as show:
+            poll = min(_POLL_SECONDS if show else _QUIET_POLL_SECONDS, self._longest_poll)
+            while True:
+                left = max(deadline - time.monotonic(), 0)
+                current = self._get(Job, _path("jobs", job), wait=min(poll, left))
+                if current.status not in UNFINISHED:
+                    return current
+                if left <= poll:
+                    raise WaitTimeoutError(current)
+                if show:
+                    show(current)
+
+    def _result_json(self, job: Job | str, timeout: float | None) -> tuple[Job, bytes]:
+        ended = self.wait(job, timeout)
+        if ended.status != "succeeded":
+            raise JobError(ended)
+        return ended, self._transport.call("GET", f"{_path('jobs', job)}/result").content
+
+    def cancel(self, job: Job | str) -> Job:
+        return self._post(Job, f"{_path('jobs', job)}/cancel")
+
+    def table(
+        self, dataset: Dataset | Job | str, columns: list[str] | None = None
+    ) -> "pd.DataFrame":
+        path = f"{_path('datasets', dataset)}/rows"
+        return frames.from_parquet(
+            self._transport.call("GET", path, format="parquet", column=columns).content
+        )
+
+    def download(self, dataset: Dataset | Job | str, file: FilePath) -> None:
+        """As Parquet or a workbook if the name ends in .parquet or .xlsx, else as CSV."""
+        form = {".parquet": "parquet", ".xlsx": "xlsx"}.get(Path(file).suffix.lower(), "csv")
+        self._transport.save(f"{_path('datasets', dataset)}/rows", Path(file), format=form)
+
+    def export(self, job: Job | str, file: FilePath) -> None:
+        """As an .eln archive of request, result, tables and plots."""
+        self._transport.save(f"{_path('jobs', job)}/export.eln", Path(file))
+
+    def plots(self, job: Job | str) -> list[str]:
+        return list(self._transport.call("GET", f"{_path('jobs', job)}/plots").json())
+
+    def plot(self, job: Job | str, name: str) -> Plot:
+        return Plot(self._transport, f"{_path('jobs', job)}/plots/{quote(name, safe='')}")
+
+    def density(
+        self,
+        dataset: Dataset | Job | str,
+        where: Mapping[str, Any] | str | None = None,
+        **view: Any,
+    ) -> Density:
+        """Parallel coordinates. `view`: axis, log, linear, colour, width, height."""
+        brush = where if isinstance(where, str) else _query_json(where)
+        return self._get(Density, f"{_path('datasets', dataset)}/density", where=brush, **view)
+
+    def model(self, model: str) -> Model:
+        return self._get(Model, _path("models", model))
+
+    def dataset(self, dataset: Job | str) -> Dataset:
+        return self._get(Dataset, _path("datasets", dataset))
+
+    def job(self, job: Job | str) -> Job:
+        return self._get(Job, _path("jobs", job))
+
+    def models(self, name: str | None = None) -> Iterator[Model]:
+        return self._pages(Model, "models", name=name)
+
+    def datasets(
+        self, name: str | None = None, metadata: Mapping[str, Any] | None = None
+    ) -> Iterator[Dataset]:
+        return self._pages(Dataset, "datasets", name=name, metadata=_query_json(metadata))
+
+    def jobs(
+        self,
+        status: Status | None = None,
+        kind: str | None = None,
+        metadata: Mapping[str, Any] | None = None,
+    ) -> Iterator[Job]:
+        return self._pages(Job, "jobs", status=status, kind=kind, metadata=_query_json(metadata))
+
+    def import_dataset(self, connection: str, **fields: Any) -> Dataset:
+        """From eLabFTW, by `experiment` and `attachment`; or from LabKey, by `query`."""
+        return self._post(Dataset, "/v1/imports", {"connection": connection, **fields})
+
+    def create_webhook(self, url: str) -> NewWebhook:
+        return self._post(NewWebhook, "/v1/webhooks", {"url": url})
+
+    def webhooks(self) -> Iterator[Webhook]:
+        return self._pages(Webhook, "webhooks")
+
+    def set_connection(
+        self,
+        project: str,
+        name: str,
+        type: Literal["elabftw", "labkey"],
+        url: str,
+        secret: str,
+        container: str | None = None,
+    ) -> Connection:
+        fields = {"project": project, "name": name, "type": type, "url": url}
+        return self._post(
+            Connection, "/v1/connections", {**fields, "secret": secret, "container": container}
+        )
+
+    def connections(self) -> Iterator[Connection]:
+        return self._pages(Connection, "connections")
+
+    def deliveries(
+        self, job: Job | str | None = None, status: DeliveryStatus | None = None
+    ) -> Iterator[Delivery]:
+        return self._pages(Delivery, "deliveries", job=job and _id_of(job), status=status)
+
+    def retry(self, delivery: Delivery | str) -> Delivery:
+        return self._post(Delivery, f"{_path('deliveries', delivery)}/retry")
+
+    def create_key(self, project: str, name: str | None = None, access: Access = "write") -> NewKey:
+        return self._post(NewKey, "/v1/keys", {"project": project, "name": name, "access": access})
+
+    def keys(self, project: str | None = None) -> Iterator[Key]:
+        return self._pages(Key, "keys", project=project)
+
+    def delete(self, resource: Model | Dataset | Job | Key | Webhook | Connection | str) -> None:
+        """A job goes with all that it made. A key is revoked."""
+        prefix = _id_of(resource).partition("_")[0]
+        collection = (
+            f"{prefix}s"
+            if prefix in ("dataset", "job", "key", "webhook", "connection")
+            else "models"
+        )
+        self._transport.call("DELETE", _path(collection, resource))
+
+    def _get(self, kind: type[Item], path: str, **query: Any) -> Item:
+        return kind.model_validate_json(self._transport.call("GET", path, **query).content)
+
+    def _post(self, kind: type[Item], path: str, body: Any = None) -> Item:
+        content = None if body is None else _json(body).encode()
+        return kind.model_validate_json(self._transport.call("POST", path, content).content)
+
+    def _pages(self, kind: type[Item], collection: str, /, **query: Any) -> Iterator[Item]:
+        while True:
+            page = self._transport.call("GET", f"/v1/{collection}", **query).json()
+            yield from map(kind.model_validate, page["items"])
+            if page["next_cursor"] is None:
+                return
+            query["cursor"] = page["next_cursor"]
+
+    def _upload(self, collection: str, source: FilePath | bytes, **query: Any) -> bytes:
+        if isinstance(source, bytes):
+            return self._transport.call("POST", f"/v1/{collection}", source, **query).content
+        query["filename"] = query["filename"] or Path(source).name
+        with open(source, "rb") as file:
+            return self._transport.call("POST", f"/v1/{collection}", file, **query).content
+
+
+def _id_of(resource: Any) -> str:
+    return resource if isinstance(resource, str) else str(resource.id)
+
+
+def _path(collection: str, resource: Any) -> str:
+    return f"/v1/{collection}/{quote(_id_of(resource), safe='').replace('.', '%2E')}"
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, BaseModel) and hasattr(value, "id"):
+        return value.id
+    if isinstance(value, BaseModel):
+        # The fields that tell a union's members apart often have defaults.
+        fields = type(value).model_fields
+        kept = [
+            name
+            for name in fields
+            if name in value.model_fields_set or name in ("kind", "distribution")
+        ]
+        return {fields[name].alias or name: getattr(value, name) for name in kept}
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, date):
+        return value.isoformat()
+    if isinstance(value, range):
+        return list(value)
+    raise TypeError(f"A request cannot hold a {type(value).__name__}.")
+
+
+def _json(value: Any) -> str:
+    return json.dumps(value, default=_plain)
+
+
+def _query_json(value: Mapping[str, Any] | None) -> str | None:
+    return _json(value) if value else None

@@ -1,0 +1,159 @@
+"""The Python SDK."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypeVar
+
+from heterocell.schemas.base import Label
+from heterocell.schemas.jobs import Job
+from heterocell.schemas.mixture import Component, Observe, Parameter
+from heterocell.schemas.mixture_results import FamilyName
+from heterocell.schemas.population import Distribution
+from heterocell.schemas.resources import Dataset, Model
+from heterocell.schemas.simulation import Readout
+from heterocell.sdk import results
+from heterocell.sdk.calls import AnyJobRequest, Calls, FilePath
+from heterocell.sdk.results import Description, Fit, Markers, Result, Simulation, Transformed
+
+if TYPE_CHECKING:
+    import pandas as pd
+    import polars as pl
+
+Data: TypeAlias = "Dataset | Job | Result | FilePath | pd.DataFrame | pl.DataFrame"
+"""A dataset or what yields one, its id, a file's path, or a DataFrame."""
+Fields = Mapping[str, Any]
+Kind = TypeVar("Kind", bound=Result)
+
+_DATASET_FIELDS = ("dataset", "datasets", "cells_from", "conditions")
+_IDS = ("dataset_", "job_", "model_")
+
+
+class Client(Calls):
+    """Without arguments: HETEROCELL_URL and HETEROCELL_API_KEY, else the local service.
+
+    `progress` shows a bar while waiting; by default only in a terminal or a notebook.
+    In the methods that run a job, further keyword arguments are fields of the request.
+    """
+
+    def simulate(
+        self,
+        model: Model | FilePath,
+        *,
+        t_end: float,
+        cells: int | None = None,
+        cells_from: "Data | None" = None,
+        vary: Mapping[str, Distribution | Fields] | None = None,
+        readouts: Mapping[str, Readout | Fields] | None = None,
+        **fields: Any,
+    ) -> Simulation:
+        """`model` is a built-in name, an uploaded model, or a file."""
+        population = {"cells": cells, "cells_from": cells_from, "vary": vary}
+        return self.run_as(
+            Simulation, model=model, t_end=t_end, readouts=readouts, **population, **fields
+        )
+
+    def score_markers(
+        self,
+        data: Data,
+        target: str,
+        *,
+        features: Sequence[str] | None = None,
+        positive: Label | None = None,
+        max_size: int | None = None,
+        **fields: Any,
+    ) -> Markers:
+        search = {"features": features, "positive": positive, "max_size": max_size}
+        return self.run_as(Markers, dataset=data, target=target, **search, **fields)
+
+    def fit_mixture(
+        self,
+        data: Data,
+        observe: str | Observe | Fields,
+        *,
+        family: FamilyName | None = None,
+        components: int | Literal["auto"] | Sequence[Component | Fields] = "auto",
+        condition: str | None = None,
+        parameters: Mapping[str, Parameter | Fields] | None = None,
+        **fields: Any,
+    ) -> Fit:
+        """`observe` can be just the column of values."""
+        model = {"family": family, "components": components, "parameters": parameters}
+        return self.run_as(
+            Fit, dataset=data, observe=observe, condition=condition, **model, **fields
+        )
+
+    def transform(
+        self,
+        data: "Data | None" = None,
+        *,
+        derive: Mapping[str, str] | None = None,
+        where: str | Fields | None = None,
+        **fields: Any,
+    ) -> Transformed:
+        return self.run_as(Transformed, dataset=data, derive=derive, where=where, **fields)
+
+    def describe(
+        self,
+        *data: Data,
+        observe: str | Observe | Fields | list[str | Observe | Fields],
+        condition: str | None = None,
+        **fields: Any,
+    ) -> Description:
+        return self.run_as(
+            Description, datasets=list(data), observe=observe, condition=condition, **fields
+        )
+
+    def run_as(self, result: type[Kind], /, **fields: Any) -> Kind:
+        """Run the job that has this kind of result. A field that is None is left out."""
+        given = {name: value for name, value in fields.items() if value is not None}
+        outcome: Kind = self.run({"kind": results.kind_of(result), **given})
+        return outcome
+
+    def run(self, request: AnyJobRequest, timeout: float | None = None) -> Any:
+        """Submit, wait, and return the result. Ctrl-C cancels the job."""
+        job = self.submit(self.with_uploads(request) if isinstance(request, Mapping) else request)
+        try:
+            return self.result(job, timeout)
+        except KeyboardInterrupt:
+            self.cancel(job)
+            raise
+
+    def result(self, job: Job | str, timeout: float | None = None) -> Any:
+        """Waits for the job. Raises `JobError` unless it succeeds."""
+        ended, content = self._result_json(job, timeout)
+        return results.bound(self, ended.id, ended.kind, content)
+
+    def with_uploads(self, request: Fields, folder: FilePath = ".") -> dict[str, Any]:
+        """The request, with the files and DataFrames in it uploaded and replaced by their ids."""
+        uploaded: dict[Path, str] = {}
+
+        def stored(value: Any, is_model: bool) -> Any:
+            if isinstance(value, list):
+                return [stored(each, is_model) for each in value]
+            if hasattr(value, "to_frame"):
+                value = value.to_frame()
+            if hasattr(value, "to_parquet") or hasattr(value, "write_parquet"):
+                return self.upload_dataset(value).id
+            if not isinstance(value, str | os.PathLike):
+                return value
+            path = Path(folder, value).expanduser()
+            is_name = (
+                isinstance(value, str)
+                and not path.suffix
+                and (value.startswith(_IDS) or not path.is_file())
+            )
+            if not is_name and path not in uploaded:
+                uploaded[path] = (self.upload_model if is_model else self.upload_dataset)(path).id
+            return value if is_name else uploaded[path]
+
+        def within(part: Any) -> Any:
+            if not isinstance(part, Mapping):
+                return part
+            named = (name for name in (*_DATASET_FIELDS, "model") if name in part)
+            return {**part, **{name: stored(part[name], name == "model") for name in named}}
+
+        nested = {name: within(request[name]) for name in ("join", "ode") if name in request}
+        if isinstance(request.get("stack"), list):
+            nested["stack"] = list(map(within, request["stack"]))
+        return {**within(request), **nested}

@@ -1,0 +1,60 @@
+"""A private service that lasts as long as a `with` block."""
+
+import os
+import secrets
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from heterocell.sdk.calls import FilePath
+from heterocell.sdk.client import Client
+from heterocell.sdk.errors import UnreachableError
+
+_SHARED_WITH_OTHERS = ("HETEROCELL_DATABASE_URL", "HETEROCELL_BROKER_URL")
+
+
+@contextmanager
+def local(
+    data_dir: FilePath | None = None, *, workers: int | None = None, progress: bool | None = None
+) -> Iterator[Client]:
+    """Yields a client of a service on loopback. Without `data_dir`, nothing is kept afterwards."""
+    with ExitStack() as stack:
+        folder = Path(
+            data_dir or stack.enter_context(tempfile.TemporaryDirectory(prefix="heterocell-"))
+        )
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        key = secrets.token_urlsafe(32)
+        environment = {k: v for k, v in os.environ.items() if k not in _SHARED_WITH_OTHERS}
+        environment |= {"HETEROCELL_API_KEY": key, "HETEROCELL_ATTACHED": "1"}
+        command = [
+            sys.executable,
+            "-P",
+            "-m",
+            "heterocell",
+            "serve",
+            "--port",
+            "0",
+            "--data-dir",
+            str(folder),
+        ]
+        command += [] if workers is None else ["--workers", str(workers)]
+        log = stack.enter_context((folder / "service.log").open("w+"))
+        service = subprocess.Popen(
+            command,
+            env=environment,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=log,
+            text=True,
+            start_new_session=True,
+        )
+        stack.callback(service.communicate)
+        assert service.stdout
+        if not (announcement := service.stdout.readline().split()):
+            service.wait()
+            log.seek(0)
+            raise UnreachableError(f"The service did not start:\n{log.read()[-2000:]}")
+        yield stack.enter_context(Client(announcement[-1], key, progress=progress))

@@ -1,0 +1,27 @@
+"""One of a job's plots."""
+
+import os
+from pathlib import Path
+from typing import Literal
+
+from heterocell.sdk.transport import Transport
+
+
+class Plot:
+    """Shows itself in a notebook. It is drawn when it is asked for."""
+
+    def __init__(self, transport: Transport, path: str) -> None:
+        self._transport, self._path = transport, path
+
+    def content(self, format: Literal["png", "svg"] = "png") -> bytes:
+        return self._transport.call("GET", f"{self._path}.{format}").content
+
+    def save(self, file: str | os.PathLike[str]) -> Path:
+        target = Path(file)
+        if target.suffix.lower() not in (".png", ".svg"):
+            raise ValueError(f"{target.name!r} must end in .png or .svg.")
+        target.write_bytes(self.content("svg" if target.suffix.lower() == ".svg" else "png"))
+        return target
+
+    def _repr_png_(self) -> bytes:
+        return self.content()

@@ -1,0 +1,202 @@
+"""Results that know their job: their tables, their plots, and the jobs that follow from them."""
+
+import html
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Literal
+
+from pydantic import PrivateAttr
+
+from heterocell.schemas.base import JobResult, Label
+from heterocell.schemas.digest import Row, tables_of
+from heterocell.schemas.fit_hypotheses import ComparisonResult, GoodnessResult, SelectionResult
+from heterocell.schemas.fit_uses import (
+    PosteriorResult,
+    PredictionResult,
+    ProfileResult,
+    SynthesisResult,
+)
+from heterocell.schemas.marker_results import ApplyResult, MarkersResult
+from heterocell.schemas.mixture_results import MixtureResult
+from heterocell.schemas.problems import suggestion
+from heterocell.schemas.simulation import SimulationResult
+from heterocell.schemas.table_jobs import DescribeResult, TransformResult
+from heterocell.sdk.calls import FilePath
+from heterocell.sdk.plot import Plot
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from heterocell.sdk.client import Client, Data
+
+_SHOWN_ROWS, _SHOWN_COLUMNS = 20, 12
+
+
+def _frame(rows: list[Row]) -> "pd.DataFrame":
+    import pandas as pd
+
+    return pd.DataFrame(rows)
+
+
+class Result(JobResult):
+    """It can stand for its job in a request, and shows its main table in a notebook."""
+
+    _client: "Client" = PrivateAttr()
+    _job: str = PrivateAttr()
+
+    @property
+    def id(self) -> str:
+        return self._job
+
+    def table(self, name: str | None = None) -> "pd.DataFrame":
+        """A part of the result, such as `parameters` or `scores`; by default the main one."""
+        tables = tables_of(self)
+        if name is not None and name not in tables:
+            raise KeyError(f"There is no table {name!r}. {suggestion(name, tables)}")
+        return _frame(tables[name or next(iter(tables))])
+
+    def data(self, name: str = "dataset", columns: list[str] | None = None) -> "pd.DataFrame":
+        """The rows of a dataset that the job made, such as its cells or its `trajectories`."""
+        dataset = getattr(self, name, None)
+        if not isinstance(dataset, str):
+            raise KeyError(f"The job made no {name!r}.")
+        return self._client.table(dataset, columns)
+
+    def plots(self) -> list[str]:
+        return self._client.plots(self._job)
+
+    def plot(self, name: str | None = None) -> Plot:
+        """By default the first."""
+        return self._client.plot(self._job, name or next(iter(self.plots()), "any"))
+
+    def export(self, file: FilePath) -> None:
+        self._client.export(self._job, file)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, JobResult) and self.model_dump() == other.model_dump()
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A saved result leaves its connection and its key behind."""
+        return {**super().__getstate__(), "__pydantic_private__": {"_job": self._job}}
+
+    def __str__(self) -> str:
+        tables = tables_of(self)
+        main, figures = next(iter(tables)), tables["overview"][0].items()
+        lines = [
+            _frame(tables[main])
+            .iloc[:, :_SHOWN_COLUMNS]
+            .to_string(max_rows=_SHOWN_ROWS, index=False)
+        ]
+        if main != "overview":
+            lines.append(", ".join(f"{k} {v:.6g}" for k, v in figures if isinstance(v, float)))
+        if others := [name for name in tables if name not in (main, "overview")]:
+            lines.append(f"Other tables: {', '.join(others)}")
+        lines += (f"Warning: {each.message}" for each in self.warnings)
+        return "\n".join(filter(None, lines))
+
+    def _repr_html_(self) -> str:
+        own = tables_of(self)
+        frames = [_frame(own[name]) for name in dict.fromkeys(["overview", next(iter(own))])]
+        tables = (
+            frame.to_html(max_rows=_SHOWN_ROWS, max_cols=_SHOWN_COLUMNS, index=False)
+            for frame in frames
+        )
+        return "".join(
+            [*tables, *(f"<p>Warning: {html.escape(each.message)}</p>" for each in self.warnings)]
+        )
+
+
+class Simulation(Result, SimulationResult):
+    pass
+
+
+class Transformed(Result, TransformResult):
+    pass
+
+
+class Description(Result, DescribeResult):
+    pass
+
+
+class Applied(Result, ApplyResult):
+    pass
+
+
+class Profiles(Result, ProfileResult):
+    pass
+
+
+class Posterior(Result, PosteriorResult):
+    pass
+
+
+class Prediction(Result, PredictionResult):
+    pass
+
+
+class Synthesis(Result, SynthesisResult):
+    pass
+
+
+class Comparison(Result, ComparisonResult):
+    pass
+
+
+class Goodness(Result, GoodnessResult):
+    pass
+
+
+class Markers(Result, MarkersResult):
+    def apply(self, data: "Data", markers: Sequence[str] | None = None, **fields: Any) -> Applied:
+        """Predict other cells with a scored set; by default the best."""
+        return self._client.run_as(
+            Applied, predictor=self.id, dataset=data, markers=markers, **fields
+        )
+
+
+class Selection(Result, SelectionResult):
+    def winner(self) -> "Fit":
+        fit: Fit = self._client.result(self.fit)
+        return fit
+
+
+class Fit(Result, MixtureResult):
+    """Further keyword arguments are fields of the request."""
+
+    def select(self, criterion: Literal["aic", "bic", "lrt"] = "bic", **fields: Any) -> Selection:
+        return self._client.run_as(Selection, fit=self.id, criterion=criterion, **fields)
+
+    def profile(self, parameters: Sequence[str] | None = None, **fields: Any) -> Profiles:
+        return self._client.run_as(Profiles, fit=self.id, parameters=parameters, **fields)
+
+    def posterior(self, **fields: Any) -> Posterior:
+        return self._client.run_as(Posterior, fit=self.id, **fields)
+
+    def goodness_of_fit(self, **fields: Any) -> Goodness:
+        return self._client.run_as(Goodness, fit=self.id, **fields)
+
+    def predict(
+        self,
+        at: Mapping[str, Mapping[str, Label]] | None = None,
+        values: Sequence[float] | None = None,
+        **fields: Any,
+    ) -> Prediction:
+        """`at` names conditions, each with the values of the columns that the formulas use."""
+        return self._client.run_as(Prediction, fit=self.id, at=at, values=values, **fields)
+
+    def synthesize(self, cells: int | None = None, **fields: Any) -> Synthesis:
+        return self._client.run_as(Synthesis, fit=self.id, cells=cells, **fields)
+
+    def compare(self, *others: "Fit | str", **fields: Any) -> Comparison:
+        return self._client.run_as(Comparison, fits=[self, *others], **fields)
+
+
+def kind_of(result: type[Result]) -> str:
+    return str(result.model_fields["kind"].default)
+
+
+def bound(client: "Client", job: str, kind: str, content: bytes) -> Result:
+    result = next(
+        each for each in Result.__subclasses__() if kind_of(each) == kind
+    ).model_validate_json(content)
+    result._client, result._job = client, job
+    return result

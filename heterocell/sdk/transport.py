@@ -1,0 +1,120 @@
+"""HTTP calls with timeouts and safe retries."""
+
+import os
+import secrets
+import time
+from collections.abc import Iterator
+from contextlib import closing
+from ipaddress import ip_address
+from pathlib import Path
+from typing import IO, Any
+
+import httpx
+from pydantic import ValidationError
+
+from heterocell.schemas.problems import Problem
+from heterocell.sdk.discovery import local_service
+from heterocell.sdk.errors import RequestError, UnreachableError
+
+_PASSING = (429, 502, 503, 504)
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 5.0
+
+
+class Transport:
+    def __init__(
+        self,
+        url: str | None,
+        api_key: str | None,
+        timeout: float,
+        retries: int,
+        transport: httpx.BaseTransport | None,
+    ) -> None:
+        url, key = url or os.getenv("HETEROCELL_URL"), api_key or os.getenv("HETEROCELL_API_KEY")
+        local_url, local_key = (None, None) if url and key else local_service()
+        if not (url := url or local_url):
+            raise UnreachableError(
+                "No service is known. Run `heterocell serve`, or set HETEROCELL_URL."
+            )
+        self.url, self._retries = url.rstrip("/"), retries
+        # The local key goes to the local service only.
+        is_local = self.url.replace("//localhost", "//127.0.0.1") == local_url
+        key = key or (local_key if is_local else None)
+        self._http = httpx.Client(
+            base_url=self.url,
+            headers={"Authorization": f"Bearer {key.strip()}"} if key else {},
+            timeout=httpx.Timeout(timeout, connect=10),
+            transport=transport,
+            trust_env=not _is_loopback(httpx.URL(self.url).host),
+        )
+
+    def close(self) -> None:
+        self._http.close()
+
+    def call(
+        self,
+        method: str,
+        path: str,
+        content: bytes | IO[bytes] | None = None,
+        stream: bool = False,
+        **query: Any,
+    ) -> httpx.Response:
+        """Every try of a POST carries one Idempotency-Key, so none makes a second copy."""
+        headers = {"Idempotency-Key": secrets.token_hex(16)} if method == "POST" else {}
+        params = {name: value for name, value in query.items() if value is not None}
+        for pause in self._pauses():
+            if content is not None and not isinstance(content, bytes):
+                content.seek(0)
+            try:
+                request = self._http.build_request(
+                    method, path, content=content, params=params, headers=headers
+                )
+                reply = self._http.send(request, stream=stream)
+                if reply.is_success:
+                    return reply
+                reply.read()
+                if reply.status_code not in _PASSING or pause is None or _is_relayed(reply):
+                    raise RequestError(_problem_in(reply))
+            except httpx.TransportError as error:
+                if pause is None or isinstance(error, httpx.UnsupportedProtocol):
+                    raise UnreachableError(f"No service answers at {self.url}: {error}") from None
+            time.sleep(pause)
+        raise AssertionError
+
+    def save(self, path: str, file: Path, **query: Any) -> None:
+        """A download that breaks off must not pass for the whole."""
+        partial = file.with_name(f"{file.name}.partial")
+        try:
+            with (
+                partial.open("wb") as sink,
+                closing(self.call("GET", path, stream=True, **query)) as reply,
+            ):
+                sink.writelines(reply.iter_bytes())
+            partial.replace(file)
+        except httpx.TransportError as error:
+            raise UnreachableError(f"The download broke off: {error}") from None
+        finally:
+            partial.unlink(missing_ok=True)
+
+    def _pauses(self) -> Iterator[float | None]:
+        yield from (min(_FIRST_PAUSE * 2**tries, _LONGEST_PAUSE) for tries in range(self._retries))
+        yield None
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def _is_relayed(reply: httpx.Response) -> bool:
+    """The service's own word that a LIMS has refused, not a proxy's that the service is away."""
+    return reply.status_code == 502 and "problem" in reply.headers.get("content-type", "")
+
+
+def _problem_in(reply: httpx.Response) -> Problem:
+    try:
+        return Problem.model_validate_json(reply.content)
+    except ValidationError:
+        detail = f"{reply.url} answered {reply.status_code}. Is it a heterocell service?"
+        return Problem(title=reply.reason_phrase, status=reply.status_code, detail=detail)

@@ -1,0 +1,134 @@
+"""The explorer: its page, and the call that draws a dataset in parallel coordinates."""
+
+import base64
+import io
+from importlib.resources import files
+from pathlib import PurePath
+from typing import TYPE_CHECKING, Annotated
+
+import numpy as np
+from fastapi import APIRouter, Depends, Query, Response
+from pydantic import TypeAdapter, ValidationError
+
+from heterocell.engine.tables.columns import find_column
+from heterocell.engine.tables.selection import RowFilter
+from heterocell.schemas.base import Where
+from heterocell.schemas.plots import MAX_AXES, ColourClass, Density
+from heterocell.schemas.problems import InvalidInputError, NotFoundError
+from heterocell.service import routing
+from heterocell.service.context import Call
+from heterocell.service.populations import population, releasing
+from heterocell.service.routes.jobs import checking
+from heterocell.workers.inputs import StoredInputs
+
+if TYPE_CHECKING:
+    from heterocell.engine.plots.parallel.painting import Pixels
+
+page, drawing = APIRouter(include_in_schema=False), routing.router("datasets")
+routers = [page, drawing]
+
+_WHERE: TypeAdapter[Where] = TypeAdapter(Where)
+_MEDIA_TYPES = {
+    ".html": "text/html",
+    ".css": "text/css",
+    ".js": "text/javascript",
+    ".json": "application/json",
+    ".svg": "image/svg+xml",
+}
+_PAGE_HEADERS = {
+    "Content-Security-Policy": "default-src 'self'; img-src 'self' data: blob:; "
+    "base-uri 'none'; form-action 'none'; frame-ancestors 'none'",
+    "X-Content-Type-Options": "nosniff",
+    "Cache-Control": "no-cache",
+}
+
+
+@page.get("/")
+def get_page() -> Response:
+    return get_static_file("index.html")
+
+
+@page.get("/static/{name}")
+def get_static_file(name: str) -> Response:
+    for file in (files("heterocell.service") / "static").iterdir():
+        if file.name == name:
+            media_type = _MEDIA_TYPES.get(PurePath(name).suffix)
+            return Response(file.read_bytes(), media_type=media_type, headers=_PAGE_HEADERS)
+    raise NotFoundError("The explorer has no such file. It starts at /.")
+
+
+def _inputs_with(call: Call, id: str) -> StoredInputs:
+    """As a dependency, it answers 404 before any parameter is judged."""
+    inputs = StoredInputs(call.database, call.project)
+    inputs.dataset(id)
+    return inputs
+
+
+def _names(description: str) -> object:
+    return Query(max_length=MAX_AXES, description=f"{description} Repeat it for each.")
+
+
+@drawing.get("/{id}/density", dependencies=[Depends(releasing)])
+def get_density(
+    inputs: Annotated[StoredInputs, Depends(_inputs_with)],
+    id: str,
+    axis: Annotated[list[str] | None, _names("A column, from left to right.")] = None,
+    log: Annotated[list[str] | None, _names("An axis on a log scale.")] = None,
+    linear: Annotated[list[str] | None, _names("An axis on a linear scale.")] = None,
+    colour: Annotated[str | None, Query(description="A column; empty for one colour.")] = None,
+    where: Annotated[
+        str | None, Query(description="The brush: a job's `where`, as JSON or a formula.")
+    ] = None,
+    width: Annotated[int, Query(ge=2 * MAX_AXES, le=3000, description="In pixels.")] = 1000,
+    height: Annotated[int, Query(ge=16, le=1000)] = 400,
+) -> Density:
+    """Every cell as a line in parallel coordinates. What is left out is chosen to suit the data."""
+    from heterocell.engine.plots.parallel.painting import paint
+
+    cells = population(inputs, id)
+
+    def found(names: list[str] | None, field: str) -> list[str]:
+        return [find_column(name, cells.columns, field).name for name in names or ()]
+
+    colour = cells.default_colour() if colour is None else colour or None
+    colour = colour and find_column(colour, cells.columns, "colour").name
+    logs = dict.fromkeys(found(linear, "linear"), False) | dict.fromkeys(found(log, "log"), True)
+    dimensions = cells.dimensions(found(axis, "axis") or cells.default_axes(colour), logs)
+    classes, rows = cells.classes(colour), None
+    if where:
+        with checking:
+            brush = RowFilter(_brush(where), cells.columns)
+        rows = cells.rows(brush)
+    brushed = classes.sizes
+    if rows is not None:
+        brushed = np.bincount(classes.codes.take(rows), minlength=len(brushed))
+    legend = zip(classes.labels, classes.colours, classes.sizes, brushed, strict=True)
+    return Density(
+        cells=cells.cells,
+        brushed=brushed.sum(),
+        failed=cells.failed,
+        axes=[each.axis for each in dimensions],
+        colour=colour,
+        classes=[ColourClass(label=k, colour=c, cells=n, brushed=b) for k, c, n, b in legend],
+        image=_data_url(paint(dimensions, classes, (width, height), rows)),
+    )
+
+
+def _brush(where: str) -> Where:
+    try:
+        is_object = where.lstrip().startswith("{")
+        return _WHERE.validate_json(where) if is_object else _WHERE.validate_python(where)
+    except ValidationError as error:
+        fault = error.errors()[0]["msg"].removeprefix("Value error, ").rstrip(".")
+        raise InvalidInputError(
+            f'where: {fault}. Give JSON such as {{"km8": {{"min": 400}}}}, or a formula.'
+        ) from None
+
+
+def _data_url(pixels: "Pixels") -> str:
+    """JPEG takes a tenth of PNG's time and bytes here."""
+    from PIL import Image
+
+    buffer = io.BytesIO()
+    Image.fromarray(pixels).save(buffer, "jpeg", quality=92, subsampling=0)
+    return f"data:image/jpeg;base64,{base64.b64encode(buffer.getbuffer()).decode()}"

@@ -1,0 +1,95 @@
+"""The thread that keeps a worker's lease alive and watches over its chunk."""
+
+import logging
+import os
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from http import HTTPStatus
+
+import psutil
+from sqlalchemy.exc import SQLAlchemyError
+
+from heterocell.engine.arrays import Ints
+from heterocell.schemas.problems import Problem
+from heterocell.store import chunks
+from heterocell.store.chunks import Claim, LostClaimError
+from heterocell.store.database import Database
+from heterocell.store.settings import Settings
+
+_log = logging.getLogger(__name__)
+_TICK_SECONDS = 0.25
+# Code that does not look at the flag for this long is stopped with its process.
+_GRACE_SECONDS = 2.0
+
+
+@dataclass
+class _Watch:
+    claim: Claim
+    cancelled: Ints
+    began: float = field(default_factory=time.monotonic)
+    lost_at: float | None = None
+
+
+class Heartbeat(threading.Thread):
+    def __init__(self, database: Database, settings: Settings, worker: str) -> None:
+        super().__init__(daemon=True)
+        self._database, self._settings, self._worker = database, settings, worker
+        self._watch: _Watch | None = None
+
+    @contextmanager
+    def watching(self, claim: Claim, cancelled: Ints) -> Iterator[None]:
+        self._watch = _Watch(claim, cancelled)
+        try:
+            yield
+        finally:
+            self._watch = None
+
+    def run(self) -> None:
+        lease, renew_at = self._settings.lease_seconds, 0.0
+        while True:
+            watch = self._watch
+            try:
+                if time.monotonic() >= renew_at:
+                    with self._database.write() as connection:
+                        chunks.announce_worker(connection, self._worker, lease)
+                        if watch:
+                            chunks.renew(connection, watch.claim, self._worker, lease)
+                    renew_at = time.monotonic() + lease / 4
+                if watch and time.monotonic() - watch.began > _TICK_SECONDS:
+                    self._check(watch)
+            except SQLAlchemyError as error:
+                _log.warning("The database does not answer: %s", type(error).__name__)
+            time.sleep(min(_TICK_SECONDS, lease / 4))
+
+    def _check(self, watch: _Watch) -> None:
+        if excess := self._excess(watch):
+            detail = f"A part of this job {excess}. Make the job smaller, or raise the limit."
+            with suppress(LostClaimError), self._database.write() as connection:
+                chunks.fail(
+                    connection, watch.claim, Problem.of(HTTPStatus.UNPROCESSABLE_ENTITY, detail)
+                )
+            self._quit(watch)
+        with self._database.read() as connection:
+            if chunks.is_held(connection, watch.claim) or self._watch is not watch:
+                return
+        watch.cancelled[0], watch.lost_at = 1, watch.lost_at or time.monotonic()
+        if time.monotonic() - watch.lost_at > _GRACE_SECONDS:
+            self._quit(watch)
+
+    def _excess(self, watch: _Watch) -> str | None:
+        seconds, memory = self._settings.max_chunk_seconds, self._settings.max_worker_bytes
+        if time.monotonic() - watch.began > seconds:
+            return f"ran for over {seconds:g} s (HETEROCELL_MAX_CHUNK_SECONDS)"
+        if psutil.Process().memory_info().rss > memory:
+            return f"needed over {memory:,} bytes of memory (HETEROCELL_MAX_WORKER_BYTES)"
+        return None
+
+    def _quit(self, watch: _Watch) -> None:
+        """Celery starts another process in this one's place."""
+        _log.warning("Stopping this process to end its chunk.", extra={"job": watch.claim.job})
+        with suppress(SQLAlchemyError), self._database.write() as connection:
+            chunks.dismiss_workers(connection, self._worker)
+        os._exit(0)
