@@ -9,6 +9,7 @@ import numpy as np
 from scipy import special
 
 from heterocell.engine.arrays import Floats, Ints
+from heterocell.engine.distributions.stated import log_variance
 from heterocell.engine.distributions.tabulated import quantiles
 from heterocell.engine.formulas.expression import constant, symbol
 from heterocell.engine.models.network import Network
@@ -118,7 +119,7 @@ class CellSampler:
             return value
 
         if isinstance(spec, LogNormal):
-            variance = math.log1p(spec.cv**2)
+            variance = log_variance(spec.cv)
             median = spec.mean * math.exp(-variance / 2) if spec.mean else spec.median
             centre = median or positive_default()
             return lambda z: centre * np.exp(math.sqrt(variance) * z)
