@@ -47,6 +47,7 @@ _TERM = MAX_OUTPUTS + 1
 
 
 def scratch_for(wiring: Wiring) -> Scratch:
+    """Return the working memory that `evaluate` needs for a model."""
     fields, components = len(wiring.fields), len(wiring.offsets)
     rows = _FIELDS + 3 * fields + fields * (fields + 1) // 2
     rows += components * (at.GAUSS_NODES * _TERM + MAX_SETUP)
@@ -58,11 +59,15 @@ def scratch_for(wiring: Wiring) -> Scratch:
 
 
 @inner
-def _probability(
-    kernel: int, fraction: int, seen: int, fields: Rows, space: Rows, out: Rows
+def _log_probability(
+    kernel: int, fraction: int, censor_type: int, fields: Rows, space: Rows, out: Rows
 ) -> None:
-    for side in range(2 if fraction and seen != CensorType.EXACT else 0):
-        if seen == (CensorType.RIGHT if side else CensorType.LEFT):
+    """Write a family's log probability and its derivatives to `out`, for the bounds in `space`.
+
+    The tails of the gamma and of Student's t first need their continued fraction iterated.
+    """
+    for side in range(2 if fraction and censor_type != CensorType.EXACT else 0):
+        if censor_type == (CensorType.RIGHT if side else CensorType.LEFT):
             continue
         state, other = space + _STATE, space + _STATE + FRACTION_ROWS
         state[0] = space[_BOUNDS + side]
@@ -83,14 +88,17 @@ def tabulate(
     kernel: int,
     setup: int,
     fraction: int,
-    seen: int,
+    censor_type: int,
     first: Floats,
     second: Floats,
     which: Ints,
     out: Floats,
     space: Rows,
 ) -> None:
-    """Run a kernel on each column of `first`, beside the column `which` of `second`."""
+    """Run a kernel on each column of `first`, together with the column `which[i]` of `second`.
+
+    `first` has the shape (inputs, len(which)), and `out` the shape (outputs, len(which)).
+    """
     others = space + max(_ROW, len(first))
     prepared = others + len(second) if setup else others
     results = others + len(second) + MAX_SETUP
@@ -103,28 +111,30 @@ def tabulate(
                 others[i, lane] = second[i, which[column]]
         if setup:
             call(setup, others, others, prepared)
-        _probability(kernel, fraction, seen, prepared, space, results)
+        _log_probability(kernel, fraction, censor_type, prepared, space, results)
         for i in range(len(out)):
             for lane in range(min(WIDTH, len(which) - start)):
                 out[i, start + lane] = results[i, lane]
 
 
 def tabulation_space(inputs: int, outputs: int) -> Buffer:
+    """Return the working memory that `tabulate` needs."""
     return Buffer(_ROW + inputs + MAX_SETUP + outputs)
 
 
 @inner
 def _elementary(kernel: int, x: Lanes, space: Rows) -> Lanes:
+    """Return exp(x) or log(x) in every lane, whichever `kernel` computes."""
     space[_TEMPORARY] = x
     call(kernel, space + _TEMPORARY, space, space + _TEMPORARY + 1)
     return space[_TEMPORARY + 1]
 
 
 @inner
-def _add_own(
+def _add_factor(
     out: Rows, size: int, offset: int, share: Lanes, cells: Lanes, row: Rows, hessian: Rows
 ) -> None:
-    """What one factor of a term adds to its row's gradient, and to the second derivatives."""
+    """Add one factor of a term to its row's gradient, and to the Hessian's lower triangle."""
     place = 1 + size
     for i in range(size):
         row[offset + i] += share * out[1 + i]
@@ -135,7 +145,8 @@ def _add_own(
 
 
 @inner
-def _note_support(support: Floats, owner: int, cells: Lanes, space: Rows) -> None:
+def _add_support(support: Floats, owner: int, cells: Lanes, space: Rows) -> None:
+    """Add cells to those that a spread rests on, and keep track of its two heaviest rows."""
     support[owner, 0] += lane_sum(cells)
     if lane_bits(cells > support[owner, 2]):
         space[_TEMPORARY] = cells
@@ -146,36 +157,47 @@ def _note_support(support: Floats, owner: int, cells: Lanes, space: Rows) -> Non
 
 
 @inner
-def _segment(
+def _segment_log_likelihood(
     terms: Terms, index: int, offsets: Ints, owners: Ints, mode: int, support: Floats, space: Rows
 ) -> float:
-    """A row's probability p is a sum of terms: one for each component at each node.
+    """Return the log-likelihood of one segment of rows, and add up its derivatives in `space`.
 
-    Each term adds its share of p'/p to `row`, and of p''/p to the Hessian. What remains of the
-    Hessian of log p is the square of `row`.
+    A row's probability p is a sum of terms, one for each component at each Gauss node. Each term
+    adds its share of p'/p to `row`, and of p''/p to the Hessian. Subtracting the outer product of
+    `row` then gives the Hessian of log p.
     """
-    segment, codes = terms.segments[index], terms.addresses
-    first, last, seen, factor = (
-        segment[at.FIRST],
-        segment[at.LAST],
-        segment[at.SEEN],
-        segment[at.FACTOR],
-    )
-    nodes, stop, n_fields, law = segment[at.NODES], segment[at.STOP], offsets[-1], len(offsets) - 2
+    segment = terms.segments[index]
+    codes = terms.addresses
+    first, last = segment[at.FIRST], segment[at.LAST]
+    censor_type, factor = segment[at.SEEN], segment[at.FACTOR]
+    nodes = segment[at.NODES]
+    stop = segment[at.STOP]
+    n_fields = offsets[-1]
+    # The distribution of the censoring times, if there is one, follows the components.
+    censoring = len(offsets) - 2
     fields = space + _FIELDS
     row, gradient = fields + n_fields, fields + 2 * n_fields
     hessian = gradient + n_fields
-    outputs, stride = hessian + n_fields * (n_fields + 1) // 2, len(offsets) * _TERM
+    outputs = hessian + n_fields * (n_fields + 1) // 2
+    stride = len(offsets) * _TERM
     begin, end = offsets[first], n_fields if factor >= 0 else offsets[last]
-    law_start, law_size = offsets[law] + 1, n_fields - offsets[law] - 1
+    censoring_start, censoring_size = offsets[censoring] + 1, n_fields - offsets[censoring] - 1
     prepared = outputs + at.GAUSS_NODES * stride
     for k in range(first, last):
         if owners[k] != at.ABSENT:
             call(
-                codes[k, at.SETUP + seen], fields + offsets[k] + 1, space, prepared + k * MAX_SETUP
+                codes[k, at.SETUP + censor_type],
+                fields + offsets[k] + 1,
+                space,
+                prepared + k * MAX_SETUP,
             )
     if factor >= 0:
-        call(codes[law, at.SETUP + factor], fields + law_start, space, prepared + law * MAX_SETUP)
+        call(
+            codes[censoring, at.SETUP + factor],
+            fields + censoring_start,
+            space,
+            prepared + censoring * MAX_SETUP,
+        )
     total = spread(0.0)
     for start in range(segment[at.START], stop, WIDTH):
         for lane in range(WIDTH):
@@ -192,15 +214,19 @@ def _segment(
                 )
                 common = spread(at.GAUSS_LOG_WEIGHTS[node])
             if factor >= 0:
-                out = outputs + node * stride + law * _TERM
-                own = prepared + law * MAX_SETUP
-                _probability(codes[law, factor], codes[law, at.FRACTION], factor, own, space, out)
+                out = outputs + node * stride + censoring * _TERM
+                own = prepared + censoring * MAX_SETUP
+                _log_probability(
+                    codes[censoring, factor], codes[censoring, at.FRACTION], factor, own, space, out
+                )
                 common += out[0]
             for k in range(first, last):
                 if owners[k] != at.ABSENT:
                     out = outputs + node * stride + k * _TERM
                     own = prepared + k * MAX_SETUP
-                    _probability(codes[k, seen], codes[k, at.FRACTION], seen, own, space, out)
+                    _log_probability(
+                        codes[k, censor_type], codes[k, at.FRACTION], censor_type, own, space, out
+                    )
                     out[0] += common
                     peak = larger(peak, out[0] + outputs[k * _TERM + MAX_OUTPUTS])
         mass = spread(0.0)
@@ -225,20 +251,25 @@ def _segment(
                 share = by_weight * fields[offset]
                 if mode == Mode.SUPPORT:
                     if segment[at.COUNTED] and owners[k] >= 0:
-                        _note_support(support, owners[k], count * share, space)
+                        _add_support(support, owners[k], count * share, space)
                     continue
                 row[offset] += by_weight
-                _add_own(out, size, offset + 1, share, count * share, row, hessian)
+                _add_factor(out, size, offset + 1, share, count * share, row, hessian)
                 for i in range(offset + 1, offset + 1 + size):
                     hessian[i * (i + 1) // 2 + offset] += count * by_weight * out[i - offset]
                 if factor >= 0:
-                    other = outputs + node * stride + law * _TERM
-                    _add_own(other, law_size, law_start, share, count * share, row, hessian)
-                    for i in range(law_start, n_fields):
-                        line, slope = hessian + i * (i + 1) // 2 + offset, other[1 + i - law_start]
-                        line[0] += count * by_weight * slope
+                    other = outputs + node * stride + censoring * _TERM
+                    _add_factor(
+                        other, censoring_size, censoring_start, share, count * share, row, hessian
+                    )
+                    for i in range(censoring_start, n_fields):
+                        line, derivative = (
+                            hessian + i * (i + 1) // 2 + offset,
+                            other[1 + i - censoring_start],
+                        )
+                        line[0] += count * by_weight * derivative
                         for j in range(1, 1 + size):
-                            line[j] += count * share * slope * out[j]
+                            line[j] += count * share * derivative * out[j]
         for i in range(begin, end if mode == Mode.DERIVATIVES else begin):
             weighted, line = count * row[i], hessian + i * (i + 1) // 2
             gradient[i] += weighted
@@ -248,10 +279,13 @@ def _segment(
 
 
 @inner
-def _group(
+def _group_log_likelihood(
     terms: Terms, place: int, offsets: Ints, owners: Ints, mode: int, sums: Sums, space: Rows
 ) -> float:
-    """With the fields in place. Leaves the derivatives in them in `sums`."""
+    """Return the log-likelihood of a group whose fields are in `space`.
+
+    Its gradient and Hessian with respect to the fields are left in `sums`.
+    """
     n = offsets[-1]
     gradient = space + _FIELDS + 2 * n
     hessian = gradient + n
@@ -263,7 +297,7 @@ def _group(
         gradient[i] = spread(0.0)
     value = 0.0
     for index in range(terms.segment_starts[place], terms.segment_starts[place + 1]):
-        part = _segment(terms, index, offsets, owners, mode, sums.support, space)
+        part = _segment_log_likelihood(terms, index, offsets, owners, mode, sums.support, space)
         value += part if part < _LARGEST_DIVISOR * terms.cells[place] else -math.inf
     for i in range(n if mode == Mode.DERIVATIVES else 0):
         sums.by_field[i] = lane_sum(gradient[i])
@@ -273,8 +307,11 @@ def _group(
 
 
 @inner
-def _miss(value: float, target: float, scale: int, unit: float) -> tuple[float, float]:
-    """How far a field is from its target, and the slope of that. Far, if it is out of range."""
+def _deviation(value: float, target: float, scale: int, unit: float) -> tuple[float, float]:
+    """Return a field's distance from its target on its `Scale`, and the derivative of that.
+
+    A field that is out of range gets a large distance, which leads back into range.
+    """
     if scale == Scale.LINEAR:
         return (value - target) / unit, 1 / unit
     if value <= 0:
@@ -299,11 +336,14 @@ def evaluate(
     space: Rows,
     wired: Rows,
 ) -> float:
-    """The log posterior, up to a constant, of the groups in span[2:] as a function of x[span[:2]].
+    """Return the log posterior, up to a constant, and leave its derivatives in `sums`.
 
-    `targets` may be empty; else it holds a value and a strength for each field of each group.
+    It covers the groups from span[2] up to span[3], as a function of x[span[0]:span[1]]. `targets`
+    adds a penalty on the fields. It is empty, or has the shape (groups, fields, 2) and holds a
+    value and a strength for each.
     """
-    low, high, natural, scales = span[0], span[1], unknowns.natural, unknowns.scale
+    low, high = span[0], span[1]
+    natural, scales = unknowns.natural, unknowns.scale
     gradient, curvature, rows = sums.gradient, sums.curvature, unknowns.row
     offsets, jacobian_entries, hessian_entries = (
         wiring.offsets,
@@ -313,8 +353,9 @@ def evaluate(
     n_slots, n_fields = wiring.slots.shape[1], len(wiring.fields)
     constants = wired + n_slots
     fields = constants + wiring.constants.shape[1]
-    firsts, seconds = fields + n_fields, fields + n_fields + len(jacobian_entries)
-    derive, value = mode == Mode.DERIVATIVES or mode == Mode.TARGETS, 0.0
+    jacobian, second_derivatives = fields + n_fields, fields + n_fields + len(jacobian_entries)
+    derive = mode == Mode.DERIVATIVES or mode == Mode.TARGETS
+    value = 0.0
     for p in range(low, high):
         natural[p] = math.exp(x[p]) if scales[p] == Scale.LOG else x[p]
         gradient[p] = sums.metric[p] = 0.0
@@ -343,52 +384,56 @@ def evaluate(
             for other in range(n_fields if mode == Mode.TARGETS else 0):
                 sums.by_field[other] = sums.by_fields[f, other] = 0.0
         if mode != Mode.TARGETS:
-            value += _group(terms, place, offsets, owners, mode, sums, space)
+            value += _group_log_likelihood(terms, place, offsets, owners, mode, sums, space)
         for f in range(n_fields if len(targets) else 0):
             if targets[place, f, 1] > 0:
                 unit = targets[place, wiring.fields[f, 1], 0] if wiring.fields[f, 1] >= 0 else 1.0
-                miss, slope = _miss(
+                deviation, derivative = _deviation(
                     fields[f, lane], targets[place, f, 0], wiring.fields[f, 0], unit
                 )
-                value -= 0.5 * targets[place, f, 1] * miss * miss
-                sums.by_field[f] -= targets[place, f, 1] * miss * slope
-                sums.by_fields[f, f] -= targets[place, f, 1] * slope * slope
+                value -= 0.5 * targets[place, f, 1] * deviation * deviation
+                sums.by_field[f] -= targets[place, f, 1] * deviation * derivative
+                sums.by_fields[f, f] -= targets[place, f, 1] * derivative * derivative
         for i in range(len(jacobian_entries) if derive else 0):
-            f, p, slope = jacobian_entries[i, 0], slots[jacobian_entries[i, 1]], firsts[i, lane]
-            # Where a dose of 0 is raised to a power, the slope comes out as 0 times infinity.
-            if not (low <= p < high and math.isfinite(slope) and slope != 0):
+            f, p, derivative = (
+                jacobian_entries[i, 0],
+                slots[jacobian_entries[i, 1]],
+                jacobian[i, lane],
+            )
+            # Where a dose of 0 is raised to a power, the derivative comes out as 0 times infinity.
+            if not (low <= p < high and math.isfinite(derivative) and derivative != 0):
                 continue
-            gradient[p] += sums.by_field[f] * slope
+            gradient[p] += sums.by_field[f] * derivative
             unit = fields[wiring.fields[f, 1], lane] if wiring.fields[f, 1] >= 0 else 0.5
-            sums.metric[p] += terms.cells[place] * (slope / max(abs(unit), 1e-300)) ** 2
+            sums.metric[p] += terms.cells[place] * (derivative / max(abs(unit), 1e-300)) ** 2
             for j in range(len(jacobian_entries)):
                 q = slots[jacobian_entries[j, 1]]
-                if low <= q <= p and math.isfinite(firsts[j, lane]):
+                if low <= q <= p and math.isfinite(jacobian[j, lane]):
                     curvature[rows[p] + q] -= (
-                        slope * sums.by_fields[f, jacobian_entries[j, 0]] * firsts[j, lane]
+                        derivative * sums.by_fields[f, jacobian_entries[j, 0]] * jacobian[j, lane]
                     )
         for i in range(len(hessian_entries) if mode == Mode.DERIVATIVES else 0):
             p, q = slots[hessian_entries[i, 1]], slots[hessian_entries[i, 2]]
-            if low <= min(p, q) and max(p, q) < high and math.isfinite(seconds[i, lane]):
+            if low <= min(p, q) and max(p, q) < high and math.isfinite(second_derivatives[i, lane]):
                 twice = 2.0 if p == q and hessian_entries[i, 1] != hessian_entries[i, 2] else 1.0
-                change = twice * sums.by_field[hessian_entries[i, 0]] * seconds[i, lane]
+                change = twice * sums.by_field[hessian_entries[i, 0]] * second_derivatives[i, lane]
                 curvature[rows[max(p, q)] + min(p, q)] -= change
     for p in range(low, high):
         mean, precision = unknowns.priors[p, 0], unknowns.priors[p, 1]
         if precision > 0 and unknowns.priors[p, 2]:
-            miss = math.log(natural[p]) - mean
-            value -= 0.5 * precision * miss * miss + miss
-            gradient[p] -= (precision * miss + 1) / natural[p]
-            curvature[rows[p] + p] += (precision * (1 - miss) - 1) / natural[p] ** 2
+            deviation = math.log(natural[p]) - mean
+            value -= 0.5 * precision * deviation * deviation + deviation
+            gradient[p] -= (precision * deviation + 1) / natural[p]
+            curvature[rows[p] + p] += (precision * (1 - deviation) - 1) / natural[p] ** 2
         elif precision > 0:
             value -= 0.5 * precision * (natural[p] - mean) ** 2
             gradient[p] -= precision * (natural[p] - mean)
             curvature[rows[p] + p] += precision
-        stretch = natural[p] if scales[p] == Scale.LOG else 1.0
+        chain_factor = natural[p] if scales[p] == Scale.LOG else 1.0
         for q in range(max(low, unknowns.first[p]), p + 1 if derive else 0):
-            curvature[rows[p] + q] *= stretch * (natural[q] if scales[q] == Scale.LOG else 1.0)
-        gradient[p] *= stretch
-        sums.metric[p] = max(sums.metric[p] * stretch * stretch, unknowns.floor[p])
+            curvature[rows[p] + q] *= chain_factor * (natural[q] if scales[q] == Scale.LOG else 1.0)
+        gradient[p] *= chain_factor
+        sums.metric[p] = max(sums.metric[p] * chain_factor * chain_factor, unknowns.floor[p])
         if scales[p] == Scale.LOG and mode == Mode.DERIVATIVES:
             curvature[rows[p] + p] -= gradient[p]
     return value if value > 1e-10 * IMPOSSIBLE and value < math.inf else -math.inf

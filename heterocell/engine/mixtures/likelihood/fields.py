@@ -16,20 +16,26 @@ from heterocell.engine.native.kernel import Kernel
 
 
 class FieldProgram:
+    """Compiled formulas that give a group's fields, with their nonzero derivatives.
+
+    The kernel's outputs are the fields, then one value for each row (field, slot) of
+    `jacobian_entries`, then one for each row (field, slot, slot) of `hessian_entries`.
+    """
+
     def __init__(
         self, outputs: Sequence[Expr], slots: Sequence[Expr], constants: Sequence[Expr]
     ) -> None:
         jacobian_entries = {
-            (field, slot): slope
+            (field, slot): derivative
             for field, row in enumerate(gradients(outputs, slots))
-            for slot, slope in row.items()
+            for slot, derivative in row.items()
         }
         hessian_entries = {
-            (field, slot, other): bend
+            (field, slot, other): second
             for (field, slot), row in zip(
                 jacobian_entries, gradients(list(jacobian_entries.values()), slots), strict=True
             )
-            for other, bend in row.items()
+            for other, second in row.items()
             if other <= slot
         }
         self.jacobian_entries = np.array(list(jacobian_entries), dtype=np.int64).reshape(-1, 2)
@@ -40,13 +46,13 @@ class FieldProgram:
         self.address = self.kernel.address
 
     def prepare(self, order: int) -> None:
-        """How many derivatives the calls to come need."""
+        """Say up to which order the next calls need derivatives. Only ODE fields use this."""
 
     def finish(self) -> None:
-        """Raise what went wrong in the calls since `prepare`."""
+        """Raise any error from the calls since `prepare`."""
 
     def __call__(self, slots: Floats, constants: Floats, outputs: int) -> Floats:
-        """The first outputs, for each column of the inputs."""
+        """Return the kernel's first outputs, with the shape (outputs, columns of `slots`)."""
         self.prepare(1)
         which = np.arange(slots.shape[1])
         out = _run(
@@ -60,18 +66,26 @@ field_program = lru_cache(maxsize=64)(FieldProgram)
 
 
 def probabilities(
-    family: Family, seen: CensorType, bounds: Floats, fields: Floats, which: Ints, outputs: int = 1
+    family: Family,
+    censor_type: CensorType,
+    bounds: Floats,
+    fields: Floats,
+    which: Ints,
+    outputs: int = 1,
 ) -> Floats:
-    """The first outputs of a family's kernel, by column of bounds. `which` picks their fields."""
-    kernel, setup = probability(family, seen)
-    codes = kernel.address, setup.address, addresses(family, [seen])[-1]
-    return _run(kernel, codes, seen, bounds, fields, which, outputs)
+    """Return a family's log probability and its derivatives, with the shape (outputs, rows).
+
+    `bounds` has a column for each row, and `which` picks each row's column of `fields`.
+    """
+    kernel, setup = probability(family, censor_type)
+    codes = kernel.address, setup.address, addresses(family, [censor_type])[-1]
+    return _run(kernel, codes, censor_type, bounds, fields, which, outputs)
 
 
 def _run(
     kernel: Kernel,
     codes: tuple[int, int, int],
-    seen: CensorType,
+    censor_type: CensorType,
     first: Floats,
     second: Floats,
     which: Ints,
@@ -79,5 +93,5 @@ def _run(
 ) -> Floats:
     out = np.empty((outputs, len(which)))
     space = tabulation_space(len(first) + len(second), kernel.n_outputs)
-    tabulate(*codes, int(seen), plain(first), plain(second), plain(which), out, space)
+    tabulate(*codes, int(censor_type), plain(first), plain(second), plain(which), out, space)
     return out

@@ -1,6 +1,7 @@
 """Newton's method within bounds, damped as Levenberg and Marquardt do, as one compiled loop.
 
-The curvature keeps only its skyline, so that a step costs time in proportion to the conditions.
+The negative Hessian is kept in skyline form, so a step costs time in proportion to the number of
+conditions.
 """
 
 import math
@@ -13,14 +14,16 @@ from heterocell.engine.native.lanes import Rows
 from heterocell.engine.native.machine import compiled, inner
 
 _LEAST_DAMPING, _MOST_DAMPING = 1e-12, 1e14
-# On a logarithmic scale.
+# For a parameter on the log or logit scale.
 _LONGEST_STEP = 3.0
-# A spread with hardly any cells is idle; with too few outside its two heaviest rows, collapsed.
-_IDLE, _THIRD_VALUE = 0.05, 0.5
+# A component with fewer cells than this is empty, and cannot collapse.
+_EMPTY = 0.05
+# A spread has collapsed if fewer cells than this lie outside its two heaviest rows.
+_THIRD_VALUE = 0.5
 
 
 class Work(NamedTuple):
-    """The accepted point's derivatives, and room for a step from it."""
+    """The derivatives at the accepted point, and working memory for a step from it."""
 
     gradient: Floats
     curvature: Floats
@@ -32,7 +35,11 @@ class Work(NamedTuple):
 
 
 class Climbs(NamedTuple):
-    """Each start climbs in each span, in place. The results are by start and span."""
+    """Maximisations to run: each start within each span of parameters and groups.
+
+    `starts` has the shape (starts, parameters) and is overwritten with the optima. `values` has the
+    shape (starts, spans), and `collapsed` that of `starts`.
+    """
 
     starts: Floats
     spans: Ints
@@ -49,7 +56,10 @@ class Climbs(NamedTuple):
 
 @inner
 def _solve(first: Ints, rows: Ints, work: Work, low: int, high: int, damping: float) -> bool:
-    """The damped step, given that of the held parameters. False if the matrix is not definite."""
+    """Fill in the damped Newton step of the free parameters, by Cholesky factorisation.
+
+    Return False if the damped matrix is not positive definite.
+    """
     # The trial point is not yet needed, so its room holds the right-hand side.
     factor, step, held, right = work.factor, work.step, work.held, work.trial
     for i in range(low, high):
@@ -86,11 +96,14 @@ def _solve(first: Ints, rows: Ints, work: Work, low: int, high: int, damping: fl
 def _propose(
     unknowns: Unknowns, work: Work, x: Floats, low: int, high: int, damping: float
 ) -> float:
-    """Fill `work.trial`, and predict its gain; negative if it takes more damping."""
+    """Fill in `work.trial` within the bounds, and return its predicted gain.
+
+    The gain is negative if the step needs more damping.
+    """
     lower, upper, step, held = unknowns.lower, unknowns.upper, work.step, work.held
     for i in range(low, high):
-        pressing = x[i] <= lower[i] if work.gradient[i] < 0 else x[i] >= upper[i]
-        held[i], step[i] = 1.0 if pressing or lower[i] == upper[i] else 0.0, 0.0
+        at_bound = x[i] <= lower[i] if work.gradient[i] < 0 else x[i] >= upper[i]
+        held[i], step[i] = 1.0 if at_bound or lower[i] == upper[i] else 0.0, 0.0
     for _ in range(4):
         if not _solve(unknowns.first, unknowns.row, work, low, high, damping):
             return -1.0
@@ -106,15 +119,16 @@ def _propose(
     gain = 0.0
     for i in range(low, high):
         work.trial[i] = min(max(x[i] + step[i], lower[i]), upper[i])
-        bend = 0.5 * work.curvature[unknowns.row[i] + i] * step[i]
+        quadratic = 0.5 * work.curvature[unknowns.row[i] + i] * step[i]
         for j in range(max(low, unknowns.first[i]), i):
-            bend += work.curvature[unknowns.row[i] + j] * step[j]
-        gain += step[i] * (work.gradient[i] - bend)
+            quadratic += work.curvature[unknowns.row[i] + j] * step[j]
+        gain += step[i] * (work.gradient[i] - quadratic)
     return gain
 
 
 @inner
 def _accept(unknowns: Unknowns, sums: Sums, work: Work, x: Floats, low: int, high: int) -> None:
+    """Move x to the trial point, and keep that point's derivatives."""
     for i in range(low, high):
         x[i], work.gradient[i] = work.trial[i], sums.gradient[i]
         work.metric[i] = max(sums.metric[i], 0.5 * work.metric[i])
@@ -127,57 +141,58 @@ def maximise(
     wiring: Wiring,
     unknowns: Unknowns,
     terms: Terms,
-    climbs: Climbs,
+    runs: Climbs,
     sums: Sums,
     work: Work,
     space: Rows,
     wired: Rows,
 ) -> None:
-    for start in range(len(climbs.starts)):
-        x, targets = climbs.starts[start], climbs.targets[min(start, len(climbs.targets) - 1)]
+    """Maximise the log posterior from each start, and note which spreads have collapsed."""
+    for start in range(len(runs.starts)):
+        x, targets = runs.starts[start], runs.targets[min(start, len(runs.targets) - 1)]
         for i in range(len(x)):
             x[i] = min(max(x[i], unknowns.lower[i]), unknowns.upper[i])
             unknowns.natural[i] = math.exp(x[i]) if unknowns.scale[i] == Scale.LOG else x[i]
-        for index in range(len(climbs.spans)):
-            span = climbs.spans[index]
+        for index in range(len(runs.spans)):
+            span = runs.spans[index]
             low, high = span[0], span[1]
             for i in range(low, high):
                 work.trial[i], work.metric[i] = x[i], 0.0
-            mode, value, gain, damping, growth = climbs.mode, -math.inf, 0.0, climbs.damping, 4.0
-            for steps in range(climbs.steps + 2):
+            mode = runs.mode
+            value, gain = -math.inf, 0.0
+            damping, growth = runs.damping, 4.0
+            for steps in range(runs.steps + 2):
                 found = evaluate(
                     wiring, unknowns, terms, span, work.trial, mode, targets, sums, space, wired
                 )
                 if mode == Mode.SUPPORT:
                     value = max(value, found)
                     for i in range(low, high):
-                        cells, heaviest = (
-                            sums.support[i, 0],
-                            sums.support[i, 1] + sums.support[i, 2],
-                        )
+                        cells = sums.support[i, 0]
+                        heaviest = sums.support[i, 1] + sums.support[i, 2]
                         spike = not unknowns.narrowest[i, 0] < x[i] < unknowns.narrowest[i, 1]
-                        if cells > _IDLE and (spike or cells - heaviest < _THIRD_VALUE):
-                            climbs.collapsed[start, i] = 1.0
+                        if cells > _EMPTY and (spike or cells - heaviest < _THIRD_VALUE):
+                            runs.collapsed[start, i] = 1.0
                     break
-                forced = not found > value
-                if forced:
+                rejected = not found > value
+                if rejected:
                     damping, growth = max(damping, 1e-7) * growth, 2 * growth
                 else:
+                    # The actual gain over the predicted one, as in a trust-region method.
                     ratio = (found - value) / gain
-                    damping *= (
-                        1.0 if not steps else 0.15 if ratio > 0.7 else 0.6 if ratio > 0.3 else 2.0
-                    )
+                    if steps:
+                        damping *= 0.15 if ratio > 0.7 else 0.6 if ratio > 0.3 else 2.0
                     value, growth = found, 4.0
                     if mode != Mode.VALUE:
                         _accept(unknowns, sums, work, x, low, high)
-                if climbs.steps == 0 or value == -math.inf or climbs.cancelled[0]:
+                if runs.steps == 0 or value == -math.inf or runs.cancelled[0]:
                     break
-                enough, gain = climbs.tolerance + 1e-14 * abs(value), 0.0
-                while steps < climbs.steps and damping < _MOST_DAMPING:
+                enough, gain = runs.tolerance + 1e-14 * abs(value), 0.0
+                while steps < runs.steps and damping < _MOST_DAMPING:
                     gain = _propose(unknowns, work, x, low, high, damping)
                     if not gain >= 0:
-                        damping, forced = max(damping, _LEAST_DAMPING) * 3, True
-                    elif gain > enough or forced or damping < _LEAST_DAMPING:
+                        damping, rejected = max(damping, _LEAST_DAMPING) * 3, True
+                    elif gain > enough or rejected or damping < _LEAST_DAMPING:
                         break
                     else:
                         damping *= 0.01
@@ -187,4 +202,4 @@ def maximise(
                     mode = Mode.SUPPORT.value
                     for i in range(low, high):
                         work.trial[i] = x[i]
-            climbs.values[start, index] = value
+            runs.values[start, index] = value

@@ -16,12 +16,18 @@ _Recipe = tuple[int, int, int, int, int, int, bool]
 
 
 def terms_of(spec: Specification, cells: CellCounts, reach: tuple[float, float]) -> Terms:
-    """`reach` is that of a recorded value, which a modelled censoring time has too."""
-    rows, law, count = cells.rows, spec.request.censoring, len(spec.components)
+    """Return the likelihood of the cells as a table of segments.
+
+    A recorded value v stands for the range from v + reach[0] to v + reach[1], and so does a
+    modelled censoring time.
+    """
+    rows = cells.rows
+    censoring = spec.request.censoring
+    count = len(spec.components)
     lower, upper, counts = rows.lower, rows.upper, rows.cells
     recipes = {kind: _simple(count, kind % STOPPED, 1) for kind in range(2 * STOPPED)}
-    if law:
-        side = CensorType.RIGHT if law.side == "right" else CensorType.LEFT
+    if censoring:
+        side = CensorType.RIGHT if censoring.side == "right" else CensorType.LEFT
         recipes = {kind: _competing(count, kind, side, any(reach)) for kind in recipes}
         stopped = rows.kind == side + STOPPED
         lower, upper = lower + reach[0] * stopped, upper + reach[1] * stopped
@@ -55,25 +61,18 @@ def terms_of(spec: Specification, cells: CellCounts, reach: tuple[float, float])
     )
 
 
-def _simple(count: int, seen: int, sign: int, factor: int = _NO_FACTOR) -> list[_Recipe]:
-    return [
-        (
-            0,
-            count,
-            seen,
-            factor,
-            1,
-            sign,
-            sign > 0 and seen in (CensorType.EXACT, CensorType.INTERVAL),
-        )
-    ]
+def _simple(count: int, censor_type: int, sign: int, factor: int = _NO_FACTOR) -> list[_Recipe]:
+    """Return the one segment of rows whose probability needs no quadrature."""
+    supports_spread = sign > 0 and censor_type in (CensorType.EXACT, CensorType.INTERVAL)
+    return [(0, count, censor_type, factor, 1, sign, supports_spread)]
 
 
 def _competing(count: int, kind: int, side: CensorType, gridded: bool) -> list[_Recipe]:
-    """Events and censoring race each other, and one of them is seen.
+    """Return the segments of rows for which the event competes with a modelled censoring time.
 
-    Over an interval, the winner's exact mass is multiplied by the mean chance that the other is yet
-    to come. Only that mean is a Gauss rule, so a spike on a node gains nothing.
+    Over an interval, the exact mass of the process that came first is multiplied by the mean chance
+    that the other is yet to come. Only that mean uses a Gauss rule, so a narrow component on a node
+    gains nothing.
     """
     if kind == CensorType.INTERVAL:
         return [
@@ -93,7 +92,7 @@ def _competing(count: int, kind: int, side: CensorType, gridded: bool) -> list[_
 
 
 def _segments(cells: CellCounts, recipes: dict[int, list[_Recipe]], offset: int) -> list[Ints]:
-    """Each with its group in front."""
+    """Return for each run of cells its rows of `Terms.segments`, each with the group in front."""
     starts, stops = cells.runs[:-1], cells.runs[1:]
     runs = np.column_stack([cells.group[starts], starts + offset, stops + offset])
     kinds = cells.rows.kind[starts]

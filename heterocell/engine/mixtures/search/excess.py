@@ -64,22 +64,24 @@ class Scan:
         low, high, scores, cells = (each[order] for each in (low, high, scores, self._rows.cells))
         first, last = _stretches(len(order))
         below = np.append(0, cells.cumsum())
-        seen = below[last + 1] - below[first]
+        observed = below[last + 1] - below[first]
         size = last + 1 - first
         expected = np.maximum(high[last] - low[first], _LEAST_MASS)
         expected *= exposure[order][(first + last) // 2]
         # Between exact values there is one gap fewer than rows, and a bell is wider than its rows.
         expected *= np.where(low[first] == high[first], (size + 1) / (size - 1), 1)
-        gains = seen * np.log(np.maximum(seen / expected, 1)) - np.maximum(seen - expected, 0)
+        gains = observed * np.log(np.maximum(observed / expected, 1)) - np.maximum(
+            observed - expected, 0
+        )
         if self._thinned:
-            gains /= np.maximum(seen / size, 1)
+            gains /= np.maximum(observed / size, 1)
         wide = np.abs(scores[last] - scores[first]) * unit.max() > 2 * self._finest
         found = []
         for each in _distinct(np.where(wide, gains, 0), first, last, least_gain, most):
             own = slice(first[each], last[each] + 1)
-            mean = cells[own] @ scores[own] / seen[each]
-            spread = np.sqrt(cells[own] @ (scores[own] - mean) ** 2 / seen[each])
-            weight = min((seen[each] - expected[each] / 2) / self._rows.cells.sum(), 0.5)
+            mean = cells[own] @ scores[own] / observed[each]
+            spread = np.sqrt(cells[own] @ (scores[own] - mean) ** 2 / observed[each])
+            weight = min((observed[each] - expected[each] / 2) / self._rows.cells.sum(), 0.5)
             found.append(Excess(gains[each], weight, centre + unit * mean, unit * spread))
         return found
 

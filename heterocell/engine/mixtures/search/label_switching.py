@@ -1,4 +1,4 @@
-"""Components that could swap places, with no change in the likelihood."""
+"""Label switching: components that could swap places with no change in the likelihood."""
 
 from itertools import combinations
 
@@ -15,7 +15,7 @@ _GUESSES = 24
 
 
 def alike_pairs(model: MixtureModel) -> list[tuple[int, int]]:
-    """Of one family, and in the same conditions."""
+    """Return the pairs of components that have one family and are in the same conditions."""
     parts, present = model.spec.components, model.present
     return [
         (one, other)
@@ -29,7 +29,7 @@ def alike_pairs(model: MixtureModel) -> list[tuple[int, int]]:
 def mirror_image(
     model: MixtureModel, x: Floats, pair: tuple[int, int], cancelled: Ints
 ) -> Floats | None:
-    """The point at which the two have each other's fields, if there is one that is as good."""
+    """Return the point at which two components have each other's fields, if it fits as well."""
     objective = steadied(Objective(model, model.sample.thinned, cancelled))
     own, others = (slice(model.offsets[k], model.offsets[k + 1]) for k in pair)
     fields = model.fields(x, objective.terms.groups)
@@ -46,7 +46,7 @@ def mirror_image(
     deep = np.array([each.neutral is None for each in model.settings], dtype=bool)
     if (image := reached_from(x)) is not None or not deep.any():
         return image
-    # The way there may lead through a point at which a formula has no slope.
+    # The way there may lead through a point at which a formula's derivative is 0.
     blind = np.where(deep, guesses(model, _GUESSES, np.random.default_rng(0)), x)
     near = objective.match_fields(blind, targets)
     return reached_from(near[objective.values(near).argmax()])

@@ -93,17 +93,19 @@ class Relocation:
         fields = self._fields(optimum.x)
         without = [self._with_weight(fields, k, _VANISHED) for k in self._movable]
         found = []
-        for k, reduced in zip(self._movable, self._climbed(optimum.x, without), strict=True):
+        for k, reduced in zip(self._movable, self._maximised(optimum.x, without), strict=True):
             loss = best.value - reduced.value
             if not loss < most_loss or len(reduced.collapsed) > len(best.collapsed):
                 continue
             if self._model.spec.interchangeable and any(map(reduced.matches, self._reduced)):
                 continue
             self._reduced.append(reduced)
-            found += self._climbed(reduced.x, self._returns(self._fields(reduced.x), k, loss))
+            found += self._maximised(
+                reduced.x, self._reinsertions(self._fields(reduced.x), k, loss)
+            )
         return found
 
-    def _returns(self, fields: Floats, k: int, loss: float) -> list[Floats]:
+    def _reinsertions(self, fields: Floats, k: int, loss: float) -> list[Floats]:
         """Return fields in which the vanished component k is back, and may make up for `loss`."""
         effort = self._effort if loss < _MOST_LOSS else SIGNIFICANT
         least = _LEAST_GAIN if effort.chance_clusters else self._significant
@@ -121,7 +123,7 @@ class Relocation:
     def _fields(self, x: Floats) -> Floats:
         return self._model.fields(x, self._objective.terms.groups)
 
-    def _climbed(self, x: Floats, targets: list[Floats]) -> list[Optimum]:
+    def _maximised(self, x: Floats, targets: list[Floats]) -> list[Optimum]:
         objective = self._objective
         if not targets:
             return []

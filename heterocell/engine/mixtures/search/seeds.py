@@ -1,4 +1,4 @@
-"""Where searches start: each component is given a slice of the data to resemble."""
+"""Start values for a search: each component is made to resemble a slice of the sorted data."""
 
 from functools import cached_property
 
@@ -14,14 +14,16 @@ from heterocell.engine.mixtures.modelling.specification import ComponentFormulas
 # The shares at which a sample is cut into bins, finer in the tails.
 _EDGES = (1 - np.cos(np.linspace(0, np.pi, 65))) / 2
 _MIDDLES = (_EDGES[1:] + _EDGES[:-1]) / 2
-_VANISHED, _LEAST_SHARE = 1e-11, 0.02
+# The weight of a component that is switched off, and the least weight of any other.
+_VANISHED = 1e-11
+_LEAST_SHARE = 0.02
 # A component that is alone in a condition says most about what it shares with others.
 _LONE_STRENGTH = 1000.0
 _FEWEST_CELLS = 20
 
 
 class _Bins:
-    """`middles` is by stratum and bin."""
+    """Quantiles of the data, with the shape (strata, bins), and the moments of any slice."""
 
     def __init__(self, middles: Floats, finest: float) -> None:
         self.middles, self._finest = middles, finest
@@ -31,14 +33,14 @@ class _Bins:
 
     @cached_property
     def below_pooled(self) -> Floats:
-        """By stratum: its share below each edge between the bins of the last, which pools all."""
+        """Each stratum's share below each bin edge of the last stratum, which pools all cells."""
         edges = np.concatenate(
             [[-np.inf], (self.middles[-1, 1:] + self.middles[-1, :-1]) / 2, [np.inf]]
         )
         return np.array([_EDGES[np.searchsorted(row, edges)] for row in self.middles])
 
     def moments(self, strata: Ints, low: Ints, high: Ints) -> tuple[Floats, Floats]:
-        """The mean and standard deviation of the bins from `low` up to `high`."""
+        """Return the mean and standard deviation of the bins from `low` up to `high`."""
         share, first, second = self._sums[:, strata, high] - self._sums[:, strata, low]
         spread = np.sqrt(np.maximum(second / share - (first / share) ** 2, 0))
         # A slice of tied or censored values has no spread of its own.
@@ -48,7 +50,10 @@ class _Bins:
 
 
 class Seeder:
-    """Gives targets: fields by start and group, which `Objective.aim` turns into parameters."""
+    """Proposes fields for starts, with the shape (starts, groups, fields).
+
+    `match_fields` of the objective then finds the parameters that come closest to them.
+    """
 
     def __init__(self, objective: Objective, random: np.random.Generator) -> None:
         self._objective, self._model, self._random = objective, objective.model, random
@@ -69,7 +74,10 @@ class Seeder:
         self._first = self._bins[model.spec.components[0].family.positive]
 
     def _standardised(self, part: ComponentFormulas) -> Floats:
-        """The covariates that move its centre. Slices know no trend, so some starts get one."""
+        """Return the standardised covariates of a component's centre, as (covariates, groups).
+
+        A slice of the data has no trend, so some starts are given a random one along these.
+        """
         model, centre = self._model, part.fields.get(part.family.centre)
         names = [each.value for each in model.spec.symbols_in([centre] if centre else [])]
         rows = np.array(
@@ -86,7 +94,7 @@ class Seeder:
         return np.asarray(np.clip(rows / (rows.std(axis=1, keepdims=True) + 1e-300), -2, 2))
 
     def _quantiles(self, logarithm: bool) -> _Bins:
-        """For each stratum and then for all cells together."""
+        """Return the quantiles of each stratum, and then of all cells together."""
         cells, axis = self._objective.cells, self._model.sample.axis(logarithm)
         values = np.nan_to_num(cells.typical(logarithm), nan=axis.low)
         stratum = self._stratum[np.searchsorted(self._objective.terms.groups, cells.group)]
@@ -99,12 +107,16 @@ class Seeder:
         return _Bins(np.vstack(tables), axis.finest)
 
     def fresh(self, starts: int, plain_first: bool = False, pooling: bool = False) -> Floats:
-        """The groups of one start are cut alike, so that a component means the same in all."""
-        random, count, index = self._random, self._count, np.arange(starts)
+        """Return starts from random cuts of the data, preferring cuts at gaps.
+
+        All groups of one start are cut alike, so that a component means the same in each.
+        """
+        random, count = self._random, self._count
+        index = np.arange(starts)
         pooled = self._first.middles[-1]
         gaps = np.diff(pooled) / (np.ptp(pooled) or 1)
-        liking = np.where(index[:, None] % 2, gaps**2 + 1e-4, np.diff(_MIDDLES) + 0.2 * gaps)
-        chosen = np.argsort(random.exponential(size=liking.shape) / liking, axis=1)[:, : count - 1]
+        odds = np.where(index[:, None] % 2, gaps**2 + 1e-4, np.diff(_MIDDLES) + 0.2 * gaps)
+        chosen = np.argsort(random.exponential(size=odds.shape) / odds, axis=1)[:, : count - 1]
         shares = np.diff(np.sort(_EDGES[1 + chosen], axis=1), prepend=0, append=1)
         ranks = random.permuted(np.tile(np.arange(count), (starts, 1)), axis=1)
         if plain_first:
@@ -131,14 +143,14 @@ class Seeder:
 
     @cached_property
     def lone(self) -> Floats:
-        """For each component, a start in which the others have vanished, and so cannot collapse."""
+        """For each component, a start in which it holds all cells, so that none can collapse."""
         weights = np.where(np.eye(self._count)[~self._never][:, None], 1, _VANISHED) * self._present
         weights /= weights.sum(axis=2, keepdims=True)
         strata = np.broadcast_to(self._stratum, weights.shape[:2])
         return self._resembling(0 * weights, 0 * weights + 1, weights, strata)
 
     def varied(self, fields: Floats, fresh: Floats) -> Floats:
-        """A solution's fields, in which two components swap, or one splits another or is fresh."""
+        """Return variations of a fit's fields: two components swap, one splits, or one restarts."""
         random, offsets, parts = self._random, self._model.offsets, self._model.spec.components
         targets = np.tile(fields, (len(fresh), 1, 1))
         weights = fields[:, offsets[: self._count]].mean(axis=0)
@@ -153,7 +165,7 @@ class Seeder:
                 target[both, own], target[both, others] = fields[both, others], fields[both, own]
             elif alike and start % 3 == 1:
                 target[both, own] = fields[both, others]
-                self._part(target, fields, one, other)
+                self._split(target, fields, one, other)
             else:
                 target[:, own] = fresh[start, :, own]
         weights = np.clip(targets[..., offsets[: self._count]], _LEAST_SHARE, None) * self._present
@@ -162,7 +174,7 @@ class Seeder:
 
     @cached_property
     def hidden(self) -> Floats:
-        """With right censoring, for each component, a start in which it lies beyond all cells."""
+        """With right censoring, a start for each component in which it lies beyond all cells."""
         model, offsets = self._model, self._model.offsets
         movable = np.flatnonzero(
             ~self._never & (self._objective.cells.rows.censor_type == CensorType.RIGHT).any()
@@ -177,8 +189,8 @@ class Seeder:
             target[:, offsets[: self._count]] = weights / weights.sum(axis=1, keepdims=True)
         return targets
 
-    def _part(self, target: Floats, fields: Floats, one: int, other: int) -> None:
-        """Give two components the halves of what the second one was."""
+    def _split(self, target: Floats, fields: Floats, one: int, other: int) -> None:
+        """Give two components the lower and upper half of what the second one was."""
         family, offsets = self._model.spec.components[other].family, self._model.offsets
         given = fields[:, offsets[other] + 1 : offsets[other + 1]].T
         quartiles = family.quantile(np.array([[0.25], [0.75]]), *given)
@@ -190,6 +202,7 @@ class Seeder:
                     target[:, place] = np.where(np.isfinite(value), value, target[:, place])
 
     def _resembling(self, begins: Floats, ends: Floats, weights: Floats, strata: Ints) -> Floats:
+        """Return fields that match each component to its slice, given as shares of the cells."""
         model = self._model
         targets = np.ones((*strata.shape, model.offsets[-1]))
         targets[..., model.offsets[: self._count]] = weights
@@ -203,9 +216,9 @@ class Seeder:
             bins = self._bins[part.family.positive]
             centre, spread = bins.moments(strata, lows[..., k], highs[..., k])
             if self._trends[k].size:
-                tilts = self._random.standard_normal((len(strata), len(self._trends[k])))
-                tilts[::2] = 0
-                centre = centre + tilts @ self._trends[k] * bins.spreads[strata]
+                gradients = self._random.standard_normal((len(strata), len(self._trends[k])))
+                gradients[::2] = 0
+                centre = centre + gradients @ self._trends[k] * bins.spreads[strata]
             for place, value in enumerate(
                 part.family.resembling(centre, spread), model.offsets[k] + 1
             ):
@@ -214,7 +227,7 @@ class Seeder:
 
 
 def weighed(objective: Objective, targets: Floats) -> Floats:
-    """The targets, each beside how much it counts."""
+    """Return the target fields beside the strength of each, on a new last axis of length 2."""
     model = objective.model
     present, count = model.present[objective.condition], len(model.spec.components)
     lone = present.sum(axis=1, keepdims=True) == 1
