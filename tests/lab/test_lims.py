@@ -12,8 +12,8 @@ from standardwebhooks.webhooks import Webhook, WebhookVerificationError
 
 from heterocell import RequestError
 
+from mock_servers import SECRET, Elab, LabKey, MockServer
 from service_support import CLOSED, Service, caspase, until
-from stand_ins import SECRET, Elab, LabKey, StandIn
 
 TIMES = [52.5, 61.0, 47.25, 70.5, 66.75, 58.0, 49.5]
 FIT = {"family": "lognormal", "components": 1, "seed": 1}
@@ -21,8 +21,8 @@ FIT = {"family": "lognormal", "components": 1, "seed": 1}
 
 @pytest.fixture(scope="module")
 def receiver():
-    with closing(StandIn()) as stand_in:
-        yield stand_in
+    with closing(MockServer()) as server:
+        yield server
 
 
 @pytest.fixture(scope="module")
@@ -48,24 +48,22 @@ def sdk(service, project, receiver):
 
 @pytest.fixture
 def elab(service, project, shared):
-    with closing(Elab(shared / "data" / "elabftw-openapi.yaml")) as stand_in:
-        service.admin.set_connection(project, "notebook", "elabftw", stand_in.url, SECRET)
-        stand_in.attach("times.csv", "\n".join(["minutes", *map(str, TIMES)]).encode())
-        yield stand_in
-    assert stand_in.violations == []
+    with closing(Elab(shared / "data" / "elabftw-openapi.yaml")) as server:
+        service.admin.set_connection(project, "notebook", "elabftw", server.url, SECRET)
+        server.attach("times.csv", "\n".join(["minutes", *map(str, TIMES)]).encode())
+        yield server
+    assert server.violations == []
 
 
 @pytest.fixture
 def labkey(service, project):
-    with closing(LabKey()) as stand_in:
+    with closing(LabKey()) as server:
         service.admin.set_connection(
-            project, "lims", "labkey", f"{stand_in.url}/labkey", SECRET, "Lab/Cells"
+            project, "lims", "labkey", f"{server.url}/labkey", SECRET, "Lab/Cells"
         )
-        stand_in.columns["Times"] = ["minutes", "plate"]
-        stand_in.rows["Times"] = [
-            {"minutes": time, "plate": i // 5} for i, time in enumerate(TIMES)
-        ]
-        yield stand_in
+        server.columns["Times"] = ["minutes", "plate"]
+        server.rows["Times"] = [{"minutes": time, "plate": i // 5} for i, time in enumerate(TIMES)]
+        yield server
 
 
 def settled(sdk, job):

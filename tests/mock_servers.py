@@ -1,4 +1,4 @@
-"""Loopback stand-ins for a webhook receiver, eLabFTW and LabKey."""
+"""Loopback mocks of a webhook receiver, eLabFTW and LabKey."""
 
 import json
 import re
@@ -18,7 +18,7 @@ def reply(value, status=200):
     return Response(json.dumps(value), status, mimetype="application/json")
 
 
-class StandIn:
+class MockServer:
     """`faults` holds statuses to answer next. `lost` counts writes to store but answer with 500."""
 
     def __init__(self):
@@ -49,7 +49,7 @@ class StandIn:
         return request.method == "POST"
 
 
-class Elab(StandIn):
+class Elab(MockServer):
     """Holds experiment 17, and checks each request against eLabFTW's own specification."""
 
     def __init__(self, specification):
@@ -89,7 +89,7 @@ class Elab(StandIn):
         return Response("", 201)
 
 
-class LabKey(StandIn):
+class LabKey(MockServer):
     """The lists of the folder Lab/Cells, in pages of at most 3 rows."""
 
     def __init__(self):
