@@ -1,9 +1,9 @@
 """The request to fit a mixture."""
 
 import re
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
 
-from pydantic import BeforeValidator, ConfigDict, Field, Tag, model_validator
+from pydantic import BeforeValidator, ConfigDict, Field, GetPydanticSchema, Tag, model_validator
 
 from heterocell.schemas.base import (
     Formula,
@@ -23,6 +23,7 @@ from heterocell.schemas.mixture_results import FamilyName
 MAX_COMPONENTS = 12
 _BOUND = r"[<>]=? *[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?"
 FieldName = Literal["mu", "sigma", "shape", "rate", "scale", "df", "gamma", "delta", "xi", "lambda"]
+_ALL_BUT_NEVER: Any = Literal[tuple(name for name in get_args(FamilyName) if name != "never")]
 NumberOrColumn = Annotated[
     Annotated[float, Tag("number")] | Annotated[Name, Tag("text")],
     by_json_type("a number or a column"),
@@ -54,19 +55,21 @@ class Fates(Request):
     censored: list[Label] = Field([], description="The cell was lost, or recording stopped.")
 
 
+_ColumnOrFates = Annotated[
+    Annotated[Name, Tag("text")] | Annotated[Fates, Tag("object")],
+    by_json_type("a column, or column, observed, competing and censored"),
+]
+
+
 class Observe(Request):
     """Which columns hold what is known of each cell's value."""
 
     value: Name | None = None
     lower: Name | None = Field(None, description="With `upper`; an empty bound is open.")
     upper: Name | None = None
-    event: (
-        Annotated[
-            Annotated[Name, Tag("text")] | Annotated[Fates, Tag("object")],
-            by_json_type("a column, or column, observed, competing and censored"),
-        ]
-        | None
-    ) = Field(None, description="True or 1: observed. False or 0: right-censored.")
+    event: _ColumnOrFates | None = Field(
+        None, description="True or 1: observed. False or 0: right-censored."
+    )
     interval: float | None = Field(
         None, ge=0, description="A value v lies in (v - interval, v]. 0: values are exact."
     )
@@ -116,6 +119,7 @@ class Distribution(Request):
     lambda_: NumberOrFormula | None = Field(None, alias="lambda")
 
     def stated(self) -> dict[str, float | str]:
+        """Return the fields that are given, and the weight if it is, by name."""
         return self.model_dump(exclude={"name", "family", "side"}, exclude_none=True)
 
 
@@ -130,7 +134,7 @@ class Component(Distribution):
 class CensoringModel(Distribution):
     """The law of the censoring times. A field that is left out has one value in all conditions."""
 
-    family: Literal["normal", "lognormal", "gamma", "johnsonsu", "weibull", "student_t"]
+    family: Annotated[FamilyName, GetPydanticSchema(lambda _, handler: handler(_ALL_BUT_NEVER))]
     side: Literal["right", "left"] = "right"
 
 
@@ -146,15 +150,16 @@ class LogNormalPrior(Request):
     cv: Positive
 
 
+Prior = Annotated[NormalPrior | LogNormalPrior, Field(discriminator="distribution")]
+
+
 class Parameter(Range):
     start: float | None = None
     fixed: float | None = None
     scale: Literal["linear", "log"] | None = Field(
         None, description="The scale that is searched, and on which a missing prior is flat."
     )
-    prior: Annotated[NormalPrior | LogNormalPrior, Field(discriminator="distribution")] | None = (
-        None
-    )
+    prior: Prior | None = None
 
     @model_validator(mode="after")
     def _check_values(self) -> Self:
@@ -180,6 +185,12 @@ class Replicates(Request):
     column: Name
     scale: bool = False
     offset: bool = False
+
+
+_ColumnOrReplicates = Annotated[
+    Annotated[Name, Tag("text")] | Annotated[Replicates, Tag("object")],
+    by_json_type("a column, or column, scale and offset"),
+]
 
 
 class OdeOutput(Request):
@@ -233,13 +244,7 @@ class MixtureRequest(JobRequest):
     censoring: CensoringModel | None = None
     ode: Ode | None = None
     by: Name | None = Field(None, description="Fits each value of this column on its own.")
-    replicate: (
-        Annotated[
-            Annotated[Name, Tag("text")] | Annotated[Replicates, Tag("object")],
-            by_json_type("a column, or column, scale and offset"),
-        ]
-        | None
-    ) = None
+    replicate: _ColumnOrReplicates | None = None
     outliers: Literal["set_aside", "keep"] = Field(
         "set_aside", description="What becomes of a few cells that no component explains."
     )

@@ -7,6 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from heterocell.schemas.base import JobResult, RowCounts, example
 from heterocell.schemas.observations import Censoring
 
+# Each name is a module of `engine/distributions/families`.
 FamilyName = Literal["normal", "lognormal", "gamma", "johnsonsu", "weibull", "student_t", "never"]
 IntervalBasis = Literal[
     "cells treated as independent",

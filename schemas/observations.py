@@ -1,9 +1,19 @@
 """How a job read the measured values."""
 
 from collections.abc import Sequence
+from enum import IntEnum
 from typing import Literal, Self
 
 from pydantic import BaseModel, Field
+
+
+class CensorType(IntEnum):
+    """What is known of a value: itself, an upper bound, a lower bound, or both bounds."""
+
+    EXACT = 0
+    LEFT = 1
+    RIGHT = 2
+    INTERVAL = 3
 
 
 class Pile(BaseModel):

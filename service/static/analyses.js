@@ -6,7 +6,6 @@ import { plotFigure, succeeded } from "./job.js";
 import { jobRecipe } from "./recipes.js";
 import { summary } from "./summaries.js";
 
-const FAMILIES = ["lognormal", "normal", "gamma", "weibull", "student_t", "johnsonsu"];
 const LARGEST_SET = 5;
 
 export function analyses(view) {
@@ -103,7 +102,7 @@ function fitPanel(view) {
     lower: number("none"),
     upper: number("none"),
     condition: select(named(() => true), "", { none: "none" }),
-    family: select(FAMILIES),
+    family: select(view.families, "lognormal"),
     components: select(["auto", "1", "2", "3", "4", "5", "6"]),
   };
   const labels = ["Column", "Event column", "Time between frames", "Lower detection limit", "Upper detection limit", "Condition", "Family", "Subpopulations"];

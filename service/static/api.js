@@ -21,6 +21,16 @@ export const get = async (path, signal) => (await call(path, { signal })).json()
 export const post = async (path, body) => (await call(path, { method: "POST", body })).json();
 export const submit = request => post("jobs", JSON.stringify(request));
 
+// The families that can be fitted on their own, from the service's description of itself.
+let families;
+export async function familyNames(signal) {
+  if (!families) {
+    const { components } = await (await fetch("openapi.json", { signal })).json();
+    families = components.schemas.FittedComponent.properties.family.enum.filter(name => name !== "never");
+  }
+  return families;
+}
+
 // Resolves to the job once it has ended, and shows it to `watch` until then.
 export async function ended(id, signal, watch) {
   for (let wait = 0; ; wait = 0.3) {

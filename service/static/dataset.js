@@ -1,7 +1,7 @@
 // A dataset's view. All of its state is in the address.
 
 import { analyses } from "./analyses.js";
-import { get } from "./api.js";
+import { familyNames, get } from "./api.js";
 import { count, el, field, fill, notify, percent, reporting, select, table } from "./dom.js";
 import { succeeded } from "./job.js";
 import { datasetTitle, markCurrent } from "./library.js";
@@ -17,12 +17,12 @@ export async function showDataset(main, id, query, signal) {
     await succeeded(fill(main, el("div.page")).firstChild, dataset.job, signal);
     dataset = await get(`datasets/${id}`, signal);
   }
-  await new View(dataset, query, signal).show(main);
+  await new View(dataset, query, signal, await familyNames(signal)).show(main);
 }
 
 class View {
-  constructor(dataset, query, signal) {
-    Object.assign(this, { dataset, query, signal });
+  constructor(dataset, query, signal, families) {
+    Object.assign(this, { dataset, query, signal, families });
     this.where = new Map(Object.entries(JSON.parse(query.get("where") ?? "{}")));
     this.names = dataset.columns.map(column => column.name);
     this.parts = Object.fromEntries(["tools", "brushes", "classes", "recipe"].map(name => [name, el(`div.${name}`)]));

@@ -15,6 +15,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from heterocell import Client
+from heterocell.engine.distributions.families import FAMILIES
 
 from service_support import caspase
 
@@ -151,6 +152,9 @@ def test_upload_brush_score_and_fit(page, own, table):
     expect(page.locator("aside tbody td")).to_contain_text([best.name, f"{best.auc:.3f}"])
 
     page.get_by_role("tab", name="Subpopulations").click()
+    family = page.get_by_label("Family", exact=True)
+    expect(family.locator("option")).to_have_text([name for name in FAMILIES if name != "never"])
+    expect(family).to_have_value("lognormal")
     for label, choice in (
         ("Column", "minutes"),
         ("Event column", "exited"),

@@ -2,7 +2,8 @@
 
 import math
 
-from heterocell.engine.distributions.families import FAMILIES, Family
+from heterocell.engine.distributions.families import FAMILIES
+from heterocell.engine.distributions.family import Family
 from heterocell.schemas.mixture import LogNormalPrior, NormalPrior
 
 

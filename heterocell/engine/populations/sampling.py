@@ -9,6 +9,7 @@ import numpy as np
 from scipy import special
 
 from heterocell.engine.arrays import Floats, Ints
+from heterocell.engine.distributions.families import FAMILIES
 from heterocell.engine.distributions.stated import log_variance
 from heterocell.engine.distributions.tabulated import quantiles
 from heterocell.engine.formulas.expression import constant, symbol
@@ -26,13 +27,14 @@ from heterocell.schemas.population import (
 from heterocell.schemas.problems import InvalidInputError, suggestion
 from heterocell.schemas.simulation import SimulationRequest
 
+# Cells that share one generator. Changing it changes the cells that a seed gives.
 _BLOCK = 4096
 Transform = Callable[[Floats], Floats]
 """From standard normal scores to values."""
 
 
 def fitted_distributions(request: SimulationRequest) -> dict[str, Fitted]:
-    """The fitted mixtures that the request draws from, by field."""
+    """Return the fitted mixtures that the request draws from, by their field in the request."""
     return {
         f"{field}vary.{name}": spec
         for field, group in request.groups().items()
@@ -42,20 +44,26 @@ def fitted_distributions(request: SimulationRequest) -> dict[str, Fitted]:
 
 
 @dataclass
-class _Group:
+class _SubpopulationLaw:
     fixed: dict[str, float]
     transforms: dict[str, Transform]
     correlated: list[str]
-    mixing: Floats
+    correlation_root: Floats
 
 
 class CellSampler:
-    """`fits` holds the `cdf_table` of each fitted mixture. Without them it can only be checked."""
+    """Draws the values that differ between cells, joined by a Gaussian copula.
+
+    `fits` holds the `cdf_table` of each fitted mixture. Without them, the sampler only checks the
+    request.
+    """
 
     def __init__(
         self, request: SimulationRequest, network: Network, fits: Mapping[Fitted, Floats]
     ) -> None:
-        self._seed, self._network, self._fits = request.seed or 0, network, fits
+        self._seed = request.seed or 0
+        self._network = network
+        self._fits = fits
         parts = request.subpopulations
         self._groups = [
             self._group(request, part, f"subpopulations.{name}.") for name, part in parts.items()
@@ -64,7 +72,10 @@ class CellSampler:
         self._boundaries = special.ndtri(weights[:-1] / weights[-1])
 
     def draw(self, cells: Ints) -> tuple[dict[str, Floats], Ints]:
-        """Values by name, NaN where the model's own applies; and each cell's subpopulation."""
+        """Return the cells' values by name, and the number of each cell's subpopulation.
+
+        A value is NaN where the model's own applies.
+        """
         members = np.zeros(len(cells), dtype=np.int64)
         if len(self._boundaries):
             members = np.searchsorted(self._boundaries, self._scores("", cells))
@@ -74,7 +85,7 @@ class CellSampler:
         for number, group in enumerate(self._groups):
             rows = members == number if len(self._groups) > 1 else slice(None)
             own = {name: scores[name][rows] for name in group.transforms}
-            for name, weights in zip(group.correlated, group.mixing, strict=True):
+            for name, weights in zip(group.correlated, group.correlation_root, strict=True):
                 # Term by term: a matrix product would round differently in each chunk.
                 own[name] = np.zeros_like(own[name])
                 for weight, other in zip(weights, group.correlated, strict=True):
@@ -86,18 +97,19 @@ class CellSampler:
         return dict(values), members
 
     def random_states(self, cells: Ints) -> Ints:
-        """Far-apart starting points for each cell's own stream of random numbers."""
+        """Return far-apart starting points for each cell's own stream of random numbers."""
         first, stride = np.random.SeedSequence(self._seed).generate_state(2, np.uint64)
         return np.asarray(first + cells.astype(np.uint64) * (stride | np.uint64(1))).view(np.int64)
 
     def _scores(self, name: str, cells: Ints) -> Floats:
+        """Return each cell's standard normal score for one name, before any correlation."""
         blocks = np.flatnonzero(np.bincount(cells // _BLOCK))
         key = int.from_bytes(name.encode())
         generators = (np.random.default_rng([self._seed, int(block), key]) for block in blocks)
         table = np.stack([generator.standard_normal(_BLOCK) for generator in generators])
         return table[np.searchsorted(blocks, cells // _BLOCK), cells % _BLOCK]
 
-    def _group(self, whole: Cells, part: Cells, field: str) -> _Group:
+    def _group(self, whole: Cells, part: Cells, field: str) -> _SubpopulationLaw:
         fixed = {**whole.set, **part.set}
         varied = {k: v for k, v in whole.vary.items() if k not in part.set} | part.vary
         start = Resolver.at_start(self._network, {k: constant(v) for k, v in fixed.items()})
@@ -108,8 +120,10 @@ class CellSampler:
             except InvalidInputError as error:
                 raise InvalidInputError(f"{field}vary.{name}: {error}") from None
         kept = [c for c in whole.correlations if part.set.keys().isdisjoint(c.between)]
-        correlated, mixing = _mixing([*kept, *part.correlations], list(varied), field)
-        return _Group(fixed, transforms, correlated, mixing)
+        correlated, correlation_root = _correlation_root(
+            [*kept, *part.correlations], list(varied), field
+        )
+        return _SubpopulationLaw(fixed, transforms, correlated, correlation_root)
 
     def _transform(self, name: str, spec: Distribution, start: Resolver) -> Transform:
         def positive_default() -> float:
@@ -122,11 +136,13 @@ class CellSampler:
             variance = log_variance(spec.cv)
             median = spec.mean * math.exp(-variance / 2) if spec.mean else spec.median
             centre = median or positive_default()
-            return lambda z: centre * np.exp(math.sqrt(variance) * z)
+            sigma = math.sqrt(variance)
+            # The median is a factor, so that a cv of 0 gives it to the last digit.
+            return lambda z: centre * FAMILIES["lognormal"].from_normal_scores(z, 0, sigma)
         if isinstance(spec, Gamma):
             shape = spec.shape or (spec.cv or 1) ** -2
             rate = spec.rate or shape / (spec.mean or positive_default())
-            return lambda z: special.gammaincinv(shape, special.ndtr(z)) / rate
+            return lambda z: FAMILIES["gamma"].from_normal_scores(z, shape, rate)
         if isinstance(spec, Normal):
             return self._normal(name, spec, start)
         if isinstance(spec, Fitted):
@@ -136,6 +152,7 @@ class CellSampler:
         return lambda z: spec.min + (spec.max - spec.min) * special.ndtr(z)
 
     def _lowest(self, name: str, centre: float) -> float:
+        """Return where a name's values are cut off: at 0, unless it is a signed parameter."""
         variable = self._network.variables[name]
         value = variable.initial.value if variable.initial else None
         signed = centre <= 0 or (isinstance(value, float) and value <= 0)
@@ -148,15 +165,16 @@ class CellSampler:
         high = math.inf if spec.max is None else spec.max
         if not sd > 0:
             raise InvalidInputError("a cv says nothing about a mean of 0. Give sd.")
-        # From the nearer tail, where the probabilities keep their digits.
+        # A negative sd mirrors the normal, so that far in the upper tail the CDF keeps its digits.
         sign = -1 if low > mean else 1
-        below, above = (special.ndtr(sign * (bound - mean) / sd) for bound in (low, high))
+        normal = FAMILIES["normal"]
+        below, above = (normal.cdf(bound, mean, sign * sd) for bound in (low, high))
         if not sign * (above - below) > 0:
             raise InvalidInputError(f"no values lie between {low:g} and {high:g}. Widen them.")
 
         def transform(z: Floats) -> Floats:
-            scores = special.ndtri(below + (above - below) * special.ndtr(z))
-            return np.asarray(np.clip(mean + sign * sd * scores, low, high))
+            values = normal.quantile(below + (above - below) * special.ndtr(z), mean, sign * sd)
+            return np.asarray(np.clip(values, low, high))
 
         return transform
 
@@ -168,24 +186,25 @@ class CellSampler:
         return lambda z: quantiles(table, special.ndtr(z), lowest)
 
 
-def _mixing(
+def _correlation_root(
     correlations: Sequence[Correlation], varied: list[str], field: str
 ) -> tuple[list[str], Floats]:
-    """The correlated names, and the square root of their correlation matrix."""
+    """Return the correlated names, and the symmetric square root of their correlation matrix."""
     names = sorted({name for correlation in correlations for name in correlation.between})
     for name in sorted(set(names) - set(varied)):
         hint = suggestion(name, varied)
         raise InvalidInputError(f"{field}correlations: {name!r} is not varied. {hint}")
-    matrix, rows = np.eye(len(names)), {name: row for row, name in enumerate(names)}
+    matrix = np.eye(len(names))
+    rows = {name: row for row, name in enumerate(names)}
     for correlation in correlations:
         first, second = (rows[name] for name in correlation.between)
         if first == second:
             raise InvalidInputError(f"{field}correlations: give two different names.")
         matrix[first, second] = matrix[second, first] = correlation.rho
-    spreads, axes = np.linalg.eigh(matrix)
-    if spreads.min(initial=0) < -1e-10:
+    eigenvalues, eigenvectors = np.linalg.eigh(matrix)
+    if eigenvalues.min(initial=0) < -1e-10:
         raise InvalidInputError(
             f"{field}correlations: no population has all of these at once. "
             "Pairs that are left out count as 0; give those too, or weaken the strongest."
         )
-    return names, axes * np.sqrt(spreads.clip(0)) @ axes.T
+    return names, eigenvectors * np.sqrt(eigenvalues.clip(0)) @ eigenvectors.T

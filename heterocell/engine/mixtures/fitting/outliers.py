@@ -82,7 +82,7 @@ def _value_with_all_cells(model: MixtureModel, x: Floats, cancelled: Ints) -> fl
     """The log-likelihood that the model reaches from x once it has the suspects back."""
     objective = Objective(model, model.sample.cells, cancelled)
     value = float(objective.maximise(x, steps=_STEPS_BACK).values[0, 0])
-    if all(len(part.fields) <= 2 for part in model.spec.components):
+    if not any(part.family.has_fitted_tail for part in model.spec.components):
         return value
     # Without the suspects a tail may have been fitted so light that no step leads back from it.
     searched = best_fit(model, 0, cancelled)[0]
