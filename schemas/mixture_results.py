@@ -8,7 +8,9 @@ from heterocell.schemas.base import JobResult, RowCounts, example
 from heterocell.schemas.observations import Censoring
 
 # Each name is a module of `engine/distributions/families`.
-FamilyName = Literal["normal", "lognormal", "gamma", "johnsonsu", "weibull", "student_t", "never"]
+FamilyName = Literal[
+    "normal", "lognormal", "gamma", "johnsonsu", "weibull", "student_t", "loglogistic", "never"
+]
 IntervalBasis = Literal[
     "cells treated as independent",
     "spread between replicates",

@@ -20,6 +20,8 @@ LAWS = {
     "lognormal": ((1.0, 0.5), lambda mu, sigma: stats.lognorm(sigma, scale=np.exp(mu))),
     "gamma": ((3.0, 0.8), lambda shape, rate: stats.gamma(shape, scale=1 / rate)),
     "weibull": ((1.7, 4.0), lambda shape, scale: stats.weibull_min(shape, scale=scale)),
+    # This is `fisk`, whose own quantiles in SciPy lose half their digits near 1.
+    "loglogistic": ((3.0, 4.0), lambda shape, scale: stats.burr12(shape, 1, scale=scale)),
     "student_t": ((2.0, 0.7, 4.0), lambda mu, sigma, df: stats.t(df, mu, sigma)),
     "johnsonsu": ((-0.6, 1.3, 2.0, 1.5), stats.johnsonsu),
 }
