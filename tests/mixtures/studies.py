@@ -14,14 +14,24 @@ from heterocell.schemas.mixture import MixtureRequest
 
 from support import SHARED, Bench
 
+
+class _Fisk(type(stats.fisk)):
+    """SciPy's `fisk`, except where it loses half its digits in the upper tail."""
+
+    def _ppf(self, q, c):
+        return np.exp(stats.logistic.ppf(q) / c)
+
+    def _logsf(self, x, c):
+        return stats.logistic.logsf(c * np.log(x))
+
+
 # By family: some fields, and the same law in SciPy.
 LAWS = {
     "normal": ((2.0, 0.7), lambda mu, sigma: stats.norm(mu, sigma)),
     "lognormal": ((1.0, 0.5), lambda mu, sigma: stats.lognorm(sigma, scale=np.exp(mu))),
     "gamma": ((3.0, 0.8), lambda shape, rate: stats.gamma(shape, scale=1 / rate)),
     "weibull": ((1.7, 4.0), lambda shape, scale: stats.weibull_min(shape, scale=scale)),
-    # This is `fisk`, whose own quantiles in SciPy lose half their digits near 1.
-    "loglogistic": ((3.0, 4.0), lambda shape, scale: stats.burr12(shape, 1, scale=scale)),
+    "loglogistic": ((3.0, 4.0), lambda shape, scale: _Fisk(a=0)(shape, scale=scale)),
     "student_t": ((2.0, 0.7, 4.0), lambda mu, sigma, df: stats.t(df, mu, sigma)),
     "johnsonsu": ((-0.6, 1.3, 2.0, 1.5), stats.johnsonsu),
 }
