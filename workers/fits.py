@@ -50,9 +50,11 @@ class Source:
 
     @cached_property
     def study(self) -> MixtureStudy:
-        return MixtureStudy(
-            self.spec, Sample(self.spec, self.selection), self.sbml, self._cancelled
-        )
+        return self.study_of(self.selection)
+
+    def study_of(self, selection: SelectedRows) -> MixtureStudy:
+        """Return the study of the request on some of its rows."""
+        return MixtureStudy(self.spec, Sample(self.spec, selection), self.sbml, self._cancelled)
 
     def whole_rows(self, selection: SelectedRows, places: slice = slice(None)) -> pl.DataFrame:
         """With every column of the dataset."""

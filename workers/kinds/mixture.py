@@ -8,16 +8,17 @@ import numpy as np
 import polars as pl
 
 from heterocell.engine.arrays import Ints
+from heterocell.engine.mixtures.analyses import separate_fits
 from heterocell.engine.mixtures.fitting.fit import MixtureFit
 from heterocell.engine.mixtures.fitting.membership import (
     membership_columns,
     memberships,
     with_memberships,
 )
-from heterocell.engine.mixtures.fitting.report import gathered, report
+from heterocell.engine.mixtures.fitting.report import report
 from heterocell.engine.mixtures.fitting.study import MixtureStudy, Pass, Shape, ShapeFit, attempt_of
 from heterocell.engine.mixtures.modelling.ode import solvers
-from heterocell.engine.mixtures.modelling.sample import Sample
+from heterocell.engine.mixtures.modelling.sample import Sample, split_by
 from heterocell.engine.mixtures.modelling.specification import Specification
 from heterocell.engine.mixtures.search.multistart import (
     Optimum,
@@ -27,12 +28,12 @@ from heterocell.engine.mixtures.search.multistart import (
     search_block,
 )
 from heterocell.engine.tables.gate_ranges import with_gates
-from heterocell.engine.tables.groups import is_empty, partition, subset
+from heterocell.engine.tables.groups import subset
 from heterocell.engine.tables.selection import RowFilter, SelectedRows
 from heterocell.schemas.base import Notice
 from heterocell.schemas.mixture import MixtureRequest
 from heterocell.schemas.mixture_results import GroupFit, MixtureResult
-from heterocell.schemas.problems import InvalidInputError, quoted
+from heterocell.schemas.problems import InvalidInputError
 from heterocell.schemas.resources import Column
 from heterocell.workers.contract import Finished, Kind, Output, Reference, Round
 from heterocell.workers.fits import CHECKED_ROWS, Source, finished_fit, shared_out
@@ -162,18 +163,14 @@ class MixtureJob(Kind[MixtureRequest]):
 
     @cached_property
     def _groups(self) -> tuple[SelectedRows, dict[str, Ints]]:
-        selection, column = self._source.selection, str(self._source.spec.by)
-        selection = selection.without_missing(is_empty(selection.frame[column]))
-        return selection, partition(selection, column)
+        return split_by(self._source.spec, self._source.selection)
 
     def _fit_groups(self, start: int, stop: int) -> Output:
-        (selection, groups), source, output = self._groups, self._source, Output({})
+        selection, groups = self._groups
+        output = Output({})
         for number, (label, places) in enumerate(list(groups.items())[start:stop], start):
             try:
-                sample = Sample(source.spec, subset(selection, places))
-                fit, attempts = MixtureStudy(
-                    source.spec, sample, source.sbml, self.cancelled
-                ).solve(self.seed)
+                fit, attempts = self._source.study_of(subset(selection, places)).solve(self.seed)
                 fitted, warnings = report(fit, attempts)
             except InvalidInputError as error:
                 outcome, warnings = GroupFit(status="failed", error=str(error), fit=None), []
@@ -185,51 +182,31 @@ class MixtureJob(Kind[MixtureRequest]):
         return output
 
     def _gather(self, outputs: list[Output]) -> Finished:
-        selection, spec = self._groups[0], self._source.spec
+        selection = self._groups[0]
+        spec = self._source.spec
         values = {label: value for output in outputs for label, value in output.value.items()}
         groups = {label: GroupFit.model_validate(value[0]) for label, value in values.items()}
-        fits = {label: each.fit for label, each in groups.items() if each.fit}
-        if not fits:
-            label, first = next(iter(groups.items()))
-            raise InvalidInputError(f"No group could be fitted. In {label!r}: {first.error}")
+        warnings = {label: [Notice(**each) for each in value[1]] for label, value in values.items()}
+        combined = separate_fits.combined_fit(groups, bool(spec.condition))
         arrays = {name: array for output in outputs for name, array in output.arrays.items()}
         parts = [(arrays[f"rows{k[6:]}"], v) for k, v in arrays.items() if k.startswith("shares")]
-        shares = np.full((max(len(part) for _, part in parts), len(selection.rows)), np.nan)
-        fitted = np.zeros(len(selection.rows), dtype=bool)
-        for rows, part in parts:
-            places = np.searchsorted(selection.rows.to_numpy(), rows)
-            shares[: len(part), places] = part
-            fitted[places] = True
+        shares, fitted = separate_fits.combined_memberships(selection.rows.to_numpy(), parts)
         names = spec.names[: len(shares)]
-        outliers = any(each.observations.outliers for each in fits.values())
+        outliers = combined.observations.outliers > 0
         table = with_memberships(spec, names, self._source.whole_rows(selection), shares, outliers)
         selection = selection.without_missing(~fitted)
         result = MixtureResult(
-            **dict(gathered(fits, bool(spec.condition))),
+            **dict(combined),
             groups=groups,
             rows=selection.counts,
             dataset=self.dataset_id(),
             seed=self.seed,
-            warnings=[*selection.warnings, *_group_warnings(values, groups)],
+            warnings=[*selection.warnings, *separate_fits.combined_warnings(groups, warnings)],
         )
         tables = {"dataset": table.filter(pl.Series(fitted))}
         columns = with_gates(membership_columns(spec, names, outliers), selection.gates)
         kept = {"outliers": selection.rows.to_numpy()[np.isnan(shares[:, fitted]).all(axis=0)]}
         return Finished(result, tables, kept, columns={"dataset": columns})
-
-
-def _group_warnings(values: dict[str, Any], groups: dict[str, GroupFit]) -> Iterator[Notice]:
-    """One for each code, with the message of the first group that has it."""
-    if failed := [label for label, each in groups.items() if each.error]:
-        yield Notice(code="groups_failed", message=f"No fit for {quoted(failed)}. See groups.")
-    by_code: dict[str, dict[str, str]] = {}
-    for label, (_, warnings) in values.items():
-        for each in warnings:
-            by_code.setdefault(each["code"], {})[label] = each["message"]
-    for code, messages in by_code.items():
-        first, *others = messages
-        also = f" Likewise in {quoted(others)}." if others else ""
-        yield Notice(code=code, message=f"In {first!r}: {messages[first]}{also}")
 
 
 KIND = MixtureJob

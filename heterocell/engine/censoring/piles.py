@@ -7,16 +7,19 @@ import numpy as np
 from scipy import special
 
 from heterocell.engine.arrays import Bools, Floats, Ints
+from heterocell.engine.censoring.observations import Observations
 from heterocell.schemas.observations import Pile
 
 Side = Literal["lower", "upper", "inner"]
 
 # How often a table with no pile may seem to have one, at each end.
 _FALSE_ALARMS = 1e-3
+# Two equal values are too common a coincidence.
 _FEWEST_CELLS = 3
 # How many of the next distinct values tell how common ties are, and how many it takes at least.
 _NEIGHBOURS = 64
 _FEWEST_NEIGHBOURS = 3
+# Nearer neighbours are better guides, so no more are used once they hold this many ties.
 _ENOUGH_TIES = 12
 # How many cells show what the edge of the other values is like, and how many it takes in all.
 _EDGE_CELLS = 16
@@ -30,32 +33,30 @@ _SHARE_BEYOND = 0.02
 _VALUES_BEYOND = 8
 # Inside the range, ties are a subpopulation only if they are this share of the cells.
 _INNER_SHARE = 0.2
-_GLANCE = 30_000
+# How many rows are sorted to see whether there are ties at all.
+_ROWS_CHECKED_FOR_TIES = 30_000
 # Against the range of the data: how far the range of an exact pile reaches past its value.
 _MARGIN = 1e-9
 
 
 class PileFinder:
-    """Works on the rows that are not censored, each with its value as recorded and its range.
+    """Finds piles among rows that are not censored, given each one's recorded value and range.
 
     A stratum is a set of rows that may have an end of their own, as each film has.
     """
 
-    def __init__(
-        self, values: Floats, lower: Floats, upper: Floats, cells: Floats | None, strata: Ints
-    ) -> None:
+    def __init__(self, values: Floats, rows: Observations, strata: Ints) -> None:
         self._values = values
-        self._lower = lower
-        self._upper = upper
-        self._cells = cells
+        self._lower, self._upper = rows.lower, rows.upper
+        self._cells = rows.count
         self._strata = strata
 
     def find(self, sides: Collection[Side], positive: bool) -> list[Pile]:
-        """The piles on those sides. `positive`: the family has no values at or below 0."""
+        """Return the piles on those sides. `positive` says that the family has only values > 0."""
         if not self._has_ties():
             return []
         distinct, codes = np.unique(self._values, return_inverse=True)
-        tables = list(self._tables(distinct, codes))
+        tables = list(self._frequency_tables(distinct, codes))
         level = _FALSE_ALARMS / len(tables)
         at_zero = np.zeros(len(distinct), dtype=bool)
         at_zero[codes] = positive & (self._lower <= 0) & (self._upper > 0)
@@ -69,10 +70,10 @@ class PileFinder:
         places, counts = tables[0]
         if "inner" in sides and _is_inner_pile(counts, top := int(counts.argmax()), level):
             found.setdefault(places[top], "inner")
-        return [self._described(distinct, k, side, positive) for k, side in sorted(found.items())]
+        return [self._pile_at(distinct, k, side, positive) for k, side in sorted(found.items())]
 
     def members(self, pile: Pile) -> Bools:
-        """The rows at a pile's value, in the strata that end there."""
+        """Return whether each row is at the pile's value, in a stratum that ends there."""
         at_value: Bools = self._values == pile.value
         if pile.side == "inner":
             return at_value
@@ -87,14 +88,14 @@ class PileFinder:
         return None if self._cells is None else self._cells[rows]
 
     def _has_ties(self) -> bool:
-        """A glance at part of the rows, which saves sorting a million continuous values."""
+        """Return whether a subsample has ties, which saves sorting a million continuous values."""
         if self._cells is not None:
             return bool(self._cells.any())
-        some = np.sort(self._values[:: 1 + len(self._values) // _GLANCE])
+        some = np.sort(self._values[:: 1 + len(self._values) // _ROWS_CHECKED_FOR_TIES])
         return bool((some[_FEWEST_CELLS - 1 :] == some[: 1 - _FEWEST_CELLS]).any())
 
-    def _tables(self, distinct: Floats, codes: Ints) -> Iterator[tuple[Ints, Floats]]:
-        """Places in `distinct` with their cells: of all rows together, then of each stratum."""
+    def _frequency_tables(self, distinct: Floats, codes: Ints) -> Iterator[tuple[Ints, Floats]]:
+        """Yield places in `distinct` with their cells: for all rows, then for each stratum."""
         pooled = np.bincount(codes, self._cells).astype(float)
         yield np.flatnonzero(pooled), pooled[pooled > 0]
         if self._strata.any():
@@ -104,7 +105,8 @@ class PileFinder:
             cuts = np.flatnonzero(np.diff(strata)) + 1
             yield from zip(np.split(places, cuts), np.split(counts[counts > 0], cuts), strict=True)
 
-    def _described(self, distinct: Floats, place: int, side: Side, positive: bool) -> Pile:
+    def _pile_at(self, distinct: Floats, place: int, side: Side, positive: bool) -> Pile:
+        """Return the pile at `distinct[place]`, with the range that its cells lie in."""
         value = float(distinct[place])
         row = int(np.argmax(self._values == value))
         lower, upper = float(self._lower[row]), float(self._upper[row])
@@ -138,7 +140,7 @@ class PileFinder:
 
 
 def _edge(distances: Floats, cells: Floats | None) -> tuple[bool, bool]:
-    """Whether a gap parts a pile from the cells at these distances, and if they start abruptly.
+    """Return whether a gap parts a pile from cells at these distances, and if they end sharply.
 
     A peak thins out towards its edge. Values that a limit has cut are about as dense there as in
     their middle.
@@ -159,32 +161,34 @@ def _edge(distances: Floats, cells: Floats | None) -> tuple[bool, bool]:
 
 
 def _most_beyond(piled: Floats) -> Floats:
+    """Return how many stray cells may lie beyond piles of these sizes."""
     return np.asarray(np.floor(piled > 10 * _FEWEST_CELLS) + np.floor(_SHARE_BEYOND * piled))
 
 
 def _pile_at_start(counts: Floats, at_zero: Bools, level: float) -> int | None:
-    """The place of a pile among the first values, given the cells at each distinct value."""
+    """Return the place of a pile among the first values, given the cells at each distinct value."""
     first = counts[: 1 + _VALUES_BEYOND]
     possible = (first >= _FEWEST_CELLS) & (first.cumsum() - first <= _most_beyond(first))
     for index in np.flatnonzero(possible).tolist():
         excess = _EXCESS_AT_ZERO if at_zero[index] else _EXCESS
-        if _stands_out(counts[index], counts[index + 1 :], excess, level):
+        if _exceeds_neighbours(counts[index], counts[index + 1 :], excess, level):
             return int(index)
     return None
 
 
 def _is_inner_pile(counts: Floats, top: int, level: float) -> bool:
+    """Return whether the commonest value, at `top`, is a pile with values on both sides."""
     sides: Sequence[Floats] = (counts[:top][::-1], counts[top + 1 :])
     others = np.concatenate([side[:_NEIGHBOURS] for side in sides])
     return bool(
         counts[top] >= _INNER_SHARE * counts.sum()
         and all(map(len, sides))
-        and _stands_out(counts[top], np.sort(others)[::-1], _EXCESS_AT_ZERO, level)
+        and _exceeds_neighbours(counts[top], np.sort(others)[::-1], _EXCESS_AT_ZERO, level)
     )
 
 
-def _stands_out(cells: float, neighbours: Floats, excess: float, level: float) -> bool:
-    """Whether a value has more cells than the distinct values next to it predict."""
+def _exceeds_neighbours(cells: float, neighbours: Floats, excess: float, level: float) -> bool:
+    """Test whether a value has more cells than the distinct values next to it predict."""
     ties = neighbours[:_NEIGHBOURS] - 1
     if len(ties) < _FEWEST_NEIGHBOURS:
         return False
@@ -197,7 +201,7 @@ def _stands_out(cells: float, neighbours: Floats, excess: float, level: float) -
 
 
 def point_fields(pile: Pile) -> dict[str, float]:
-    """The fields of a normal so narrow that all its cells lie in a pile's range."""
+    """Return the fields of a normal so narrow that all its cells lie in the pile's range."""
     ends = [end for end in (pile.lower, pile.upper) if end is not None]
     # A recorded value may be the very end of its range, as the last frame of an interval is.
     margin = _MARGIN * max(abs(each) for each in (pile.value, *ends))

@@ -5,10 +5,14 @@ from scipy.special import bdtr
 
 from heterocell.engine.arrays import Bools, Floats, Ints
 
-_MOST_STEPS, _WIDEST_GAP, _WINDOW = 1e7, 2000, 24
+# A grid has at most this many steps over the range of the data, and in the smallest gap.
+_MOST_STEPS, _WIDEST_GAP = 1e7, 2000
+# A step is first tried on this many distinct values to each side.
+_WINDOW = 24
 # How often values with no grid may seem to have one.
 _CHANCE = 1e-7
-_FEW = 30_000
+# How many values are sorted to see whether a grid is possible at all.
+_FIRST_VALUES = 30_000
 # How far from its grid point the rounding of print may put a value, in steps.
 _SLACK = 0.01
 # Strays, which are values off the grid, are looked for only among at least this many cells.
@@ -25,7 +29,7 @@ def grid_step(values: Floats, counted: bool = False) -> float | None:
     There is none unless some values are tied, or are `counted` more than once.
     """
     # A few values mostly show that any grid would be too fine, which saves sorting them all.
-    if len(values) < 2 or (len(values) > _FEW and _is_too_fine(values[:_FEW])):
+    if len(values) < 2 or (len(values) > _FIRST_VALUES and _is_too_fine(values[:_FIRST_VALUES])):
         return None
     ordered = np.sort(values)
     allows_strays = counted or len(ordered) >= _FEWEST_CELLS
@@ -97,10 +101,12 @@ def _on_grid(distinct: Floats, counts: Ints, step: float, anchor: float) -> Bool
         near = offsets[start:stop]
         places = np.rint(near / step)
         fits = np.abs(near / step - places) <= _SLACK
-        telling = fits & (places != 0)
-        if not telling.any() or (fits.mean() < 0.5 and counts[start:stop].max() <= 2 < reach / 16):
+        informative = fits & (places != 0)
+        if not informative.any() or (
+            fits.mean() < 0.5 and counts[start:stop].max() <= 2 < reach / 16
+        ):
             return on_grid
-        step = float(np.median(near[telling] / places[telling]))
+        step = float(np.median(near[informative] / places[informative]))
         if len(near) == len(distinct):
             break
     # Of several values at one grid point, all but the most frequent are strays.
@@ -143,20 +149,21 @@ def _common_step(distinct: Floats) -> float | None:
     near = distinct[max(0, closest - _WINDOW) : closest + _WINDOW]
     # The smallest gap is a whole number of steps, and most often one.
     for parts in (np.arange(1, min(most_parts, 1) + 1), np.arange(2, most_parts + 1)):
-        fitting, steps = _fit(near, gaps[closest] / parts)
+        fitting, steps = _fit_grids(near, gaps[closest] / parts)
         for step in steps[fitting][:3]:
-            holds, refined = _fit(distinct, np.array([step]))
+            holds, refined = _fit_grids(distinct, np.array([step]))
             if holds[0]:
                 return float(f"{refined[0]:.10g}")
     return None
 
 
 def _apart(ordered: Floats) -> Bools:
-    """Whether each value differs from the next by more than arithmetic can make it."""
+    """Return whether each value differs from the next by more than a rounding error."""
     return np.asarray(np.diff(ordered) > 1e-13 * max(-ordered[0], ordered[-1]))
 
 
 def _is_too_fine(values: Floats) -> bool:
+    """Return whether any grid that holds these values would have too many steps."""
     ordered = np.sort(values)
     few = _most_strays(len(ordered))
     core = ordered[few:-few]
@@ -164,8 +171,8 @@ def _is_too_fine(values: Floats) -> bool:
     return len(gaps) > few and bool(gaps.min() * _MOST_STEPS < core[-1] - core[0])
 
 
-def _fit(distinct: Floats, steps: Floats) -> tuple[Bools, Floats]:
-    """Whether the values sit on a grid of about each step, and that grid's own step."""
+def _fit_grids(distinct: Floats, steps: Floats) -> tuple[Bools, Floats]:
+    """Return whether the values sit on a grid of about each step, and that grid's exact step."""
     places = np.rint(np.diff(distinct) / steps[:, None]).cumsum(axis=1)
     offsets = distinct[1:] - distinct[0]
     refined = offsets[-1] / places[:, -1]

@@ -18,9 +18,9 @@ from heterocell.engine.mixtures.fitting.marginal import (
     stated_parts,
 )
 from heterocell.engine.mixtures.modelling.model import MixtureModel
-from heterocell.engine.mixtures.modelling.sample import Sample
+from heterocell.engine.mixtures.modelling.sample import Sample, split_by
 from heterocell.engine.mixtures.modelling.specification import DECLARED, Slot, Specification
-from heterocell.engine.tables.groups import is_empty, partition, subset
+from heterocell.engine.tables.groups import subset
 from heterocell.engine.tables.selection import SelectedRows
 from heterocell.schemas.mixture_results import FittedMixture, MixtureResult
 
@@ -123,9 +123,7 @@ class ReportedFits:
 
     @cached_property
     def _partition(self) -> tuple[SelectedRows, dict[str, Ints]]:
-        selection, column = self.selection(), str(self.spec.by)
-        selection = selection.without_missing(is_empty(selection.frame[column]))
-        return selection, partition(selection, column)
+        return split_by(self.spec, self.selection())
 
     def _fitted(self, group: str | None) -> FittedMixture:
         return self.result if group is None else self.result.groups[group].fit or self.result

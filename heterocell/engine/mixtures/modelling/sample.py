@@ -9,6 +9,7 @@ import numpy as np
 import polars as pl
 
 from heterocell.engine.arrays import Bools, Floats, Ints
+from heterocell.engine.censoring.notices import reading_warnings
 from heterocell.engine.censoring.observations import STOPPED, ObservedValues
 from heterocell.engine.distributions.families import DataRange
 from heterocell.engine.distributions.kernels import CensorType
@@ -20,14 +21,13 @@ from heterocell.engine.tables.columns import (
     match_label,
     numbers,
 )
-from heterocell.engine.tables.groups import Levels, is_empty, levels_of, places_by_code
+from heterocell.engine.tables.groups import Levels, is_empty, levels_of, partition, places_by_code
 from heterocell.engine.tables.selection import SelectedRows
 from heterocell.schemas.base import Notice
 from heterocell.schemas.observations import Censoring, Pile
-from heterocell.schemas.problems import InvalidInputError, quoted, suggestion
+from heterocell.schemas.problems import InvalidInputError, suggestion
 
 MAX_REPLICATES = 200
-_PILE_MEANINGS = {"lower": "that or less", "upper": "that or more", "inner": "all alike"}
 
 
 @dataclass
@@ -200,34 +200,8 @@ class Sample:
     @property
     def warnings(self) -> list[Notice]:
         """What was decided about the rows without the request saying so."""
-        found = list(self._warnings)
-        if count := self.censoring().outliers:
-            values = [f"{each:g}" for each in np.unique(self.reading.recorded[self.outliers])]
-            message = (
-                f"Set aside: {count:,} of {self.n_cells + count:,} cells, at {quoted(values)}. "
-                "They lie apart from the others, and no component explains them. The fit's dataset "
-                "marks them. To fit them too, give outliers as keep."
-            )
-            found.append(Notice(code="outliers_set_aside", message=message))
-        if self.piles:
-            piles = [
-                f"{each.cells:,} cells at {each.value:g} are taken as {_PILE_MEANINGS[each.side]}"
-                for each in self.piles
-            ]
-            message = (
-                f"Far more cells share a value than chance allows: {'; '.join(piles[:5])}. "
-                "Give observe.limits to say otherwise; {} means that there are no limits."
-            )
-            found.append(Notice(code="values_piled", message=message))
-        if gate := self.reading.gate:
-            ends = [f"{side} end {end:g}" for side, end in gate if end is not None]
-            message = (
-                f"A gate has cut the observed values ({', '.join(ends)}), so the components and "
-                "their weights describe the cells before that cut. To take the kept cells as the "
-                "whole population, give observe.truncation as {}."
-            )
-            found.append(Notice(code="gate_truncates", message=message))
-        return found
+        found = reading_warnings(self.reading, self.outliers, self.piles, self.n_cells)
+        return [*self._warnings, *found]
 
     def _check(self, spec: Specification) -> None:
         seen, law = self.censoring(), spec.request.censoring
@@ -263,6 +237,12 @@ class Sample:
                 f"censoring: no cell has a censoring time on the {law.side}. "
                 "Change side, or leave censoring out."
             )
+
+
+def split_by(spec: Specification, selection: SelectedRows) -> tuple[SelectedRows, dict[str, Ints]]:
+    """Return the rows that have a label in the column `by`, and each label's places among them."""
+    selection = selection.without_missing(is_empty(selection.frame[str(spec.by)]))
+    return selection, partition(selection, str(spec.by))
 
 
 def _conditions(spec: Specification, selection: SelectedRows) -> Levels:

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from heterocell.engine.censoring.observations import Reader
 from heterocell.engine.censoring.piles import point_fields
+from heterocell.engine.censoring.reader import ObservationReader
 from heterocell.engine.distributions.families import FAMILIES, NEVER, Family
 from heterocell.engine.formulas import expression as ex
 from heterocell.engine.formulas.expression import ONE, ZERO, Expr, select, symbol
@@ -92,7 +92,7 @@ class Specification:
         points: Sequence[Pile] = (),
     ) -> None:
         self.request, self.columns = request, columns
-        self.reader = Reader(request.observe, columns)
+        self.reader = ObservationReader(request.observe, columns)
         self.condition = request.condition and self.column(request.condition, "condition")
         self.by = request.by and self.column(request.by, "by")
         replicate = request.replicate
