@@ -51,6 +51,7 @@ class FittedComponent(BaseModel):
     intervals: dict[str, Estimate] = Field({}, description="Of the weight and of each field.")
 
     def field(self, name: str) -> float:
+        """Return the value of one of the family's fields."""
         return float(self.lambda_ or 0 if name == "lambda" else getattr(self, name))
 
 
@@ -132,45 +133,30 @@ class GroupFit(BaseModel):
     fit: FittedMixture | None
 
 
+_EXAMPLE_ESTIMATE = {"estimate": 3.86, "se": 0.02, "lower": 3.82, "upper": 3.9, "at_bound": False}
+_EXAMPLE_COMPONENT = {"family": "lognormal", "weight": 1, "mu": 3.86, "sigma": 0.1, "median": 47.5}
+_EXAMPLE = {
+    "kind": "mixture",
+    "log_likelihood": -46.8,
+    "log_posterior": -46.8,
+    "n_parameters": 2,
+    "n_observations": 32,
+    "aic": 97.6,
+    "bic": 100.6,
+    "parameters": {"c1.mu": _EXAMPLE_ESTIMATE},
+    "intervals": "cells treated as independent",
+    "conditions": {"all": {"c1": _EXAMPLE_COMPONENT}},
+    "starts": {"run": 4, "reached_best": 4},
+    "observations": {"exact": 30, "left": 0, "right": 2, "interval": 0, "rounded_to": None},
+    "rows": {"used": 32, "filtered": 0, "failed": 0, "missing": 0},
+    "dataset": "dataset_9f8e7d6c5b4a39281706",
+    "seed": 1,
+    "warnings": [],
+}
+
+
 class MixtureResult(FittedMixture, JobResult):
-    model_config = example(
-        {
-            "kind": "mixture",
-            "log_likelihood": -46.8,
-            "log_posterior": -46.8,
-            "n_parameters": 2,
-            "n_observations": 32,
-            "aic": 97.6,
-            "bic": 100.6,
-            "parameters": {
-                "c1.mu": {
-                    "estimate": 3.86,
-                    "se": 0.02,
-                    "lower": 3.82,
-                    "upper": 3.9,
-                    "at_bound": False,
-                }
-            },
-            "intervals": "cells treated as independent",
-            "conditions": {
-                "all": {
-                    "c1": {
-                        "family": "lognormal",
-                        "weight": 1,
-                        "mu": 3.86,
-                        "sigma": 0.1,
-                        "median": 47.5,
-                    }
-                }
-            },
-            "starts": {"run": 4, "reached_best": 4},
-            "observations": {"exact": 30, "left": 0, "right": 2, "interval": 0, "rounded_to": None},
-            "rows": {"used": 32, "filtered": 0, "failed": 0, "missing": 0},
-            "dataset": "dataset_9f8e7d6c5b4a39281706",
-            "seed": 1,
-            "warnings": [],
-        }
-    )
+    model_config = example(_EXAMPLE)
 
     kind: Literal["mixture"] = "mixture"
     groups: dict[str, GroupFit] = Field(

@@ -48,7 +48,7 @@ class Censoring(BaseModel):
 
     @classmethod
     def gathered(cls, parts: Sequence[Self]) -> Self:
-        """The counts of several groups of cells, added up."""
+        """Return the counts of several groups of cells, added up."""
         counts = {
             name: sum(getattr(each, name) for each in parts)
             for name in ("exact", "left", "right", "interval", "outliers")

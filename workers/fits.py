@@ -9,12 +9,8 @@ import numpy as np
 import polars as pl
 
 from heterocell.engine.arrays import Ints
+from heterocell.engine.mixtures.fitting import membership
 from heterocell.engine.mixtures.fitting.fit import MixtureFit
-from heterocell.engine.mixtures.fitting.membership import (
-    membership_columns,
-    memberships,
-    with_memberships,
-)
 from heterocell.engine.mixtures.fitting.report import report
 from heterocell.engine.mixtures.fitting.reported import ReportedFits, kept_of
 from heterocell.engine.mixtures.fitting.study import MixtureStudy, ShapeFit
@@ -34,22 +30,25 @@ Request = TypeVar("Request", bound=OnFit)
 
 
 class Source:
-    """A mixture request, and as much of its inputs as has been asked for."""
+    """A mixture request with its inputs, which are read only once they are needed."""
 
     def __init__(self, request: MixtureRequest, inputs: Inputs, cancelled: Ints) -> None:
-        self.request, self._inputs, self._cancelled = request, inputs, cancelled
+        self.request = request
+        self._inputs = inputs
+        self._cancelled = cancelled
         self.spec = Specification(request, inputs.columns(request.dataset))
         self._filter = RowFilter(request.where, self.spec.columns)
         self.sbml = inputs.sbml(request.ode.model) if request.ode else ""
 
     @cached_property
     def selection(self) -> SelectedRows:
-        return self._filter.select(
-            lambda names: self._inputs.frame(self.request.dataset, names), self.spec.needed_columns
-        )
+        """Return the rows that `where` keeps, with the columns that the fit needs."""
+        read = partial(self._inputs.frame, self.request.dataset)
+        return self._filter.select(read, self.spec.needed_columns)
 
     @cached_property
     def study(self) -> MixtureStudy:
+        """Return the study of the request on all selected rows."""
         return self.study_of(self.selection)
 
     def study_of(self, selection: SelectedRows) -> MixtureStudy:
@@ -57,7 +56,7 @@ class Source:
         return MixtureStudy(self.spec, Sample(self.spec, selection), self.sbml, self._cancelled)
 
     def whole_rows(self, selection: SelectedRows, places: slice = slice(None)) -> pl.DataFrame:
-        """With every column of the dataset."""
+        """Return some of the selected rows, with every column of the dataset."""
         if selection.frame.width == len(self.spec.columns):
             return selection.frame[places]
         rows = selection.rows[places]
@@ -65,25 +64,20 @@ class Source:
         return frame if len(frame) == len(rows) else frame[rows - rows[0]]
 
     def membership_table(self, fit: MixtureFit, places: slice = slice(None)) -> pl.DataFrame:
+        """Return some rows of the fit's dataset."""
         frame = self.whole_rows(fit.sample.selection, places)
-        shares = memberships(fit, places)
-        return with_memberships(
-            fit.spec, fit.spec.names, frame, shares, len(fit.sample.outliers) > 0
-        )
+        shares = membership.memberships(fit, places)
+        outliers = len(fit.sample.outliers) > 0
+        return membership.with_memberships(fit.spec, fit.spec.names, frame, shares, outliers)
 
     def reported(self, result: MixtureResult, kept: Callable[[], Arrays]) -> ReportedFits:
-        """The fitted models behind a result. No row is read until one of them is asked for."""
+        """Return the fits behind a result. No row is read until one of them is asked for."""
         return ReportedFits(
-            self.spec,
-            result,
-            lambda: self.selection,
-            kept,
-            self.sbml,
-            self._cancelled,
+            self.spec, result, lambda: self.selection, kept, self.sbml, self._cancelled
         )
 
     def restored(self, job: str) -> MixtureFit:
-        """The fit of a mixture job that has ended, and has no `by`."""
+        """Return the fit of a mixture job that has ended, and has no `by`."""
         result = self._inputs.result(job)
         assert isinstance(result, MixtureResult)
         fits = self.reported(result, partial(self._inputs.kept, job))
@@ -91,7 +85,7 @@ class Source:
 
 
 def finished_fit(job: str, fit: MixtureFit, attempts: Sequence[ShapeFit], seed: int) -> Finished:
-    """Without the rows of its dataset."""
+    """Return the result of a fit, with the columns of its dataset but not yet the rows."""
     fitted, warnings = report(fit, attempts)
     result = MixtureResult(
         **dict(fitted),
@@ -100,12 +94,13 @@ def finished_fit(job: str, fit: MixtureFit, attempts: Sequence[ShapeFit], seed: 
         seed=seed,
         warnings=warnings,
     )
-    columns = membership_columns(fit.spec, fit.spec.names, len(fit.sample.outliers) > 0)
+    columns = membership.membership_columns(fit.spec, fit.spec.names, len(fit.sample.outliers) > 0)
     columns = with_gates(columns, fit.sample.selection.gates)
     return Finished(result, kept=kept_of(fit), columns={"dataset": columns})
 
 
 def source_of(job: str, field: str, inputs: Inputs, cancelled: Ints) -> Source:
+    """Return the source of the job that `field` names, which must be a single mixture fit."""
     request = inputs.request(job)
     if not isinstance(request, MixtureRequest):
         hint = " Name the fit in its result." if request.kind == "selection" else ""
@@ -119,27 +114,29 @@ def source_of(job: str, field: str, inputs: Inputs, cancelled: Ints) -> Source:
 
 
 class FitKind(Kind[Request]):
-    """A job on one fit."""
+    """A kind of job that works on one fit."""
 
     def references(self) -> Iterator[Reference]:
         yield Reference("fit", "job", self.request.fit)
 
     @cached_property
     def source(self) -> Source:
+        """Return the request and the inputs of the fit."""
         return source_of(self.request.fit, "fit", self.inputs, self.cancelled)
 
     @cached_property
     def fit(self) -> MixtureFit:
+        """Return the fit, restored from its result."""
         return self.source.restored(self.request.fit)
 
     @property
     def fitted(self) -> MixtureResult | None:
-        """None until the fit has ended."""
+        """Return the fit's result, or None until it has ended."""
         result = self.inputs.result(self.request.fit)
         return result if self.source and isinstance(result, MixtureResult) else None
 
 
 def shared_out(count: int, tasks: int) -> list[tuple[int, int]]:
-    """Ranges of about equal length."""
+    """Return up to `tasks` ranges of about equal length, which together cover range(count)."""
     edges = np.linspace(0, count, max(1, min(tasks, count)) + 1).round().astype(int).tolist()
     return list(pairwise(edges))

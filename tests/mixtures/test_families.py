@@ -10,7 +10,7 @@ from scipy import integrate, stats
 
 from heterocell.engine.distributions.families import FAMILIES
 from heterocell.engine.distributions.family import DataRange
-from heterocell.engine.distributions.kernels import IMPOSSIBLE, CensorType
+from heterocell.engine.distributions.kernels import IMPOSSIBLE
 from heterocell.engine.distributions.stated import from_prior
 from heterocell.engine.distributions.tabulated import quantiles
 from heterocell.engine.mixtures.fitting.marginal import cdf_table, stated_parts
@@ -23,6 +23,7 @@ from heterocell.schemas.mixture import (
     NormalPrior,
 )
 from heterocell.schemas.mixture_results import FittedComponent
+from heterocell.schemas.observations import CensorType
 
 EVERY_FAMILY = pytest.mark.parametrize("name", LAWS)
 SHARES = np.array([1e-9, 1e-4, 0.05, 0.3, 0.5, 0.62, 0.9, 0.999, 1 - 1e-9])

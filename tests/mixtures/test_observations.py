@@ -28,11 +28,13 @@ def test_limits_typed_bounds_and_words_all_censor_alike():
 
 
 def test_an_interval_ends_at_its_value_and_rounding_surrounds_it():
-    x, seen = np.round(X * 2) / 2, X < 4
+    x, observed = np.round(X * 2) / 2, X < 4
     for interval, (before, after) in {0.5: (-0.5, 0), None: (-0.25, 0.25)}.items():
-        found = fit({"x": x, "e": seen}, observe={"value": "x", "event": "e", "interval": interval})
+        found = fit(
+            {"x": x, "e": observed}, observe={"value": "x", "event": "e", "interval": interval}
+        )
         assert found.log_likelihood == pytest.approx(
-            as_bounds(x + before * seen, np.where(seen, x + after, np.nan))
+            as_bounds(x + before * observed, np.where(observed, x + after, np.nan))
         )
 
 

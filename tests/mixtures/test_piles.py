@@ -46,8 +46,10 @@ def test_each_film_has_its_own_end():
     result = fit({"x": x, "film": ends}, family="lognormal", condition="film", observe=observe)
     for end in (40, 60):
         own = x[ends == end]
-        seen = own[own < end]
-        wanted = censored_lognormal(right=own[own == end] - 2, interval=np.c_[seen - 2, seen])
+        observed = own[own < end]
+        wanted = censored_lognormal(
+            right=own[own == end] - 2, interval=np.c_[observed - 2, observed]
+        )
         assert only_component(result, str(end)) == pytest.approx(wanted, abs=1e-3)
 
 

@@ -64,11 +64,11 @@ def test_no_other_distribution_is_more_likely(seed):
 def test_truncation_on_both_sides_is_undone():
     random = np.random.default_rng(1)
     values, opens = random.random(20_000), random.uniform(-0.6, 0.6, 20_000) ** 3 * 4
-    seen = (values > opens) & (values < opens + 0.7)
-    rows = Observations.between(values[seen], values[seen])
+    admitted = (values > opens) & (values < opens + 0.7)
+    rows = Observations.between(values[admitted], values[admitted])
     grid = np.linspace(0, 1, 11)
     assert np.abs(turnbull(rows).cdf(grid) - grid).max() > 0.1
-    steps = turnbull(rows.truncated((opens[seen], opens[seen] + 0.7)))
+    steps = turnbull(rows.truncated((opens[admitted], opens[admitted] + 0.7)))
     assert steps.cdf(grid) == pytest.approx(grid, abs=0.03)
 
 
@@ -102,8 +102,8 @@ def test_many_overlapping_ranges_meet_the_kuhn_tucker_conditions():
 def test_a_general_solver_finds_the_same_estimate_under_truncation(seed, closing, has_maximum):
     random = np.random.default_rng(seed)
     values, opens = random.lognormal(size=80), random.uniform(-2, 1, 80)
-    seen = (values > opens) & (values < opens + closing)
-    values, window = values[seen], (opens[seen], opens[seen] + closing)
+    admitted = (values > opens) & (values < opens + closing)
+    values, window = values[admitted], (opens[admitted], opens[admitted] + closing)
     reach = random.exponential(0.5, (2, len(values)))
     rows = Observations.between(values - reach[0], values + reach[1]).truncated(window)
     edges = np.unique([*rows.bounds(), *window]).clip(max=1e3)

@@ -14,6 +14,8 @@ from heterocell.workers.contract import Finished, OneStep, Reference
 
 
 class DescribeJob(OneStep[DescribeRequest]):
+    """Describes each dataset, and with two gives their distance in each condition."""
+
     def references(self) -> Iterator[Reference]:
         return (Reference("datasets", "dataset", dataset) for dataset in self.request.datasets)
 

@@ -9,14 +9,16 @@ import polars as pl
 
 from heterocell.engine.arrays import Ints
 from heterocell.engine.mixtures.analyses import separate_fits
+from heterocell.engine.mixtures.fitting import membership
 from heterocell.engine.mixtures.fitting.fit import MixtureFit
-from heterocell.engine.mixtures.fitting.membership import (
-    membership_columns,
-    memberships,
-    with_memberships,
-)
 from heterocell.engine.mixtures.fitting.report import report
-from heterocell.engine.mixtures.fitting.study import MixtureStudy, Pass, Shape, ShapeFit, attempt_of
+from heterocell.engine.mixtures.fitting.study import (
+    MixtureStudy,
+    ModelOrder,
+    OutlierPass,
+    ShapeFit,
+    attempt_of,
+)
 from heterocell.engine.mixtures.modelling.ode import solvers
 from heterocell.engine.mixtures.modelling.sample import Sample, split_by
 from heterocell.engine.mixtures.modelling.specification import Specification
@@ -44,24 +46,28 @@ _MODELLED_ROWS = 20_000
 _MOST_VALUES = 6_000_000
 # Densities in one pass, above which each number of components is worth a chunk.
 _HEAVY = 20_000
-_GROUPS_IN_CHUNK, _MOST_CHUNKS = 4, 32
+_GROUPS_IN_CHUNK = 4
+_MOST_CHUNKS = 32
 
 
 class MixtureJob(Kind[MixtureRequest]):
+    """Runs a `MixtureStudy` in rounds. A round's state says in `step` what its tasks are."""
+
     def references(self) -> Iterator[Reference]:
         yield Reference("dataset", "dataset", self.request.dataset)
         if self.request.ode:
             yield Reference("ode.model", "model", self.request.ode.model)
 
     def declare(self) -> dict[str, list[Column]]:
-        source, rows = self._source, self.inputs.n_rows(self.request.dataset)
+        source = self._source
+        rows = self.inputs.n_rows(self.request.dataset)
         solvers(source.spec, source.sbml)
         if rows is not None and rows <= CHECKED_ROWS:
             if self.request.by:
                 _ = self._groups
             elif (study := source.study) and rows <= _MODELLED_ROWS:
-                study.model(*study.next_shapes([])[0])
-        return {"dataset": membership_columns(source.spec, source.spec.names)}
+                study.model(*study.next_orders([])[0])
+        return {"dataset": membership.membership_columns(source.spec, source.spec.names)}
 
     def plan(self) -> Round | Finished:
         if self.request.by:
@@ -79,10 +85,9 @@ class MixtureJob(Kind[MixtureRequest]):
             return Output(tables={"dataset": self._source.membership_table(fit, slice(*task))})
         study = self._source.study.without(current.state["outliers"])
         if step == "shapes":
-            return Output([study.attempt(Shape(*shape), self.seed) for shape in task])
-        found = search_block(
-            study.model(*study.next_shapes([])[0]), self.seed, task, self.cancelled
-        )
+            return Output([study.attempt(ModelOrder(*order), self.seed) for order in task])
+        model = study.model(*study.next_orders([])[0])
+        found = search_block(model, self.seed, task, self.cancelled)
         return Output([each.packed() for each in found])
 
     def merge(self, current: Round, outputs: Iterable[Output]) -> Round | Finished:
@@ -96,13 +101,14 @@ class MixtureJob(Kind[MixtureRequest]):
         values = [each for output in outputs for each in output.value]
         if state["step"] == "shapes":
             attempts = [ShapeFit(*each) for each in (*state["attempts"], *values)]
-            attempts.sort(key=lambda each: each.candidate["components"])
+            attempts.sort(key=lambda each: each.size)
         else:
             study = self._source.study.without(state["outliers"])
-            model = study.model(*study.next_shapes([])[0])
+            model = study.model(*study.next_orders([])[0])
             best = concluded(model, map(Optimum.unpacked, values), self.seed, self.cancelled)
             attempts = [attempt_of(model, *best)]
-        return self._search(state["outliers"], attempts, list(map(Pass.unpacked, state["passes"])))
+        passes = [OutlierPass.unpacked(each) for each in state["passes"]]
+        return self._search(state["outliers"], attempts, passes)
 
     @classmethod
     def warm_up(cls) -> None:
@@ -122,29 +128,31 @@ class MixtureJob(Kind[MixtureRequest]):
         return Source(self.request, self.inputs, self.cancelled)
 
     def _search(
-        self, outliers: list[int], attempts: list[ShapeFit], passes: list[Pass]
+        self, outliers: list[int], attempts: list[ShapeFit], passes: list[OutlierPass]
     ) -> Round | Finished:
         """Go on with the pass that sets these rows aside, or start the next, or finish."""
         whole = self._source.study
         study = whole.without(outliers)
-        shapes = study.next_shapes(attempts)
-        if not shapes:
-            passes = [*passes, whole.judge(outliers, attempts)]
+        orders = study.next_orders(attempts)
+        if not orders:
+            passes = [*passes, whole.close_pass(outliers, attempts)]
             others = whole.next_outliers(passes)
             if others is None:
                 return self._finish(*whole.best_of(passes))
             return self._search(others, [], passes)
         state = {"outliers": outliers, "attempts": attempts, "passes": passes}
-        model = study.model(*shapes[-1])
+        model = study.model(*orders[-1])
         if not (study.automatic or attempts):
             blocks = list(range(len(blocks_of_starts(model))))
             return Round(blocks, {"step": "starts", **state}, progress=0.8)
-        tasks = [[each] for each in reversed(shapes)] if row_work(model) > _HEAVY else [shapes]
-        progress = 0.9 * shapes[-1].size / len(study.spec.components)
+        tasks = [[each] for each in reversed(orders)] if row_work(model) > _HEAVY else [orders]
+        progress = 0.9 * orders[-1].size / len(study.spec.components)
         return Round(list(tasks), {"step": "shapes", **state}, progress=progress)
 
     def _finish(self, fit: MixtureFit, attempts: list[ShapeFit]) -> Round | Finished:
-        finished, rows = finished_fit(self.job, fit, attempts, self.seed), len(fit.sample.group)
+        """Return the result, or first a round that writes its dataset if that is large."""
+        finished = finished_fit(self.job, fit, attempts, self.seed)
+        rows = len(fit.sample.group)
         pieces = -(-rows * len(finished.columns["dataset"]) // _MOST_VALUES)
         # Chunks write the declared columns, which `auto` and outliers do not keep to.
         if pieces > 1 and not (self._source.study.automatic or len(fit.sample.outliers)):
@@ -155,9 +163,8 @@ class MixtureJob(Kind[MixtureRequest]):
                 "columns": [each.model_dump() for each in finished.columns["dataset"]],
             }
             return Round(list(shared_out(rows, 2 * pieces)), state, finished.kept)
-        tables = [
-            self._source.membership_table(fit, slice(*part)) for part in shared_out(rows, pieces)
-        ]
+        parts = [slice(*part) for part in shared_out(rows, pieces)]
+        tables = [self._source.membership_table(fit, part) for part in parts]
         finished.tables["dataset"] = pl.concat(tables, rechunk=False)
         return finished
 
@@ -166,6 +173,7 @@ class MixtureJob(Kind[MixtureRequest]):
         return split_by(self._source.spec, self._source.selection)
 
     def _fit_groups(self, start: int, stop: int) -> Output:
+        """Fit a range of the groups of `by`, each on its own."""
         selection, groups = self._groups
         output = Output({})
         for number, (label, places) in enumerate(list(groups.items())[start:stop], start):
@@ -173,15 +181,17 @@ class MixtureJob(Kind[MixtureRequest]):
                 fit, attempts = self._source.study_of(subset(selection, places)).solve(self.seed)
                 fitted, warnings = report(fit, attempts)
             except InvalidInputError as error:
-                outcome, warnings = GroupFit(status="failed", error=str(error), fit=None), []
+                outcome = GroupFit(status="failed", error=str(error), fit=None)
+                warnings = []
             else:
                 outcome = GroupFit(status="succeeded", error=None, fit=fitted)
                 output.arrays[f"rows{number}"] = fit.sample.selection.rows.to_numpy()
-                output.arrays[f"shares{number}"] = memberships(fit, slice(None))
+                output.arrays[f"shares{number}"] = membership.memberships(fit, slice(None))
             output.value[label] = outcome.model_dump(mode="json"), [dict(each) for each in warnings]
         return output
 
     def _gather(self, outputs: list[Output]) -> Finished:
+        """Return the result of all groups of `by`."""
         selection = self._groups[0]
         spec = self._source.spec
         values = {label: value for output in outputs for label, value in output.value.items()}
@@ -193,7 +203,8 @@ class MixtureJob(Kind[MixtureRequest]):
         shares, fitted = separate_fits.combined_memberships(selection.rows.to_numpy(), parts)
         names = spec.names[: len(shares)]
         outliers = combined.observations.outliers > 0
-        table = with_memberships(spec, names, self._source.whole_rows(selection), shares, outliers)
+        frame = self._source.whole_rows(selection)
+        table = membership.with_memberships(spec, names, frame, shares, outliers)
         selection = selection.without_missing(~fitted)
         result = MixtureResult(
             **dict(combined),
@@ -204,7 +215,7 @@ class MixtureJob(Kind[MixtureRequest]):
             warnings=[*selection.warnings, *separate_fits.combined_warnings(groups, warnings)],
         )
         tables = {"dataset": table.filter(pl.Series(fitted))}
-        columns = with_gates(membership_columns(spec, names, outliers), selection.gates)
+        columns = with_gates(membership.membership_columns(spec, names, outliers), selection.gates)
         kept = {"outliers": selection.rows.to_numpy()[np.isnan(shares[:, fitted]).all(axis=0)]}
         return Finished(result, tables, kept, columns={"dataset": columns})
 

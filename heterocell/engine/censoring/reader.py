@@ -41,11 +41,7 @@ _NOT_POSITIVE_HINT = (
     "Or give observe.limits.lower to take such values as below a detection limit, "
     "or choose a family such as normal."
 )
-_PILE_CENSOR_TYPES = {
-    "lower": CensorType.LEFT,
-    "upper": CensorType.RIGHT,
-    "inner": CensorType.INTERVAL,
-}
+_PILE_TYPES = {"lower": CensorType.LEFT, "upper": CensorType.RIGHT, "inner": CensorType.INTERVAL}
 
 
 class ObservationReader:
@@ -143,7 +139,7 @@ class ObservationReader:
             members = np.flatnonzero(closed)[finder.members(pile)]
             lower[members] = pile.upper if pile.lower is None else pile.lower
             upper[members] = pile.lower if pile.upper is None else pile.upper
-            kind[members] = _PILE_CENSOR_TYPES[pile.side]
+            kind[members] = _PILE_TYPES[pile.side]
             pile_of[members] = index
         rows = Observations(lower, upper, kind, rows.count)
         return replace(reading, rows=rows, piles=tuple(piles), pile=pile_of)

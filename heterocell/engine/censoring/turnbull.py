@@ -232,9 +232,8 @@ class _TurnbullLikelihood:
                     curvature += np.bincount(end, cells * odds * (1 + odds), len(beyond))
         weights = np.maximum(curvature[1:reach], 1e-12)
         hazard = -np.log(beyond[1:reach] / beyond[0])
-        target = isotonic_regression(hazard + gradient[1:reach] / weights, weights=weights).x.clip(
-            0
-        )
+        newton = hazard + gradient[1:reach] / weights
+        target = isotonic_regression(newton, weights=weights).x.clip(0)
         length = min(1, _LONGEST_STEP / max(np.abs(target - hazard).max(), 1e-300))
         for _ in range(_HALVINGS):
             survival = np.exp(-np.append(0, hazard + length * (target - hazard)))
@@ -258,8 +257,7 @@ def _squarem(start: Floats, once: Floats, twice: Floats) -> Floats:
     """
     change = once - start
     curvature = twice - 2 * once + start
-    length = np.clip(
-        np.sqrt(float(change @ change) / max(float(curvature @ curvature), 1e-300)), 1, 1000
-    )
+    ratio = float(change @ change) / max(float(curvature @ curvature), 1e-300)
+    length = np.clip(np.sqrt(ratio), 1, 1000)
     accelerated = np.maximum(start + 2 * length * change + length**2 * curvature, twice / 10)
     return np.asarray(accelerated / accelerated.sum())

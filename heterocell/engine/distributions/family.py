@@ -71,9 +71,9 @@ class Family:
         """Return the log density of the standard variable."""
         raise NotImplementedError
 
-    def log_slope(self, slope: Expr, x: Expr, *fields: Expr) -> Expr:
+    def log_slope(self, derivative: Expr, x: Expr, *fields: Expr) -> Expr:
         """Return the log Jacobian, log(dz/dx). A family may know a cheaper form than this."""
-        return log(slope)
+        return log(derivative)
 
     def in_upper_tail(self, z: Expr, shape: Expr) -> Expr:
         """Return whether the upper tail is the nearer one at z, and so the one computed."""

@@ -155,10 +155,10 @@ def probability(family: Family, censor_type: CensorType) -> ProbabilityKernels:
     """Return the kernels of a family's log probability under one type of censoring."""
     if family is NEVER:
         outputs = [ex.constant(0 if censor_type == CensorType.RIGHT else IMPOSSIBLE)]
+    elif censor_type == CensorType.EXACT:
+        outputs = _density(family)
     else:
-        outputs = (
-            _density(family) if censor_type == CensorType.EXACT else _mass(family, censor_type)
-        )
+        outputs = _mass(family, censor_type)
     inputs = [_LOWER, _UPPER, *_FRACTIONS[_LOWER], *_FRACTIONS[_UPPER]]
     fields = _fields(family)[0]
     by_row = {"kernel": outputs}

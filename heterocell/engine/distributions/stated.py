@@ -4,7 +4,7 @@ import math
 
 from heterocell.engine.distributions.families import FAMILIES
 from heterocell.engine.distributions.family import Family
-from heterocell.schemas.mixture import LogNormalPrior, NormalPrior
+from heterocell.schemas.mixture import NormalPrior, Prior
 
 
 def log_variance(cv: float) -> float:
@@ -12,7 +12,7 @@ def log_variance(cv: float) -> float:
     return math.log1p(cv**2)
 
 
-def from_prior(prior: NormalPrior | LogNormalPrior) -> tuple[Family, tuple[float, ...]]:
+def from_prior(prior: Prior) -> tuple[Family, tuple[float, ...]]:
     """Return the prior's family, and the values of the family's fields in their order."""
     if isinstance(prior, NormalPrior):
         return FAMILIES["normal"], (prior.mean, prior.sd)

@@ -15,15 +15,7 @@ from heterocell.engine.distributions.tabulated import quantiles
 from heterocell.engine.formulas.expression import constant, symbol
 from heterocell.engine.models.network import Network
 from heterocell.engine.models.system import Resolver
-from heterocell.schemas.population import (
-    Cells,
-    Correlation,
-    Distribution,
-    Fitted,
-    Gamma,
-    LogNormal,
-    Normal,
-)
+from heterocell.schemas import population
 from heterocell.schemas.problems import InvalidInputError, suggestion
 from heterocell.schemas.simulation import SimulationRequest
 
@@ -33,13 +25,13 @@ Transform = Callable[[Floats], Floats]
 """From standard normal scores to values."""
 
 
-def fitted_distributions(request: SimulationRequest) -> dict[str, Fitted]:
+def fitted_distributions(request: SimulationRequest) -> dict[str, population.Fitted]:
     """Return the fitted mixtures that the request draws from, by their field in the request."""
     return {
         f"{field}vary.{name}": spec
         for field, group in request.groups().items()
         for name, spec in group.vary.items()
-        if isinstance(spec, Fitted)
+        if isinstance(spec, population.Fitted)
     }
 
 
@@ -59,7 +51,7 @@ class CellSampler:
     """
 
     def __init__(
-        self, request: SimulationRequest, network: Network, fits: Mapping[Fitted, Floats]
+        self, request: SimulationRequest, network: Network, fits: Mapping[population.Fitted, Floats]
     ) -> None:
         self._seed = request.seed or 0
         self._network = network
@@ -67,7 +59,7 @@ class CellSampler:
         parts = request.subpopulations
         self._groups = [
             self._group(request, part, f"subpopulations.{name}.") for name, part in parts.items()
-        ] or [self._group(request, Cells(), "")]
+        ] or [self._group(request, population.Cells(), "")]
         weights = np.cumsum([part.weight for part in parts.values()] or [1.0])
         self._boundaries = special.ndtri(weights[:-1] / weights[-1])
 
@@ -109,7 +101,9 @@ class CellSampler:
         table = np.stack([generator.standard_normal(_BLOCK) for generator in generators])
         return table[np.searchsorted(blocks, cells // _BLOCK), cells % _BLOCK]
 
-    def _group(self, whole: Cells, part: Cells, field: str) -> _SubpopulationLaw:
+    def _group(
+        self, whole: population.Cells, part: population.Cells, field: str
+    ) -> _SubpopulationLaw:
         fixed = {**whole.set, **part.set}
         varied = {k: v for k, v in whole.vary.items() if k not in part.set} | part.vary
         start = Resolver.at_start(self._network, {k: constant(v) for k, v in fixed.items()})
@@ -120,32 +114,30 @@ class CellSampler:
             except InvalidInputError as error:
                 raise InvalidInputError(f"{field}vary.{name}: {error}") from None
         kept = [c for c in whole.correlations if part.set.keys().isdisjoint(c.between)]
-        correlated, correlation_root = _correlation_root(
-            [*kept, *part.correlations], list(varied), field
-        )
-        return _SubpopulationLaw(fixed, transforms, correlated, correlation_root)
+        correlated, root = _correlation_root([*kept, *part.correlations], list(varied), field)
+        return _SubpopulationLaw(fixed, transforms, correlated, root)
 
-    def _transform(self, name: str, spec: Distribution, start: Resolver) -> Transform:
+    def _transform(self, name: str, spec: population.Distribution, start: Resolver) -> Transform:
         def positive_default() -> float:
             value: float = start(symbol(name)).value
             if not value > 0:
                 raise InvalidInputError(f"the model's value is {value:g}. Give a mean above 0.")
             return value
 
-        if isinstance(spec, LogNormal):
+        if isinstance(spec, population.LogNormal):
             variance = log_variance(spec.cv)
             median = spec.mean * math.exp(-variance / 2) if spec.mean else spec.median
             centre = median or positive_default()
             sigma = math.sqrt(variance)
             # The median is a factor, so that a cv of 0 gives it to the last digit.
             return lambda z: centre * FAMILIES["lognormal"].from_normal_scores(z, 0, sigma)
-        if isinstance(spec, Gamma):
+        if isinstance(spec, population.Gamma):
             shape = spec.shape or (spec.cv or 1) ** -2
             rate = spec.rate or shape / (spec.mean or positive_default())
             return lambda z: FAMILIES["gamma"].from_normal_scores(z, shape, rate)
-        if isinstance(spec, Normal):
+        if isinstance(spec, population.Normal):
             return self._normal(name, spec, start)
-        if isinstance(spec, Fitted):
+        if isinstance(spec, population.Fitted):
             return self._fitted(name, spec)
         if spec.distribution == "loguniform":
             return lambda z: spec.min * (spec.max / spec.min) ** special.ndtr(z)
@@ -158,7 +150,7 @@ class CellSampler:
         signed = centre <= 0 or (isinstance(value, float) and value <= 0)
         return -math.inf if variable.kind == "parameter" and signed else 0.0
 
-    def _normal(self, name: str, spec: Normal, start: Resolver) -> Transform:
+    def _normal(self, name: str, spec: population.Normal, start: Resolver) -> Transform:
         mean: float = start(symbol(name)).value if spec.mean is None else spec.mean
         sd = spec.sd or abs(mean) * (spec.cv or 0)
         low = self._lowest(name, mean) if spec.min is None else spec.min
@@ -178,7 +170,7 @@ class CellSampler:
 
         return transform
 
-    def _fitted(self, name: str, spec: Fitted) -> Transform:
+    def _fitted(self, name: str, spec: population.Fitted) -> Transform:
         if spec not in self._fits:
             return lambda z: z * math.nan
         table = self._fits[spec]
@@ -187,7 +179,7 @@ class CellSampler:
 
 
 def _correlation_root(
-    correlations: Sequence[Correlation], varied: list[str], field: str
+    correlations: Sequence[population.Correlation], varied: list[str], field: str
 ) -> tuple[list[str], Floats]:
     """Return the correlated names, and the symmetric square root of their correlation matrix."""
     names = sorted({name for correlation in correlations for name in correlation.between})

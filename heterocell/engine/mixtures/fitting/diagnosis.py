@@ -1,4 +1,4 @@
-"""What a person should know before relying on a fit."""
+"""The warnings that a person should read before relying on a fit."""
 
 from collections.abc import Iterator, Sequence
 from itertools import combinations
@@ -6,21 +6,22 @@ from itertools import combinations
 import numpy as np
 
 from heterocell.engine.distributions.families import NEVER
-from heterocell.engine.distributions.kernels import CensorType
 from heterocell.engine.mixtures.fitting.fit import MixtureFit
 from heterocell.engine.mixtures.fitting.study import ShapeFit
 from heterocell.engine.mixtures.modelling.misfit import matters
 from heterocell.engine.mixtures.modelling.specification import DECLARED
 from heterocell.schemas.base import Notice
 from heterocell.schemas.mixture_results import FittedMixture
+from heterocell.schemas.observations import CensorType
 from heterocell.schemas.problems import quoted
 
 # A component with fewer cells than this has vanished.
 VANISHED = 0.01
-# A component is out of sight if less than this share of it lies within the range of the data.
-_IN_SIGHT = 0.02
-# In BIC.
+# A component is out of range if less than this share of it lies within the range of the data.
+_LEAST_IN_RANGE = 0.02
+# In BIC: twice the difference that Kass and Raftery (1995) call very strong evidence.
 _CLEAR_GAIN = 20
+# A warning is due if more than this share of the rows lack a value.
 _MANY_MISSING = 0.1
 _FEW_CELLS = 10
 
@@ -28,10 +29,12 @@ _FEW_CELLS = 10
 def diagnose(
     fit: MixtureFit, fitted: FittedMixture, attempts: Sequence[ShapeFit]
 ) -> Iterator[Notice]:
-    request, estimates = fit.spec.request, fitted.parameters
+    """Yield the warnings about a fit's components, estimates, search and data."""
+    request = fit.spec.request
+    estimates = fitted.parameters
     used = {key.name for key in fit.model.keys if key.owner == DECLARED}
     unused = [k for k, v in request.parameters.items() if k not in used and v.fixed is None]
-    empty, unseen, overlapping = _components(fit)
+    empty, outside, overlapping = _doubtful_components(fit)
     lists: dict[str, tuple[Sequence[str], str]] = {
         "collapsed_component": (
             [fit.labels[p] for p in fit.optimum.collapsed],
@@ -49,7 +52,7 @@ def diagnose(
             "components auto, or a comparison with one component less, keeps it.",
         ),
         "component_out_of_sight": (
-            unseen,
+            outside,
             "Nearly all of {} lies beyond the observed values, so only its weight is known. "
             "If these cells never have the event, use the family never.",
         ),
@@ -76,8 +79,8 @@ def diagnose(
     for code, (names, message) in lists.items():
         if names:
             yield Notice(code=code, message=message.format(quoted(names)))
-    yield from _of_the_fit(fit, fitted)
-    if points := fit.names[len(fit.names) - len(fit.spec.points) :]:
+    yield from _general_warnings(fit, fitted)
+    if points := fit.names[fit.spec.n_continuous :]:
         message = (
             f"All cells of {quoted(points)} were recorded at one value, so only its weight is "
             "fitted. Its sigma only says that it has no spread."
@@ -93,7 +96,7 @@ def diagnose(
 
 
 def _small(fit: MixtureFit) -> list[str]:
-    """Components that hold a few cells of many, where the request set their number."""
+    """Return the components that hold a few cells of many, unless `auto` chose them."""
     cells = fit.model.cells @ fit.fields[:, fit.model.offsets[: len(fit.names)]]
     small = (cells >= 1) & (cells < min(_FEW_CELLS, fit.sample.n_cells / _FEW_CELLS))
     automatic = fit.spec.request.components == "auto"
@@ -101,8 +104,12 @@ def _small(fit: MixtureFit) -> list[str]:
 
 
 def _swappable(fit: MixtureFit) -> list[str]:
-    """Named components, unless a start or a structure says which is which."""
-    request, given = fit.spec.request, [part.name for part in fit.spec.components]
+    """Return the pairs of named components that fit as well with their labels switched.
+
+    There are none if a start or a structure says which is which.
+    """
+    request = fit.spec.request
+    given = [part.name for part in fit.spec.components]
     started = any(each.start is not None for each in request.parameters.values())
     if started or request.structure or not any(given):
         return []
@@ -110,6 +117,7 @@ def _swappable(fit: MixtureFit) -> list[str]:
 
 
 def _best_collapsed_bic(attempts: Sequence[ShapeFit]) -> float:
+    """Return the lowest BIC of any optimum with a collapsed component, or infinity."""
     found = [each.candidate["bic"] for each in attempts if each.candidate["collapsed"]]
     for each in attempts:
         gaps = [end["gap"] for end in each.starts["ends"] if end["collapsed"] and end["gap"]]
@@ -117,7 +125,8 @@ def _best_collapsed_bic(attempts: Sequence[ShapeFit]) -> float:
     return float(min(found, default=np.inf))
 
 
-def _of_the_fit(fit: MixtureFit, fitted: FittedMixture) -> Iterator[Notice]:
+def _general_warnings(fit: MixtureFit, fitted: FittedMixture) -> Iterator[Notice]:
+    """Yield the warnings that concern no one component or parameter."""
     if fitted.misfit and matters(fitted.misfit):
         missed = [label for label, gap in fitted.misfit.conditions.items() if matters(gap)]
         message = fitted.misfit.summary
@@ -156,9 +165,11 @@ def _of_the_fit(fit: MixtureFit, fitted: FittedMixture) -> Iterator[Notice]:
         yield Notice(code="most_components", message=message)
 
 
-def _components(fit: MixtureFit) -> tuple[list[str], list[str], list[str]]:
-    """Those that are empty, out of sight, or overlapping."""
-    model, parts, offsets = fit.model, fit.spec.components, fit.model.offsets
+def _doubtful_components(fit: MixtureFit) -> tuple[list[str], list[str], list[str]]:
+    """Return the components that are empty, those beyond the data, and the pairs that overlap."""
+    model = fit.model
+    parts = fit.spec.components
+    offsets = model.offsets
     conditions = model.groups.conditions
     fields = fit.by_condition(fit.x)[0].reshape(len(conditions), -1).T
     cells = fields[offsets[: len(parts)]] * np.bincount(model.groups.condition, model.cells)
@@ -166,25 +177,22 @@ def _components(fit: MixtureFit) -> tuple[list[str], list[str], list[str]]:
     censored = (fit.sample.by_kind.reshape(2, -1)[:, [CensorType.LEFT, CensorType.RIGHT]] > 0).any()
 
     def named(what: str, chosen: np.ndarray) -> list[str]:
-        return [
-            f"{what} in {conditions[c]}" if fit.spec.condition else what
-            for c in np.flatnonzero(chosen)
-        ]
+        places = np.flatnonzero(chosen)
+        return [f"{what} in {conditions[c]}" if fit.spec.condition else what for c in places]
 
-    empty, unseen, quartiles = [], [], {}
-    for k, part in enumerate(parts[: len(parts) - len(fit.spec.points)]):
+    empty, outside, quartiles = [], [], {}
+    for k, part in enumerate(parts[: fit.spec.n_continuous]):
         if part.weight is None or part.weight.op == "symbol":
             empty += named(fit.names[k], model.present[:, k] & (cells[k] < VANISHED))
         if part.family is not NEVER:
             own = fields[offsets[k] + 1 : offsets[k + 1]]
             share = part.family.cdf(axis.high, *own) - part.family.cdf(axis.low, *own)
-            unseen += named(fit.names[k], (cells[k] >= 1) & (share < _IN_SIGHT) & censored)
+            outside += named(fit.names[k], (cells[k] >= 1) & (share < _LEAST_IN_RANGE) & censored)
             quartiles[k] = part.family.quantile(np.array([[0.25], [0.75]]), *own)
     overlapping = []
     for one, other in combinations(quartiles, 2):
         first, second = quartiles[one], quartiles[other]
-        touching = (
-            (first[0] < second[1]) & (second[0] < first[1]) & (cells[[one, other]] >= 1).all(0)
-        )
+        touching = (first[0] < second[1]) & (second[0] < first[1])
+        touching &= (cells[[one, other]] >= 1).all(0)
         overlapping += named(" and ".join(sorted([fit.names[one], fit.names[other]])), touching)
-    return empty, unseen, overlapping
+    return empty, outside, overlapping

@@ -8,7 +8,8 @@ import numpy as np
 from scipy import special
 
 from heterocell.engine.arrays import Floats, Ints
-from heterocell.engine.distributions.families import FAMILIES, NEVER, Family
+from heterocell.engine.distributions.families import FAMILIES, NEVER
+from heterocell.engine.distributions.family import Family
 from heterocell.engine.mixtures.fitting.fit import MixtureFit
 from heterocell.schemas.mixture_results import FittedComponent
 
@@ -17,10 +18,11 @@ _MOST_GROUPS = 1000
 # The width of a stratum in normal scores of the ranks. The largest holds 0.3% of the cells.
 _STRATUM = 0.008
 _GOLDEN_RATIO = (math.sqrt(5) - 1) / 2
-# One cell that was unlikely to be seen must not outweigh all the others.
+# One cell that was unlikely to pass the truncation must not outweigh all the others.
 _LEAST_INSIDE = 1e-3
 # A table of the CDF spans this many standard deviations to each side of every group.
 _REACH = 8
+# It has about this many values for each component.
 _NODES, _FEWEST_NODES_PER_GROUP = 8193, 33
 
 

@@ -1,4 +1,4 @@
-"""Which fitted component takes which name."""
+"""Resolves label switching: which fitted component takes which name."""
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from heterocell.engine.mixtures.search.label_switching import alike_pairs, mirro
 
 
 def _medians_at(model: MixtureModel, x: Floats) -> tuple[Floats, Floats]:
-    """By group and component, and their means over all cells."""
+    """Return the medians as (groups, components), and each component's mean over all cells."""
     by_group = medians(model, model.fields(x))
     with np.errstate(invalid="ignore"):
         overall = model.cells / model.cells.sum() @ by_group
@@ -19,7 +19,10 @@ def _medians_at(model: MixtureModel, x: Floats) -> tuple[Floats, Floats]:
 
 
 def named_in_order(model: MixtureModel, x: Floats, cancelled: Ints) -> Floats:
-    """Of mirror images, the nearest to the stated starts, else that whose medians rise."""
+    """Return x, with named components swapped where that fits as well and suits them better.
+
+    The labelling nearest to the stated starts wins, and otherwise the one whose medians rise.
+    """
     spec = model.spec
     if spec.interchangeable or spec.request.structure:
         return x
@@ -32,56 +35,54 @@ def named_in_order(model: MixtureModel, x: Floats, cancelled: Ints) -> Floats:
 
     for pair in alike_pairs(model):
         if any(spec.components[k].name for k in pair):
-            image = mirror_image(model, x, pair, cancelled)
-            if image is not None and disorder(image, pair) < disorder(x, pair):
+            switched = mirror_image(model, x, pair, cancelled)
+            if switched is not None and disorder(switched, pair) < disorder(x, pair):
                 exact = Objective(model, model.sample.cells, cancelled)
-                x = exact.maximise(image, FINE, near=True).x[0]
+                x = exact.maximise(switched, FINE, near=True).x[0]
     return x
 
 
 def in_order(model: MixtureModel, x: Floats) -> tuple[Floats, list[str]]:
-    """The point and the names, such that unnamed or interchangeable components rise in median."""
-    spec, condition = model.spec, model.groups.condition
+    """Return x and the names, such that unnamed or interchangeable components rise in median."""
+    spec = model.spec
+    condition = model.groups.condition
     unnamed = [k for k, part in enumerate(spec.components) if part.name is None]
     if len(spec.components if spec.interchangeable else unnamed) < 2 or spec.request.structure:
         return x, spec.names
     by_group, overall = _medians_at(model, x)
     if not spec.interchangeable:
         names = list(spec.names)
-        for k, name in zip(
-            sorted(unnamed, key=overall.__getitem__), (spec.names[k] for k in unnamed), strict=True
-        ):
-            names[k] = name
+        for k, other in zip(sorted(unnamed, key=overall.__getitem__), unnamed, strict=True):
+            names[k] = spec.names[other]
         return x, names
     order = np.tile(np.argsort(overall, kind="stable"), (len(condition), 1))
-    if all(
-        slot.column == CONDITION for slot in spec.slots if 0 <= slot.owner < len(spec.components)
-    ):
+    owned = [slot for slot in spec.slots if 0 <= slot.owner < len(spec.components)]
+    if all(slot.column == CONDITION for slot in owned):
         order = np.argsort(by_group[np.searchsorted(condition, condition)], axis=1, kind="stable")
     return _permuted(model, x, order), spec.names
 
 
 def names_around_points(model: MixtureModel, x: Floats) -> list[str]:
-    """Names that rise in median, for components that are in order already but for the points."""
+    """Return names that rise in median, for components in order but for the point masses."""
     held = model.present[model.groups.condition] * model.cells[:, None]
     middles = np.where(held > 0, medians(model, model.fields(x)), 0)
     overall = (held / held.sum(axis=0) * middles).sum(axis=0)
-    count = len(overall) - len(model.spec.points)
-    overall[:count].sort()
+    overall[: model.spec.n_continuous].sort()
     return [model.spec.names[rank] for rank in overall.argsort(kind="stable").argsort()]
 
 
 def _permuted(model: MixtureModel, x: Floats, order: Ints) -> Floats:
-    """`order` is by group: which component takes each place."""
-    spec, values, result = model.spec, np.append(x, model.fixed), np.append(x, model.fixed)
+    """Return x with the components permuted. `order[group, k]` is the one that takes place k."""
+    spec = model.spec
+    values = np.append(x, model.fixed)
+    result = values.copy()
     places = {slot[:2]: s for s, slot in enumerate(spec.slots)}
     reference = np.full(len(order), len(values) - 2)
     for name in ("weight", *spec.components[0].fields):
         if (1, name) in places:
             columns = [places.get((k, name)) for k in range(order.shape[1])]
-            slots = np.column_stack(
-                [reference if s is None else model.slots[:, s] for s in columns]
-            )
+            each = [reference if s is None else model.slots[:, s] for s in columns]
+            slots = np.column_stack(each)
             moved = np.take_along_axis(values[slots], order, axis=1)
             result[slots] = moved - moved[:, :1] if name == "weight" else moved
     return np.clip(result[: model.size], *model.unknowns[:2])

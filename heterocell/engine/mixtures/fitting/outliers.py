@@ -1,7 +1,7 @@
 """Finds outliers: a few cells that lie apart from all others, and that no component explains.
 
 Gaps between the sorted values name the suspects before any fit, since one wild value can ruin a
-fit and so hide itself. A fit without the suspects then judges them.
+fit and so hide itself. A fit without the suspects then confirms or clears them.
 """
 
 import math
@@ -11,7 +11,6 @@ from scipy import special
 
 from heterocell.engine.arrays import Bools, Floats, Ints
 from heterocell.engine.distributions.families import NEVER
-from heterocell.engine.distributions.kernels import CensorType
 from heterocell.engine.mixtures.fitting.fit import MixtureFit
 from heterocell.engine.mixtures.likelihood.fields import probabilities
 from heterocell.engine.mixtures.modelling.cells import CellCounts
@@ -19,8 +18,9 @@ from heterocell.engine.mixtures.modelling.model import MixtureModel
 from heterocell.engine.mixtures.modelling.objective import Objective
 from heterocell.engine.mixtures.modelling.sample import Sample
 from heterocell.engine.mixtures.search.multistart import best_fit
+from heterocell.schemas.observations import CensorType
 
-# A gap is judged against the spacings of this many cells next to it, and of some at least.
+# A gap is compared with the spacings of this many cells next to it, and of some at least.
 _NEIGHBOURS = 16
 _FEWEST_NEIGHBOURS = 5
 # How often an exponential tail would have a gap so wide that the cells beyond it are suspects.
@@ -44,7 +44,7 @@ _ODDS_OF_HEAVY_TAIL = math.log(100)
 
 
 def suspects(sample: Sample, logarithm: bool) -> Ints:
-    """The rows that gaps part from the other cells of their group or, failing that, condition."""
+    """Return the rows that gaps part from the rest of their group, or condition if it is small."""
     cells = sample.cells
     strata = cells.group if _has_large_groups(sample) else sample.groups.condition[cells.group]
     values = cells.typical(logarithm)
@@ -52,7 +52,7 @@ def suspects(sample: Sample, logarithm: bool) -> Ints:
 
 
 def confirmed(fit: MixtureFit, whole: Sample) -> Ints:
-    """The outliers by a fit: those that it left out rightly, and those that its residuals show.
+    """Return the outliers by a fit: those it left out rightly, and those its residuals show.
 
     `whole` is the fit's sample with no cell set aside.
     """
@@ -61,9 +61,8 @@ def confirmed(fit: MixtureFit, whole: Sample) -> Ints:
         model = MixtureModel(fit.spec, whole, fit.model.present, fit.model.sbml)
         x = model.carried(fit.x, fit.model)
         suspected = CellCounts(whole.group[rows], whole.rows[rows])
-        rows = rows[
-            _expected_cells(MixtureFit(model, x, fit.names, fit.cancelled), suspected) < _EXPECTED
-        ]
+        expected = _expected_cells(MixtureFit(model, x, fit.names, fit.cancelled), suspected)
+        rows = rows[expected < _EXPECTED]
         set_aside = fit.optimum.value + log_background(fit, whole)
         if len(rows) and _value_with_all_cells(model, x, fit.cancelled) > set_aside:
             rows = rows[:0]
@@ -79,20 +78,19 @@ def confirmed(fit: MixtureFit, whole: Sample) -> Ints:
 
 
 def _value_with_all_cells(model: MixtureModel, x: Floats, cancelled: Ints) -> float:
-    """The log-likelihood that the model reaches from x once it has the suspects back."""
+    """Return the log-likelihood that the model reaches from x once it has the suspects back."""
     objective = Objective(model, model.sample.cells, cancelled)
     value = float(objective.maximise(x, steps=_STEPS_BACK).values[0, 0])
     if not any(part.family.has_fitted_tail for part in model.spec.components):
         return value
     # Without the suspects a tail may have been fitted so light that no step leads back from it.
     searched = best_fit(model, 0, cancelled)[0]
-    return (
-        max(value, -math.inf if len(searched.collapsed) else searched.value) + _ODDS_OF_HEAVY_TAIL
-    )
+    found = -math.inf if len(searched.collapsed) else searched.value
+    return max(value, found) + _ODDS_OF_HEAVY_TAIL
 
 
 def scattered(whole: Sample, rows: Ints, logarithm: bool) -> Ints:
-    """Those of the rows that could not be a small subpopulation, for lack of a cluster."""
+    """Return those of the rows that form no cluster, and so cannot be a small subpopulation."""
     cells = CellCounts(whole.group[rows], whole.rows[rows])
     values = cells.typical(logarithm)
     distinct = np.unique(values)
@@ -112,13 +110,13 @@ def scattered(whole: Sample, rows: Ints, logarithm: bool) -> Ints:
 
 
 def _has_large_groups(sample: Sample) -> bool:
-    """Whether most cells have enough others with the same covariates to be compared with."""
+    """Return whether most cells have enough others with the same covariates to compare with."""
     sizes = sample.cells.per_group(0)
     return bool(sizes[sizes > _NEIGHBOURS].sum() >= 0.98 * sizes.sum())
 
 
 def _isolated(cells: CellCounts, values: Floats, strata: Ints, logarithm: bool | None) -> Ints:
-    """The places of the few cells between wide gaps, beyond one, or far out in a tail.
+    """Return the places of the few cells between wide gaps, beyond one, or far out in a tail.
 
     `logarithm` is None if the values are residuals, whose ranges have no width.
     """
@@ -155,7 +153,7 @@ def _isolated(cells: CellCounts, values: Floats, strata: Ints, logarithm: bool |
 
 
 def _beyond_fences(values: Floats, counts: Floats, starts: Ints) -> Bools:
-    """Whether each value lies further out than an exponential tail of its stratum would reach.
+    """Return whether each value lies further out than an exponential tail of its stratum reaches.
 
     This finds debris that is too plentiful to leave a gap. Each stratum is in order from its start.
     """
@@ -164,9 +162,8 @@ def _beyond_fences(values: Floats, counts: Floats, starts: Ints) -> Bools:
     before = cumulative[starts] - counts[starts]
     totals = cumulative[starts + lengths - 1] - before
     shares = np.array([_MOST_SHARE, _TAIL_SHARE, 1 - _TAIL_SHARE, 1 - _MOST_SHARE])
-    low, inner_low, inner_high, high = values[
-        np.searchsorted(cumulative, before + shares[:, None] * totals)
-    ]
+    places = np.searchsorted(cumulative, before + shares[:, None] * totals)
+    low, inner_low, inner_high, high = values[places]
     reach = np.log(_MOST_SHARE * totals / _EXPECTED) / math.log(_TAIL_SHARE / _MOST_SHARE)
     usable = totals * _MOST_SHARE >= _FEWEST_NEIGHBOURS
     lower = np.where(usable & (low < inner_low), low - (inner_low - low) * reach, -np.inf)
@@ -177,6 +174,7 @@ def _beyond_fences(values: Floats, counts: Floats, starts: Ints) -> Bools:
 
 
 def _widths(cells: CellCounts, logarithm: bool) -> Floats:
+    """Return the width of each row's range, or about that of its logarithms."""
     widths = cells.rows.upper - cells.rows.lower
     return widths / np.exp(cells.typical(True)) if logarithm else widths
 
@@ -184,7 +182,7 @@ def _widths(cells: CellCounts, logarithm: bool) -> Floats:
 def _gap_chances(
     values: Floats, counts: Floats, strata: Ints, first: Ints, step: int, gaps: Floats
 ) -> Floats:
-    """How likely each gap is, if the cells from `first` on in direction `step` end in a tail.
+    """Return each gap's p-value, if the cells from `first` on in direction `step` end in a tail.
 
     In an exponential tail, the spacing after the i-th cell times i has one mean for all i (Rényi
     1953), so the ratio of a gap to the mean of the next ones has an F distribution.
@@ -204,7 +202,7 @@ def _gap_chances(
 
 
 def _rows_of(sample: Sample, cells: CellCounts, places: Ints) -> Ints:
-    """The sample's rows that some of its distinct cells stand for."""
+    """Return the sample's rows that the distinct `cells` at these places stand for."""
 
     def keys(some: CellCounts) -> list[tuple[float, ...]]:
         rows = some.rows
@@ -219,7 +217,7 @@ def _rows_of(sample: Sample, cells: CellCounts, places: Ints) -> Ints:
 
 
 def _normal_scores(fit: MixtureFit, cells: CellCounts) -> Floats:
-    """By component and cell: how many normal deviates away the near end of its range is."""
+    """Return the normal score of the near end of each row's range, as (components, rows)."""
     lower, upper = cells.rows.bounds()
     scores = np.zeros((len(fit.names), len(cells)))
     for k, part in enumerate(fit.spec.components):
@@ -227,16 +225,19 @@ def _normal_scores(fit: MixtureFit, cells: CellCounts) -> Floats:
             scores[k] = np.where(np.isposinf(upper), 0, -np.inf)
             continue
         fields = fit.fields_of(k, np.arange(len(fit.fields)))
-        for seen, bound, sign in ((CensorType.LEFT, upper, 1), (CensorType.RIGHT, lower, -1)):
+        for censor_type, bound, sign in (
+            (CensorType.LEFT, upper, 1),
+            (CensorType.RIGHT, lower, -1),
+        ):
             rows = np.flatnonzero(np.isfinite(bound))
             bounds = np.tile(bound[rows], (2, 1))
-            log_tail = probabilities(part.family, seen, bounds, fields, cells.group[rows])[0]
+            log_tail = probabilities(part.family, censor_type, bounds, fields, cells.group[rows])[0]
             scores[k, rows] += sign * special.ndtri_exp(np.minimum(log_tail, math.log(0.5)))
     return scores
 
 
 def _expected_cells(fit: MixtureFit, cells: CellCounts) -> Floats:
-    """How many cells the model expects as far out as each of these, in a table of this size.
+    """Return how many cells the model expects as far out as each of these, in the whole sample.
 
     Student's t allows for a spread that rests on few cells.
     """
@@ -256,7 +257,7 @@ def _expected_cells(fit: MixtureFit, cells: CellCounts) -> Floats:
 
 
 def log_background(fit: MixtureFit, whole: Sample) -> float:
-    """The log-likelihood of the cells that a fit set aside, less BIC's cost of their share."""
+    """Return the log-likelihood of the cells that a fit set aside, less BIC's cost of a share."""
     rows = fit.sample.outliers
     if not len(rows):
         return 0.0
@@ -266,12 +267,9 @@ def log_background(fit: MixtureFit, whole: Sample) -> float:
     values = cells.typical(logarithm)
     distances = np.maximum(np.abs(values - (low + high) / 2), (high - low) / 2)
     exact = np.exp(-values) if logarithm else np.ones(len(rows))
-    seen = cells.rows.censor_type
-    extents = np.select(
-        [seen == CensorType.EXACT, seen == CensorType.INTERVAL],
-        [exact, _widths(cells, logarithm)],
-        distances,
-    )
+    extents = np.where(cells.rows.censor_type == CensorType.EXACT, exact, distances)
+    ranged = cells.rows.censor_type == CensorType.INTERVAL
+    extents[ranged] = _widths(cells, logarithm)[ranged]
     share = cells.rows.cells.sum() / whole.n_cells
     return float(
         cells.rows.cells @ np.log(share * extents / (_BACKGROUND * distances))

@@ -10,13 +10,8 @@ from scipy.sparse.linalg import lsqr
 
 from heterocell.engine.arrays import Floats, Ints
 from heterocell.engine.censoring.piles import point_fields
+from heterocell.engine.mixtures.fitting import marginal
 from heterocell.engine.mixtures.fitting.fit import MixtureFit
-from heterocell.engine.mixtures.fitting.marginal import (
-    MarginalComponent,
-    cells_before_truncation,
-    marginal_parts,
-    stated_parts,
-)
 from heterocell.engine.mixtures.modelling.model import MixtureModel
 from heterocell.engine.mixtures.modelling.sample import Sample, split_by
 from heterocell.engine.mixtures.modelling.specification import DECLARED, Slot, Specification
@@ -36,10 +31,10 @@ def kept_of(fit: MixtureFit) -> dict[str, np.ndarray]:
 
 @dataclass
 class ReportedFits:
-    """Its methods take a key of the result's `conditions`.
+    """The fits behind a result. Its methods take a key of the result's `conditions`.
 
-    A fit is rebuilt from its reported estimates, by name. `kept` gives what `kept_of` stored
-    beside the result.
+    A fit is rebuilt from its reported estimates, by name. `kept` gives what `kept_of` stored beside
+    the result.
     """
 
     spec: Specification
@@ -53,7 +48,7 @@ class ReportedFits:
 
     @cached_property
     def places(self) -> dict[str, tuple[str | None, str]]:
-        """For each key, its group of `by` (or None) and its condition within that group's fit."""
+        """Return each key's group of `by` (or None), and its condition in that group's fit."""
         if not self.spec.by:
             return {key: (None, key) for key in self.result.conditions}
         return {
@@ -89,9 +84,8 @@ class ReportedFits:
             stored = np.array([exact.get(model.label(each, names), np.nan) for each in model.keys])
             # The way through reported values loses the last digits.
             x = np.where(np.isclose(x, stored), stored, x)
-            self._fits[group] = MixtureFit(
-                model, np.clip(x, *model.unknowns[:2]), names, self.cancelled
-            )
+            x = np.clip(x, *model.unknowns[:2])
+            self._fits[group] = MixtureFit(model, x, names, self.cancelled)
         return self._fits[group]
 
     def groups(self, key: str) -> Ints:
@@ -99,26 +93,28 @@ class ReportedFits:
         groups = self.sample(key).groups
         return np.flatnonzero(groups.condition == groups.conditions.index(self.places[key][1]))
 
-    def parts(self, key: str, as_measured: bool) -> dict[str, MarginalComponent]:
+    def parts(self, key: str, as_measured: bool) -> dict[str, marginal.MarginalComponent]:
         """Return the condition's components, over the covariates and levels of its cells.
 
         `as_measured` is for comparing with the data: it keeps each replicate's own scale, and
         allows for truncation. Otherwise all replicates are on the scale of the first.
         """
-        spec, stated = self.spec, stated_parts(self.result.conditions[key])
+        spec = self.spec
+        stated = marginal.stated_parts(self.result.conditions[key])
         per_level = any(s.column and (as_measured or s.owner == DECLARED) for s in spec.slots)
         if not spec.covariates and not per_level:
             return stated
         fit = self.fit(key)
-        model, groups = fit.model, self.groups(key)
+        model = fit.model
+        groups = self.groups(key)
         if as_measured:
             fields = fit.fields[groups]
-            cells = cells_before_truncation(fit)[groups]
+            cells = marginal.cells_before_truncation(fit)[groups]
         else:
             slots = model.unscaled(model.slots[groups])
             fields = model.linearised(fit.x, slots, model.wiring.constants[groups])[0]
             cells = model.cells[groups]
-        parts = marginal_parts(fit, groups, fields, cells)
+        parts = marginal.marginal_parts(fit, groups, fields, cells)
         return {name: parts[name] for name in stated}
 
     @cached_property
@@ -172,7 +168,8 @@ def _component_names(model: MixtureModel, fitted: FittedMixture, cancelled: Ints
     components = fitted.conditions[model.groups.conditions[0]]
 
     def mismatch(k: int, name: str) -> float:
-        part, reported = spec.components[k], components[name]
+        part = spec.components[k]
+        reported = components[name]
         if reported.family != part.family_name:
             return np.inf
         tried = [name if place == k else "" for place in range(len(names))]

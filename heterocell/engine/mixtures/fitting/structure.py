@@ -1,4 +1,4 @@
-"""Which numbered components each condition holds, and which are the same kind of cell."""
+"""Which numbered components each condition holds, and which are one subpopulation across them."""
 
 import math
 from typing import NamedTuple
@@ -15,16 +15,19 @@ from heterocell.schemas.mixture import MAX_COMPONENTS
 
 # Two components are half as unlike as can be when they lie this many spreads apart.
 _HALF_UNLIKE = 2.0
+# The interquartile range of the standard normal.
 _NORMAL_IQR = 1.349
 
 
 class Solution(NamedTuple):
+    """A model with its optimum."""
+
     model: MixtureModel
     optimum: Optimum
 
 
 class ByCondition(NamedTuple):
-    """Of each condition: its log-likelihood, its own parameters, and its collapsed spreads."""
+    """Each condition's log-likelihood, count of own parameters, and count of collapsed spreads."""
 
     log_likelihood: Floats
     parameters: Ints
@@ -32,7 +35,10 @@ class ByCondition(NamedTuple):
 
 
 def refit_conditions(objective: Objective, x: Floats) -> tuple[Floats, ByCondition]:
-    """Maximise over each condition's own parameters, with the shared ones held."""
+    """Return x maximised over each condition's own parameters, and each condition's score.
+
+    The shared parameters are held.
+    """
     model = objective.model
     conditions = np.arange(len(model.present))
     spans = np.zeros((len(conditions), 4), dtype=np.int64)
@@ -47,12 +53,13 @@ def refit_conditions(objective: Objective, x: Floats) -> tuple[Floats, ByConditi
 
 def pruned(start: Solution, cancelled: Ints, most: Ints | None = None) -> Solution:
     """Remove components from each condition while that lowers BIC, or leaves more than `most`."""
-    model, x = start.model, start.optimum.x
+    model = start.model
+    x = start.optimum.x
     cells = model.sample.thinned
     cost = math.log(model.sample.n_cells) / 2
     count = len(model.spec.components)
-    unsettled = model.present.sum(axis=1) > 1
-    while unsettled.any():
+    shrinking = model.present.sum(axis=1) > 1
+    while shrinking.any():
         x, current = refit_conditions(Objective(model, cells, cancelled), x)
         table = _table(model, x)
         present = model.present.copy()
@@ -62,45 +69,45 @@ def pruned(start: Solution, cancelled: Ints, most: Ints | None = None) -> Soluti
             collapsed[present.sum(axis=1) > most] = np.inf
         chosen = table.copy()
         for k in range(count):
-            able = unsettled & model.present[:, k]
-            if not able.any():
+            removable = shrinking & model.present[:, k]
+            if not removable.any():
                 continue
-            trial = model.with_structure(model.present & ~np.outer(able, np.arange(count) == k))
+            removed = np.outer(removable, np.arange(count) == k)
+            trial = model.with_structure(model.present & ~removed)
             objective = Objective(trial, cells, cancelled)
             found, each = refit_conditions(objective, _point(trial, table, model, x))
             score = each.log_likelihood - cost * each.parameters
             better = (each.collapsed < collapsed) | ((each.collapsed == collapsed) & (score > best))
-            better &= able & np.isfinite(score)
+            better &= removable & np.isfinite(score)
             present[better] = trial.present[better]
             chosen[better] = _table(trial, found)[better]
             best[better] = score[better]
             collapsed[better] = each.collapsed[better]
-        unsettled = (present != model.present).any(axis=1)
-        if unsettled.any():
+        shrinking = (present != model.present).any(axis=1)
+        if shrinking.any():
             smaller = model.with_structure(present)
             x = _point(smaller, chosen, model, x)
             model = smaller
             if (model.home < 0).any():
                 x = Objective(model, cells, cancelled).maximise(x).x[0]
-                unsettled[:] = True
-        unsettled &= present.sum(axis=1) > 1
+                shrinking[:] = True
+        shrinking &= present.sum(axis=1) > 1
     return start if model is start.model else _polished(model, x, cancelled)
 
 
 def aligned(start: Solution, cancelled: Ints) -> Solution:
-    """Renumber the components of each condition, so that one number is one kind of cell.
+    """Renumber the components of each condition, so that one number is one subpopulation.
 
-    Kinds rise in median. Those that no condition holds are dropped.
+    Subpopulations rise in median. Those that no condition holds are dropped.
     """
     model = start.model
-    count = len(model.spec.components) - len(model.spec.points)
+    count = model.spec.n_continuous
     centres, spreads = _positions(start)
     present = model.present[:, :count]
     request = model.spec.request
-    most = (
-        request.max_components - len(model.spec.points) if request.components == "auto" else count
-    )
-    free = _renumbered(start, _kinds(centres, spreads, present, most), cancelled)
+    automatic = request.components == "auto"
+    most = request.max_components - len(model.spec.points) if automatic else count
+    free = _renumbered(start, _subpopulations(centres, spreads, present, most), cancelled)
     # What conditions share ties each component to its number, unless renumbering costs little.
     loss = start.optimum.value - free.optimum.value
     if not request.shared or loss < math.log(model.sample.n_cells):
@@ -111,55 +118,58 @@ def aligned(start: Solution, cancelled: Ints) -> Solution:
 
 
 def _polished(model: MixtureModel, x: Floats, cancelled: Ints) -> Solution:
+    """Return the optimum near x on all cells."""
     exact = Objective(model, model.sample.cells, cancelled)
     return Solution(model, polish(exact, optima(exact.assess(x))[0]))
 
 
-def _field_names(spec: Specification) -> list[str]:
-    return ["weight", *spec.components[0].fields]
+def _table_places(model: MixtureModel) -> dict[int, tuple[int | None, int, int]]:
+    """Return the condition (None if shared), component and field of each component's parameter."""
+    names = ["weight", *model.spec.components[0].fields]
+    conditions: dict[str | None, int] = {k: c for c, k in enumerate(model.groups.conditions)}
+    return {
+        p: (conditions.get(key.level), key.owner, names.index(key.name))
+        for p, key in enumerate(model.keys)
+        if 0 <= key.owner < len(model.spec.components)
+    }
 
 
 def _table(model: MixtureModel, x: Floats) -> Floats:
-    """By condition, component and field: its parameter in x. The weight's is its log odds."""
-    names = _field_names(model.spec)
-    conditions = {label: c for c, label in enumerate(model.groups.conditions)}
-    table = np.zeros((*model.present.shape, len(names)))
-    for key, value in zip(model.keys, x.tolist(), strict=True):
-        if 0 <= key.owner < table.shape[1]:
-            place = slice(None) if key.level is None else conditions[key.level]
-            table[place, key.owner, names.index(key.name)] = value
+    """Return x as (conditions, components, 1 + fields), with the weight's log odds first."""
+    table = np.zeros((*model.present.shape, 1 + len(model.spec.components[0].fields)))
+    for p, (c, k, field) in _table_places(model).items():
+        table[slice(None) if c is None else c, k, field] = x[p]
     return table
 
 
 def _point(model: MixtureModel, table: Floats, source: MixtureModel, x: Floats) -> Floats:
-    """The point of a model that has a `_table`. What no component owns is as in the source's x."""
-    names = _field_names(model.spec)
-    count = len(model.spec.components)
-    conditions = {label: c for c, label in enumerate(model.groups.conditions)}
+    """Return the parameters of a model from a `_table`. The others keep their values in x.
+
+    x is a point of `source`, which may have other components.
+    """
     table = table.copy()
     table[..., 0] -= table[np.arange(len(table)), model.present.argmax(axis=1), :1]
+    # The owner of the censoring law's parameters changes with the number of components.
     others = {
         (min(key.owner, 0), *key[1:]): value
         for key, value in zip(source.keys, x.tolist(), strict=True)
         if not 0 <= key.owner < len(source.spec.components)
     }
-    point = np.empty(model.size)
-    for p, key in enumerate(model.keys):
-        if not 0 <= key.owner < count:
-            point[p] = others[min(key.owner, 0), *key[1:]]
-        elif key.level is None:
-            point[p] = table[model.present[:, key.owner], key.owner, names.index(key.name)].mean()
-        else:
-            point[p] = table[conditions[key.level], key.owner, names.index(key.name)]
+    point = np.array([others.get((min(key.owner, 0), *key[1:]), np.nan) for key in model.keys])
+    for p, (c, k, field) in _table_places(model).items():
+        point[p] = table[model.present[:, k], k, field].mean() if c is None else table[c, k, field]
     return point
 
 
 def _positions(solution: Solution) -> tuple[Floats, Floats]:
-    """By condition and component, points aside: its median and its spread on the family's axis."""
+    """Return the medians and spreads on the family's axis, as (conditions, components).
+
+    Point masses are left out.
+    """
     model = solution.model
     family = model.spec.components[0].family
     first = np.searchsorted(model.groups.condition, np.arange(len(model.present)))
-    count = len(model.spec.components) - len(model.spec.points)
+    count = model.spec.n_continuous
     fields = model.fields(solution.optimum.x, first)[:, : model.offsets[count]]
     fields = np.moveaxis(fields.reshape(len(first), count, -1), 2, 0)[1:]
     quartiles = family.quantile(np.array([0.25, 0.5, 0.75])[:, None, None], *fields)
@@ -168,14 +178,15 @@ def _positions(solution: Solution) -> tuple[Floats, Floats]:
     return quartiles[1], np.maximum(quartiles[2] - quartiles[0], 1e-150) / _NORMAL_IQR
 
 
-def _kinds(centres: Floats, spreads: Floats, present: Bools, most: int) -> Ints:
-    """By condition and component: the kind of cell that it is, or -1 if it is absent.
+def _subpopulations(centres: Floats, spreads: Floats, present: Bools, most: int) -> Ints:
+    """Return each component's subpopulation, or -1 if it is absent, as (conditions, components).
 
-    Conditions with the most components come first, and each is matched to the kinds found so far.
+    Conditions with the most components come first, and each is matched to the subpopulations found
+    so far.
     """
-    # By kind: how many components it has, the sum of their centres, and that of their variances.
+    # By subpopulation: the number of its components, and the sums of their centres and variances.
     sums = np.zeros((0, 3))
-    kinds = np.full(present.shape, -1)
+    labels = np.full(present.shape, -1)
     for c in np.argsort(-present.sum(axis=1), kind="stable").tolist():
         own = np.flatnonzero(present[c])
         own = own[np.argsort(centres[c, own], kind="stable")]
@@ -183,22 +194,23 @@ def _kinds(centres: Floats, spreads: Floats, present: Bools, most: int) -> Ints:
         squares = (centres[c, own, None] - means) ** 2
         squares /= (spreads[c, own, None] ** 2 + variances) / 2
         costs = 1 - 1 / (1 + squares / _HALF_UNLIKE**2)
-        matches = _matched(costs, 1.0)
+        matches = _align_in_order(costs, 1.0)
         if len(sums) + sum(matches[1]) > most:
-            matches = _matched(costs, float(most + 1))
+            matches = _align_in_order(costs, float(most + 1))
         for k, place, is_new in zip(own, *matches, strict=True):
             if is_new:
                 sums = np.insert(sums, place, 0, axis=0)
-                kinds[kinds >= place] += 1
-            kinds[c, k] = place
+                labels[labels >= place] += 1
+            labels[c, k] = place
             sums[place] += 1, centres[c, k], spreads[c, k] ** 2
-    return kinds
+    return labels
 
 
-def _matched(costs: Floats, cost_of_new: float) -> tuple[list[int], list[bool]]:
-    """Match rows to columns in order at the least cost, as in aligning two sequences.
+def _align_in_order(costs: Floats, cost_of_new: float) -> tuple[list[int], list[bool]]:
+    """Match rows to columns in order at the least cost, as Needleman and Wunsch (1970) do.
 
-    A row may become a new column. Gives each row's place among all columns, and whether it is new.
+    A row may become a new column. Returns each row's place among all columns, and whether it is
+    new.
     """
     rows, columns = costs.shape
     # The least cost of the rows from i on, with the columns from j on.
@@ -219,24 +231,24 @@ def _matched(costs: Floats, cost_of_new: float) -> tuple[list[int], list[bool]]:
     return places, is_new
 
 
-def _renumbered(start: Solution, kinds: Ints, cancelled: Ints) -> Solution:
-    """`kinds` is as `_kinds` gives it. Points keep their places behind the other components."""
-    model, x = start.model, start.optimum.x
+def _renumbered(start: Solution, labels: Ints, cancelled: Ints) -> Solution:
+    """Return the solution with these `_subpopulations` as components, and point masses last."""
+    model = start.model
+    x = start.optimum.x
     spec = model.spec
-    held = model.present[:, kinds.shape[1] :]
+    held = model.present[:, labels.shape[1] :]
     points = [each for k, each in enumerate(spec.points) if held[:, k].any()]
-    kinds = np.hstack([kinds, np.where(held, MAX_COMPONENTS + np.arange(held.shape[1]), -1)])
+    labels = np.hstack([labels, np.where(held, MAX_COMPONENTS + np.arange(held.shape[1]), -1)])
     conditions, components = np.nonzero(model.present)
-    numbers = np.unique(kinds[model.present], return_inverse=True)[1]
+    numbers = np.unique(labels[model.present], return_inverse=True)[1]
     count = int(numbers.max()) + 1
     if count == len(spec.components) and np.array_equal(numbers, components):
         return start
-    present = np.zeros((len(kinds), count), dtype=bool)
+    present = np.zeros((len(labels), count), dtype=bool)
     present[conditions, numbers] = True
     before = _table(model, x)
     table = np.zeros((*present.shape, before.shape[2]))
     table[conditions, numbers] = before[conditions, components]
-    renumbered = MixtureModel(
-        Specification(spec.request, spec.columns, count, points), model.sample, present, model.sbml
-    )
+    new_spec = Specification(spec.request, spec.columns, count, points)
+    renumbered = MixtureModel(new_spec, model.sample, present, model.sbml)
     return _polished(renumbered, _point(renumbered, table, model, x), cancelled)

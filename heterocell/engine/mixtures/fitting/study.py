@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from heterocell.engine.arrays import Bools, Ints
-from heterocell.engine.distributions.kernels import CensorType
 from heterocell.engine.mixtures.fitting import outliers
 from heterocell.engine.mixtures.fitting.fit import MixtureFit, score
 from heterocell.engine.mixtures.fitting.naming import in_order, named_in_order, names_around_points
@@ -20,6 +19,7 @@ from heterocell.engine.mixtures.modelling.specification import Specification
 from heterocell.engine.mixtures.search.multistart import Optimum, best_fit
 from heterocell.engine.tables.groups import subset
 from heterocell.schemas.mixture_results import Candidate, Starts
+from heterocell.schemas.observations import CensorType
 from heterocell.schemas.problems import InvalidInputError
 
 # `auto` stops once this many larger models have not improved on the best.
@@ -29,19 +29,20 @@ _TIE = 0.02
 # In BIC: what a parameter costs in each further replicate. It is above the 2 or so that an
 # unneeded component gains for each of its parameters.
 _REPLICATE_COST = 3.0
+# Each pass repeats the whole search, and each point mass multiplies its models.
 _MOST_PASSES = 4
 _MOST_POINTS = 3
 
 
-class Shape(NamedTuple):
-    """A number of components, of which some are points: places in the sample's `piles`."""
+class ModelOrder(NamedTuple):
+    """A number of components, and which of the sample's `piles` are point masses among them."""
 
     size: int
     points: Sequence[int] = ()
 
 
 class ShapeFit(NamedTuple):
-    """The fit of one shape, in a form that can travel as JSON."""
+    """One attempt: the fit of one model order, in a form that can travel as JSON."""
 
     candidate: dict[str, Any]
     x: list[float]
@@ -50,9 +51,14 @@ class ShapeFit(NamedTuple):
     # By condition and component.
     present: list[list[bool]]
 
+    @property
+    def size(self) -> int:
+        """Return the number of components."""
+        return int(self.candidate["components"])
 
-class Pass(NamedTuple):
-    """The attempts with some rows set aside, and what their best fit says of those rows."""
+
+class OutlierPass(NamedTuple):
+    """The attempts with some rows set aside, and the outliers that their best fit confirms."""
 
     outliers: list[int]
     attempts: list[ShapeFit]
@@ -61,12 +67,14 @@ class Pass(NamedTuple):
     bic: float
 
     @classmethod
-    def unpacked(cls, packed: Sequence[Any]) -> "Pass":
+    def unpacked(cls, packed: Sequence[Any]) -> "OutlierPass":
+        """Return the pass that has travelled as JSON."""
         rows, attempts, confirmed, bic = packed
         return cls(rows, [ShapeFit(*each) for each in attempts], confirmed, bic)
 
 
 def attempt_of(model: MixtureModel, optimum: Optimum, starts: Starts) -> ShapeFit:
+    """Return the record of a search that has ended at this optimum."""
     candidate = Candidate(
         **dict(score(model, optimum)),
         components=len(model.spec.components),
@@ -78,6 +86,8 @@ def attempt_of(model: MixtureModel, optimum: Optimum, starts: Starts) -> ShapeFi
 
 
 def winner(attempts: Sequence[ShapeFit]) -> ShapeFit:
+    """Return the attempt with the lowest BIC, by preference one with no collapsed component."""
+
     def rank(attempt: ShapeFit) -> tuple[bool, float]:
         each = attempt.candidate
         return each["collapsed"] and each["components"] > 1, each["bic"] + _TIE * each["components"]
@@ -86,7 +96,7 @@ def winner(attempts: Sequence[ShapeFit]) -> ShapeFit:
 
 
 class MixtureStudy:
-    """A request on one sample, before the number of components is settled."""
+    """Chooses the number of components and the outliers, for a request on one sample."""
 
     def __init__(self, spec: Specification, sample: Sample, sbml: str, cancelled: Ints) -> None:
         self.spec = spec
@@ -96,20 +106,23 @@ class MixtureStudy:
         self._sbml = sbml
         self._models: dict[tuple[int, ...], MixtureModel] = {}
         self._fits: dict[str, MixtureFit] = {}
-        self._twin: MixtureStudy | None = None
+        self._without_outliers: MixtureStudy | None = None
 
     def without(self, rows: Sequence[int]) -> "MixtureStudy":
-        """The same study with these rows of the sample set aside."""
+        """Return the same study with these rows of the sample set aside."""
         if not len(rows):
             return self
-        if self._twin is None or not np.array_equal(rows, self._twin.sample.outliers):
+        if self._without_outliers is None or not np.array_equal(
+            rows, self._without_outliers.sample.outliers
+        ):
             sample = self.sample.without(np.array(rows, dtype=np.int64))
-            self._twin = MixtureStudy(self.spec, sample, self._sbml, self.cancelled)
-        return self._twin
+            self._without_outliers = MixtureStudy(self.spec, sample, self._sbml, self.cancelled)
+        return self._without_outliers
 
     def model(
         self, size: int, points: Sequence[int] = (), present: Bools | None = None
     ) -> MixtureModel:
+        """Return the model of this order. `present` has the shape (conditions, components)."""
         if (key := (size, *points)) not in self._models:
             spec = self.spec
             if size != len(spec.components) or points:
@@ -118,93 +131,87 @@ class MixtureStudy:
             self._models[key] = MixtureModel(spec, self.sample, sbml=self._sbml)
             _refuse_too_few_values(self._models[key])
         model = self._models[key]
-        same = present is None or np.array_equal(present, model.present)
-        return model if present is None or same else model.with_structure(present)
+        if present is None or np.array_equal(present, model.present):
+            return model
+        return model.with_structure(present)
 
-    def next_shapes(self, attempts: Sequence[ShapeFit]) -> list[Shape]:
-        """The shapes that are still to be tried."""
+    def next_orders(self, attempts: Sequence[ShapeFit]) -> list[ModelOrder]:
+        """Return the model orders that are to be tried next, or none if the search is over."""
         most = len(self.spec.components)
         if not self.spec.numbered:
-            return [] if attempts else [Shape(most)]
+            return [] if attempts else [ModelOrder(most)]
         largest = np.argsort([-each.cells for each in self.sample.piles], kind="stable")
         piles = largest[:_MOST_POINTS].tolist()
         apart = [each for each in piles if self.sample.piles[each].apart]
-        plain = [
-            each
-            for each in attempts
-            if each.points == sorted(apart[: each.candidate["components"] - 1])
-        ]
+        # The attempts whose point masses are just the piles that lie apart.
+        plain = [each for each in attempts if each.points == sorted(apart[: each.size - 1])]
         sizes = range(0) if plain else range(most, most + 1)
         if self.automatic:
-            best = winner(plain).candidate["components"] if plain else 1
+            best = winner(plain).size if plain else 1
             sizes = range(len(plain) + 1, min(best + _PATIENCE, most) + 1)
         if sizes:
-            return [Shape(size, sorted(apart[: size - 1])) for size in sizes]
+            return [ModelOrder(size, sorted(apart[: size - 1])) for size in sizes]
         # Any other pile may be a subpopulation of its own: in place of a component, or beside them.
-        tried = {(each.candidate["components"], *each.points) for each in attempts}
+        tried = {(each.size, *each.points) for each in attempts}
         best_attempt = winner(attempts)
-        size, points = best_attempt.candidate["components"], best_attempt.points
+        size, points = best_attempt.size, best_attempt.points
         options = [sorted([*points, each]) for each in piles if each not in points]
-        shapes = [Shape(size, each) for each in options]
+        orders = [ModelOrder(size, each) for each in options]
         if self.automatic:
-            shapes += [Shape(size + 1, each) for each in options]
-            shapes += [Shape(size + step, points) for step in (-1, 1) if set(points) - set(apart)]
+            orders += [ModelOrder(size + 1, each) for each in options]
+            if set(points) - set(apart):
+                orders += [ModelOrder(size - 1, points), ModelOrder(size + 1, points)]
         return [
             each
-            for each in shapes
+            for each in orders
             if len(each.points) < each.size <= most and (each.size, *each.points) not in tried
         ]
 
-    def attempt(self, shape: Shape, seed: int) -> ShapeFit:
-        model = self.model(*shape)
+    def attempt(self, order: ModelOrder, seed: int) -> ShapeFit:
+        """Fit the model of this order. For `auto`, each condition keeps only what it needs."""
+        model = self.model(*order)
         optimum, starts = best_fit(model, seed, self.cancelled)
         if self.automatic and len(model.present) > 1:
             model, optimum = pruned(Solution(model, optimum), self.cancelled)
         return attempt_of(model, optimum, starts)
 
-    def all_attempts(self, seed: int) -> list[ShapeFit]:
-        attempts: list[ShapeFit] = []
-        while shapes := self.next_shapes(attempts):
-            attempts += [self.attempt(shape, seed) for shape in shapes]
-        return attempts
-
     def fit(self, attempts: Sequence[ShapeFit]) -> MixtureFit:
-        """The best attempt, with its components in the order of their names."""
+        """Return the fit of the best attempt, with its components in the order of their names."""
         best = winner(attempts)
         if (key := repr(best)) not in self._fits:
             self._fits = {key: self._named(self._solution(best), attempts)}
         return self._fits[key]
 
     def _solution(self, attempt: ShapeFit) -> Solution:
-        each = attempt.candidate
-        model = self.model(each["components"], attempt.points, np.array(attempt.present))
+        model = self.model(attempt.size, attempt.points, np.array(attempt.present))
         x = np.array(attempt.x, dtype=float)
-        return Solution(model, Optimum(x, each["log_likelihood"], np.zeros(0, dtype=np.int64)))
+        value = attempt.candidate["log_likelihood"]
+        return Solution(model, Optimum(x, value, np.zeros(0, dtype=np.int64)))
 
     def _named(self, solution: Solution, attempts: Sequence[ShapeFit]) -> MixtureFit:
         if self.automatic and self.spec.replicate:
             most = self._sizes_within_replicates(solution)
             if (most < solution.model.present.sum(axis=1)).any():
-                fewer = [each for each in attempts if each.candidate["components"] == most.max()]
+                fewer = [each for each in attempts if each.size == most.max()]
                 start = self._solution(winner(fewer)) if fewer else solution
                 solution = pruned(start, self.cancelled, most)
         model = solution.model
         if model.spec.points or (self.automatic and not model.present.all()):
             model, optimum = aligned(solution, self.cancelled)
-            return MixtureFit(
-                model, optimum.x, names_around_points(model, optimum.x), self.cancelled
-            )
+            names = names_around_points(model, optimum.x)
+            return MixtureFit(model, optimum.x, names, self.cancelled)
         x = named_in_order(model, solution.optimum.x, self.cancelled)
         return MixtureFit(model, *in_order(model, x), self.cancelled)
 
     def _sizes_within_replicates(self, solution: Solution) -> Ints:
-        """By condition: how many components it still needs if each replicate is fitted alone.
+        """Return how many components each condition needs if each replicate is fitted alone.
 
         Replicates that lie apart look like subpopulations once they are pooled.
         """
-        model, sample = solution.model, self.sample
+        model = solution.model
+        sample = self.sample
         sizes: Ints = model.present.sum(axis=1)
-        points = model.present[:, len(model.spec.components) - len(model.spec.points) :]
+        points = model.present[:, model.spec.n_continuous :]
         objective = Objective(model, sample.thinned, self.cancelled)
         pooled = refit_conditions(objective, solution.optimum.x)[1]
         cost = math.log(sample.n_cells)
@@ -240,38 +247,38 @@ class MixtureStudy:
 
     @cached_property
     def suspects(self) -> list[int]:
-        """The rows that the first pass sets aside."""
+        """Return the rows that the first pass sets aside."""
         if self.spec.request.outliers == "keep":
             return []
         rows: list[int] = outliers.suspects(self.sample, self.spec.positive).tolist()
         return rows
 
-    def judge(self, rows: list[int], attempts: list[ShapeFit]) -> Pass:
-        """Close the pass in which these rows were set aside."""
+    def close_pass(self, rows: list[int], attempts: list[ShapeFit]) -> OutlierPass:
+        """Return the pass that set these rows aside, with the outliers that it confirms."""
         bic = winner(attempts).candidate["bic"]
         if self.spec.request.outliers == "keep":
-            return Pass(rows, attempts, rows, bic)
+            return OutlierPass(rows, attempts, rows, bic)
         fit = self.without(rows).fit(attempts)
         confirmed = outliers.confirmed(fit, self.sample).tolist()
-        return Pass(rows, attempts, confirmed, bic - 2 * outliers.log_background(fit, self.sample))
+        bic -= 2 * outliers.log_background(fit, self.sample)
+        return OutlierPass(rows, attempts, confirmed, bic)
 
-    def next_outliers(self, passes: Sequence[Pass]) -> list[int] | None:
-        """The rows that another pass should set aside, if one is needed.
+    def next_outliers(self, passes: Sequence[OutlierPass]) -> list[int] | None:
+        """Return the rows that another pass should set aside, or None if none is needed.
 
         Once a pass confirms just its own outliers, a last one gives their clusters a chance.
         """
         rows = passes[-1].confirmed
         if settled := [each.outliers for each in passes if each.outliers == each.confirmed != []]:
-            rows = outliers.scattered(
-                self.sample, np.array(settled[0]), self.spec.positive
-            ).tolist()
+            first = np.array(settled[0])
+            rows = outliers.scattered(self.sample, first, self.spec.positive).tolist()
         tried = any(each.outliers == rows for each in passes)
         return None if tried or len(passes) == _MOST_PASSES else rows
 
-    def best_of(self, passes: Sequence[Pass]) -> tuple[MixtureFit, list[ShapeFit]]:
-        """The fit with the lowest BIC, among those that set only confirmed outliers aside."""
+    def best_of(self, passes: Sequence[OutlierPass]) -> tuple[MixtureFit, list[ShapeFit]]:
+        """Return the fit and attempts of the lowest BIC that set only confirmed outliers aside."""
 
-        def rank(own: Pass) -> tuple[bool, bool, float]:
+        def rank(own: OutlierPass) -> tuple[bool, bool, float]:
             justified = any(set(own.outliers) <= set(each.confirmed) for each in passes)
             return not justified, winner(own.attempts).candidate["collapsed"], own.bic
 
@@ -279,24 +286,24 @@ class MixtureStudy:
         return self.without(best.outliers).fit(best.attempts), best.attempts
 
     def solve(self, seed: int) -> tuple[MixtureFit, list[ShapeFit]]:
-        """All passes, one after the other."""
-        passes: list[Pass] = []
+        """Run all passes in this process, and return the best fit with its attempts."""
+        passes: list[OutlierPass] = []
         rows: list[int] | None = self.suspects
         while rows is not None:
-            passes.append(self.judge(rows, self.without(rows).all_attempts(seed)))
+            study = self.without(rows)
+            attempts: list[ShapeFit] = []
+            while orders := study.next_orders(attempts):
+                attempts += [study.attempt(order, seed) for order in orders]
+            passes.append(self.close_pass(rows, attempts))
             rows = self.next_outliers(passes)
         return self.best_of(passes)
 
 
 def _refuse_too_few_values(model: MixtureModel) -> None:
-    rows, parts = model.sample.cells.rows, model.spec.components
+    rows = model.sample.cells.rows
+    parts = model.spec.components
     free = any(model.spec.symbols_in([p.fields[p.family.width]]) for p in parts if p.family.width)
-    if (
-        len(rows.kind) < 3
-        and free
-        and model.size
-        and (rows.censor_type != CensorType.INTERVAL).all()
-    ):
+    if len(rows.kind) < 3 and free and model.size and CensorType.INTERVAL not in rows.censor_type:
         raise InvalidInputError(
             "observe: there are fewer than three different values, too few to fit a spread. "
             "If they were rounded, give observe.interval."

@@ -1,6 +1,6 @@
-"""Distinct rows with their counts, in an order that the dataset's has no part in."""
+"""Distinct rows with their counts, in an order that does not depend on the dataset's."""
 
-from collections.abc import Iterable
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -9,13 +9,17 @@ import numpy as np
 
 from heterocell.engine.arrays import Bools, Floats, Ints
 from heterocell.engine.censoring.observations import STOPPED, Observations
-from heterocell.engine.distributions.families import DataRange
-from heterocell.engine.distributions.kernels import CensorType
+from heterocell.engine.distributions.family import DataRange
 from heterocell.engine.mixtures.modelling.subsample import subsample_counts
+from heterocell.schemas.observations import CensorType
 
-# The sizes of the copy that is searched: bins in all and for each run, and cells of a subsample.
-_BINS, _FEWEST_BINS, _MOST_BINS = 1024, 48, 384
-_SUBSAMPLE, _FEWEST_SAMPLED, _MOST_GROUPS = 1500, 200, 2000
+# The copy that is searched has this many bins in all, within these limits for each run.
+_BINS = 1024
+_FEWEST_BINS, _MOST_BINS = 48, 384
+# With more groups than this it is a subsample: of this many cells, and some of each condition.
+_MOST_GROUPS = 2000
+_SUBSAMPLE, _FEWEST_SAMPLED = 1500, 200
+# The range of the data is estimated from about this many rows.
 _AXIS_ROWS = 20_000
 # Rows with up to this many windows of truncation between them are binned window by window.
 _MOST_WINDOWS = 16
@@ -23,13 +27,14 @@ _MOST_WINDOWS = 16
 
 @dataclass(frozen=True)
 class CellCounts:
-    """Sorted by group, then by kind, then by value."""
+    """Rows with the group of each. `collapsed` sorts them by group, kind and value."""
 
     group: Ints
     rows: Observations
 
     @classmethod
     def collapsed(cls, group: Ints, rows: Observations) -> Self:
+        """Return the distinct rows in order, each with the number of its cells."""
         if rows.count is not None and not rows.count.all():
             group, rows = group[rows.count > 0], rows[rows.count > 0]
         if rows.window is not None and len(group) and all(map(_is_constant, rows.window)):
@@ -39,7 +44,8 @@ class CellCounts:
         keys: list[np.ndarray]
         if rows.count is None and rows.window is None and not (group.any() or rows.kind.any()):
             values = np.sort(rows.lower)
-            rows, keys = Observations(values, values, rows.kind), [values]
+            rows = Observations(values, values, rows.kind)
+            keys = [values]
         else:
             order = sorting(group, rows)
             group, rows = group[order], rows[order]
@@ -58,28 +64,29 @@ class CellCounts:
 
     @cached_property
     def runs(self) -> Ints:
-        """Where each stretch of one group and kind starts, and then where the last one ends."""
+        """Return where each run of one group and kind starts, and then where the last ends."""
         return np.append(np.flatnonzero(_changes([self.group, self.rows.kind])), len(self))
 
     def per_group(self, groups: int) -> Floats:
+        """Return the number of cells in each group, for at least `groups` of them."""
         starts = self.runs[:-1]
         cells = np.add.reduceat(self.rows.cells, starts)
         return np.bincount(self.group[starts], cells, groups).astype(float)
 
     def typical(self, logarithm: bool) -> Floats:
-        """One value for each row. NaN where the logarithm has none."""
+        """Return the midpoint of each row's range, or its logarithm (NaN if it has none)."""
         lower, upper = self.rows.lower, self.rows.upper
         if not logarithm:
             return (lower + upper) / 2
         return np.log(np.where(upper > 0, (np.maximum(lower, 0) + upper) / 2, np.nan))
 
     def axis(self, logarithm: bool) -> DataRange:
+        """Return the range of the values, or of their logarithms, and their finest spread."""
         extremes = [self.rows.upper.argmin(), self.rows.upper.argmax()]
         some = self[np.append(np.arange(0, len(self), 1 + len(self) // _AXIS_ROWS), extremes)]
         values = some.typical(logarithm)
-        widths = (some.rows.upper - some.rows.lower) / (
-            some.rows.upper.clip(1e-300) if logarithm else 1
-        )
+        unit = some.rows.upper.clip(1e-300) if logarithm else 1
+        widths = (some.rows.upper - some.rows.lower) / unit
         widths = widths[(some.rows.censor_type == CensorType.INTERVAL) & np.isfinite(values)]
         values = np.unique(values[np.isfinite(values)])
         if len(values) < 2:
@@ -105,16 +112,16 @@ class CellCounts:
         rows = replace(Observations.between(low, high), count=count)
         return CellCounts.collapsed(self.group[starts][bounded], rows[bounded])
 
-    def thinned(self, condition: Ints, covariates: Iterable[Floats] = ()) -> "CellCounts":
+    def thinned(self, condition: Ints, covariates: Collection[Floats] = ()) -> "CellCounts":
         """Return a small copy with nearly the same likelihood, which keeps the rare cells.
 
         `condition` and each covariate are by group.
         """
         if self.can_be_binned(condition):
-            assert self._stretches is not None
-            bins = _BINS // (len(self._stretches[1]) - 1)
+            assert self._window_runs is not None
+            bins = _BINS // (len(self._window_runs[1]) - 1)
             return self.binned(int(np.clip(bins, _FEWEST_BINS, _MOST_BINS)))
-        covariates, count = list(covariates), self.rows.cells.copy()
+        count = self.rows.cells.copy()
         total = count.sum()
         starts = np.flatnonzero(_changes([condition[self.group]]))
         for own in map(slice, starts, [*starts[1:], len(self)]):
@@ -131,12 +138,13 @@ class CellCounts:
         return CellCounts(self.group, replace(self.rows, count=count))[count > 0]
 
     def can_be_binned(self, condition: Ints) -> bool:
+        """Return whether the runs are few enough to be binned. `condition` is by group."""
         most = _MOST_GROUPS + 4 * int(condition[-1])
-        return self._stretches is not None and len(self._stretches[1]) <= most
+        return self._window_runs is not None and len(self._window_runs[1]) <= most
 
     @cached_property
-    def _stretches(self) -> tuple[Ints | None, Ints] | None:
-        """An order of the rows, if they need one, and where runs with one window start in it.
+    def _window_runs(self) -> tuple[Ints | None, Ints] | None:
+        """Return an order of the rows (None: as they are), and where each window's runs start.
 
         The last start is the number of rows. None if the rows have too many windows.
         """
@@ -158,9 +166,12 @@ class CellCounts:
         return order, np.append(np.flatnonzero(_changes([key[order] for key in keys])), len(self))
 
     def binned(self, bins: int) -> "CellCounts":
-        """Each bin of a run becomes two rows with its mean and spread. Tails get finer bins."""
-        assert self._stretches is not None
-        order, runs = self._stretches
+        """Return a copy in which two rows with a bin's mean and spread replace its rows.
+
+        Each run gets about `bins` bins, which are finer in the tails.
+        """
+        assert self._window_runs is not None
+        order, runs = self._window_runs
         lengths = np.diff(runs)
         if lengths.max() <= 3 * bins:
             return self
@@ -174,7 +185,8 @@ class CellCounts:
             grid = np.linspace(values[0], values[-1], bins // 3, endpoint=False)
             parts.append(start + np.union1d(edges, np.searchsorted(values, grid)))
         starts = np.concatenate(parts)
-        sizes, count = np.diff(starts, append=len(self)), np.add.reduceat(rows.cells, starts)
+        sizes = np.diff(starts, append=len(self))
+        count = np.add.reduceat(rows.cells, starts)
         centre = np.add.reduceat(rows.cells * rows.lower, starts) / count
         squares = np.repeat(centre, sizes)
         squares -= rows.lower
@@ -196,11 +208,9 @@ class CellCounts:
             reaching = (first.rows.kind == CensorType.INTERVAL) & (first.rows.upper == window[1])
             upper = np.where(reaching, window[1], np.minimum(lower + width[source], window[1]))
         binned = Observations(lower, upper, first.rows.kind, (count / copies)[source], window)
-        return (
-            CellCounts(first.group, binned)
-            if order is None
-            else CellCounts.collapsed(first.group, binned)
-        )
+        if order is None:
+            return CellCounts(first.group, binned)
+        return CellCounts.collapsed(first.group, binned)
 
 
 def sorting(group: Ints, rows: Observations) -> Ints:
@@ -238,7 +248,7 @@ def _window_codes(window: tuple[Floats, Floats]) -> np.ndarray | None:
 
 
 def _changes(keys: list[np.ndarray]) -> Bools:
-    """Whether each row differs from the one before."""
+    """Return whether each row differs from the one before in any key."""
     new = np.zeros(len(keys[0]), dtype=bool)
     new[:1] = True
     for key in keys:

@@ -21,8 +21,10 @@ GRID = (np.arange(_POINTS) + 0.5) / _POINTS
 _NARROW = 1e-7
 # How many rows are checked: in all, in all if covariates divide them, and at least in a condition.
 _ROWS, _ROWS_WITH_COVARIATES, _ROWS_IN_CONDITION = 3000, 10_000, 500
-# How often a right model may exceed `chance` anywhere, and the least gap that matters.
-_FALSE_ALARMS, MATTERS = 0.01, 0.05
+# How often a right model may exceed `chance` anywhere.
+_FALSE_ALARMS = 0.01
+# The least gap that is worth a warning, as a share of the cells.
+MATTERS = 0.05
 # A covariate with more values than this is cut into so many ranges.
 _MOST_VALUES, _RANGES = 24, 5
 
@@ -53,22 +55,21 @@ def excess_cells(low: Floats, high: Floats, count: Floats, part: Ints, parts: in
         return np.asarray(sums.reshape(parts, -1).cumsum(axis=1)[:, :-1], dtype=float)
 
     point = high - low < _NARROW
-    slope = np.where(point, 0, count / np.maximum(high - low, _NARROW))
-    found = below_grid(high, count * point + slope * high)
+    density = np.where(point, 0, count / np.maximum(high - low, _NARROW))
+    found = below_grid(high, count * point + density * high)
     if not point.all():
-        found -= below_grid(low, slope * low)
-        found += GRID * (below_grid(low, slope) - below_grid(high, slope))
+        found -= below_grid(low, density * low)
+        found += GRID * (below_grid(low, density) - below_grid(high, density))
     return np.asarray(found - np.bincount(part, count, parts)[:, None] * GRID)
 
 
 def _subsample(model: MixtureModel) -> tuple[CellCounts, Floats]:
     """Return evenly spaced cells of each large condition, and by condition how many each is for."""
-    cells, condition = model.sample.cells, model.groups.condition
+    cells = model.sample.cells
     budget = _ROWS_WITH_COVARIATES if model.spec.covariates else _ROWS
     wanted = max(budget // len(model.present), _ROWS_IN_CONDITION)
-    edges = np.searchsorted(
-        cells.group, np.searchsorted(condition, np.arange(len(model.present) + 1))
-    )
+    first_groups = np.searchsorted(model.groups.condition, np.arange(len(model.present) + 1))
+    edges = np.searchsorted(cells.group, first_groups)
     strides = np.ones(len(model.present))
     if np.diff(edges).max() <= wanted:
         return cells, strides
@@ -82,9 +83,8 @@ def _subsample(model: MixtureModel) -> tuple[CellCounts, Floats]:
         strides[each] = own.sum() / wanted
         ranks = (np.arange(wanted) + 0.5) * strides[each]
         single = own.sum() == len(own)
-        places.append(
-            start + (ranks.astype(np.int64) if single else own.cumsum().searchsorted(ranks))
-        )
+        picked = ranks.astype(np.int64) if single else own.cumsum().searchsorted(ranks)
+        places.append(start + picked)
         counts.append(np.full(wanted, strides[each]))
     chosen = cells[np.concatenate(places)]
     return CellCounts(chosen.group, replace(chosen.rows, count=np.concatenate(counts))), strides
@@ -118,7 +118,8 @@ def check_fit(
     `pooled` says that the CDF is common to the replicates, so that their spread is part of chance.
     """
     cells, strides = _subsample(model)
-    count, conditions = cells.rows.cells, len(model.present)
+    count = cells.rows.cells
+    conditions = len(model.present)
     low, high = (np.nan_to_num(each) for each in fitted_shares(cdf, cells))
     condition = model.groups.condition[cells.group]
     divisions = list(_divisions(model, cells.group))
@@ -126,7 +127,8 @@ def check_fit(
     level = _FALSE_ALARMS / (conditions * width)
     gaps, chances, points = [], [], []
     for codes, names in divisions:
-        part, parts = condition * len(names) + codes, conditions * len(names)
+        part = condition * len(names) + codes
+        parts = conditions * len(names)
         total = np.bincount(part, count, parts).clip(1e-300)
         excess = excess_cells(low, high, count, part, parts) / total[:, None]
         point = np.abs(excess).argmax(axis=1)
@@ -134,34 +136,30 @@ def check_fit(
         stride = np.repeat(strides, len(names))
         runs = np.bincount(part[cells.runs[:-1]], minlength=parts)
         spacing = (stride > 1) * np.minimum(stride, runs * stride**2 / total.clip(1))
-        # The inequality of Dvoretzky, Kiefer and Wolfowitz, with Massart's constant.
+        # The inequality of Dvoretzky, Kiefer and Wolfowitz, with Massart's (1990) constant.
         chance = np.sqrt(np.log(2 / level) / 2 * (rows_per_cell + spacing) / total)
         if model.spec.replicate and pooled:
             replicate = model.groups.levels[model.spec.replicate].codes[cells.group]
-            chance = np.maximum(
-                chance, _between_replicates(low, high, count, part, replicate, point, level)
-            )
+            between = _between_replicates(low, high, count, part, replicate, point, level)
+            chance = np.maximum(chance, between)
         gaps.append(excess[np.arange(parts), point].reshape(conditions, -1))
         chances.append(chance.clip(max=1).reshape(conditions, -1))
         points.append(GRID[point].reshape(conditions, -1))
     gap, chance, share = (np.hstack(each) for each in (gaps, chances, points))
     places = [name for _, names in divisions for name in names]
     # A part is shown in place of its whole condition only if its gap is beyond chance.
-    shown = np.where((np.abs(gap) > chance) | (np.arange(width) == 0), np.abs(gap), 0).argmax(
-        axis=1
-    )
-    return overall(
-        {
-            label: Gap(
-                gap=abs(gap[c, k]),
-                chance=chance[c, k],
-                model_share=share[c, k],
-                data_share=min(max(share[c, k] + gap[c, k], 0), 1),
-                where=places[k] or None,
-            )
-            for c, (label, k) in enumerate(zip(model.groups.conditions, shown, strict=True))
-        }
-    )
+    shown = np.where((np.abs(gap) > chance) | (np.arange(width) == 0), np.abs(gap), 0)
+    largest = {
+        label: Gap(
+            gap=abs(gap[c, k]),
+            chance=chance[c, k],
+            model_share=share[c, k],
+            data_share=min(max(share[c, k] + gap[c, k], 0), 1),
+            where=places[k] or None,
+        )
+        for c, (label, k) in enumerate(zip(model.groups.conditions, shown.argmax(1), strict=True))
+    }
+    return overall(largest)
 
 
 def _between_replicates(
@@ -197,11 +195,9 @@ def overall(conditions: dict[str, Gap]) -> FitCheck:
     )
     place = f" in {label!r}" if len(conditions) > 1 else ""
     place += f" where {worst.where}" if worst.where else ""
-    verdict = "That is within chance."
-    if worst.gap > worst.chance:
-        verdict = (
-            "The model misses the data." if matters(worst) else "The misfit is real, but small."
-        )
+    verdict = "The model misses the data." if matters(worst) else "The misfit is real, but small."
+    if not worst.gap > worst.chance:
+        verdict = "That is within chance."
     summary = (
         f"The largest gap between data and model is {worst.gap:.1%} of the cells{place}: "
         f"{worst.data_share:.1%} lie below the value where the model expects "

@@ -1,9 +1,9 @@
 """The rows that a fit works on, in groups that share a condition and covariates."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 import polars as pl
@@ -11,20 +11,15 @@ import polars as pl
 from heterocell.engine.arrays import Bools, Floats, Ints
 from heterocell.engine.censoring.notices import reading_warnings
 from heterocell.engine.censoring.observations import STOPPED, ObservedValues
-from heterocell.engine.distributions.families import DataRange
-from heterocell.engine.distributions.kernels import CensorType
+from heterocell.engine.distributions.family import DataRange
 from heterocell.engine.formulas.expression import Expr
 from heterocell.engine.mixtures.modelling.cells import CellCounts
 from heterocell.engine.mixtures.modelling.specification import CONDITION, Slot, Specification
-from heterocell.engine.tables.columns import (
-    lookalike_warnings,
-    match_label,
-    numbers,
-)
+from heterocell.engine.tables.columns import lookalike_warnings, match_label, numbers
 from heterocell.engine.tables.groups import Levels, is_empty, levels_of, partition, places_by_code
 from heterocell.engine.tables.selection import SelectedRows
 from heterocell.schemas.base import Notice
-from heterocell.schemas.observations import Censoring, Pile
+from heterocell.schemas.observations import Censoring, CensorType, Pile
 from heterocell.schemas.problems import InvalidInputError, suggestion
 
 MAX_REPLICATES = 200
@@ -32,17 +27,19 @@ MAX_REPLICATES = 200
 
 @dataclass
 class Groups:
-    """By group, in the order of the conditions."""
+    """The level of each column of labels, and each covariate, by group in order of condition."""
 
     levels: dict[str, Levels]
     covariates: dict[str, Floats]
 
     @property
     def conditions(self) -> list[str]:
+        """Return the labels of the conditions."""
         return self.levels[CONDITION].labels
 
     @property
     def condition(self) -> Ints:
+        """Return the number of each group's condition."""
         return self.levels[CONDITION].codes
 
 
@@ -52,7 +49,10 @@ def presence_table(
     conditions: list[str],
     strict: bool,
 ) -> Bools:
-    """By condition and component. `strict` refuses a condition that no row has."""
+    """Return which components each condition has, with the shape (conditions, components).
+
+    With `strict`, it is an error if `structure` names a condition that no row has.
+    """
     present = np.ones((len(conditions), len(names)), dtype=bool)
     places = {label: place for place, label in enumerate(conditions)}
     for wanted, listed in structure.items():
@@ -66,7 +66,7 @@ def presence_table(
 
 
 def reach(spec: Specification, present: Bools) -> dict[Slot | str, Bools]:
-    """In which conditions each slot and covariate enters the likelihood."""
+    """Return for each slot and covariate whether it enters the likelihood of each condition."""
     found: dict[Slot | str, Bools] = {}
 
     def note(roots: Sequence[Expr], conditions: Bools) -> None:
@@ -89,7 +89,10 @@ def reach(spec: Specification, present: Bools) -> dict[Slot | str, Bools]:
 
 
 class Sample:
-    """`stored` repeats how an earlier job read these rows."""
+    """The observations of a fit, with each row's `group`.
+
+    `stored` repeats how an earlier job read these rows.
+    """
 
     def __init__(
         self, spec: Specification, selection: SelectedRows, stored: Censoring | None = None
@@ -102,8 +105,8 @@ class Sample:
             self._warnings += lookalike_warnings(column or str(spec.condition), each.labels)
         strata = levels[CONDITION].codes
         if spec.replicate:
-            dishes = levels[spec.replicate]
-            strata = strata * len(dishes.labels) + dishes.codes
+            replicates = levels[spec.replicate]
+            strata = strata * len(replicates.labels) + replicates.codes
         self.reading = spec.reader.read(selection, spec.positive, strata, stored)
         self.rows = self.reading.rows
         # The rows that are set aside. They keep their places, with a count of 0.
@@ -130,60 +133,60 @@ class Sample:
         self.present = presence_table(
             spec.names, spec.request.structure, self.groups.conditions, strict=not spec.by
         )
-        self._axes: dict[bool, DataRange] = {}
         self._check(spec)
 
     def without(self, outliers: Ints, reading: ObservedValues | None = None) -> "Sample":
-        """The same sample with these rows set aside and no others, and perhaps read otherwise."""
+        """Return a copy with just these rows set aside, and with `reading` if one is given."""
         if reading is None and np.array_equal(outliers, self.outliers):
             return self
-        twin = copy(self)
-        twin.reading = reading or self.reading
+        other = copy(self)
+        other.reading = reading or self.reading
         for name, attribute in vars(Sample).items():
             if isinstance(attribute, cached_property):
-                vars(twin).pop(name, None)
-        count = twin.reading.rows.cells.copy()
+                vars(other).pop(name, None)
+        count = other.reading.rows.cells.copy()
         count[outliers] = 0
-        twin.rows = replace(twin.reading.rows, count=count)
-        twin.outliers = outliers
-        twin._axes = {}
-        return twin
+        other.rows = replace(other.reading.rows, count=count)
+        other.outliers = outliers
+        return other
 
     @cached_property
     def by_kind(self) -> np.ndarray:
-        """How many cells there are of each kind of row."""
+        """Return the number of cells of each kind of row (see `STOPPED`)."""
         if self.rows.count is None:
             return np.array([np.sum(self.rows.kind == kind) for kind in range(2 * STOPPED)])
         return np.bincount(self.rows.kind, self.rows.count, 2 * STOPPED)
 
     @property
     def n_cells(self) -> int:
+        """Return the number of cells, outliers aside."""
         return int(self.by_kind.sum())
 
     @cached_property
     def cells(self) -> CellCounts:
+        """Return the distinct rows with their counts."""
         return CellCounts.collapsed(self.group, self.rows)
 
     @cached_property
     def thinned(self) -> CellCounts:
+        """Return the small copy of `cells` on which the search for an optimum runs."""
         return self.cells.thinned(self.groups.condition, self.groups.covariates.values())
 
-    def axis(self, logarithm: bool) -> DataRange:
-        if logarithm not in self._axes:
-            self._axes[logarithm] = self.cells.axis(logarithm)
-        return self._axes[logarithm]
+    @cached_property
+    def axis(self) -> Callable[[bool], DataRange]:
+        """Return `cells.axis`, which computes the range on each scale only once."""
+        return cache(self.cells.axis)
 
     def rows_by_condition(self) -> list[Ints]:
+        """Return the places of each condition's rows."""
         return places_by_code(self.groups.condition[self.group])
 
     def censoring(self) -> Censoring:
-        exact, left, right, interval = self.by_kind.reshape(2, -1).sum(axis=0).astype(int).tolist()
+        """Return how the cells were read, as a result reports it."""
+        counts = self.by_kind.reshape(2, -1).sum(axis=0)
         reading = self.reading
         return Censoring(
-            exact=exact,
-            left=left,
-            right=right,
-            interval=interval,
+            **{kind.name.lower(): int(counts[kind]) for kind in CensorType},
             rounded_to=reading.rounded_to,
             outliers=int(reading.rows[self.outliers].cells.sum()),
             piles=list(reading.piles),
@@ -192,22 +195,23 @@ class Sample:
 
     @cached_property
     def piles(self) -> list[Pile]:
-        """Those with cells that are not set aside."""
+        """Return the piles that have cells which are not set aside."""
         pile = self.reading.pile
         kept = set() if pile is None else set(pile[self.rows.cells > 0].tolist())
         return [each for index, each in enumerate(self.reading.piles) if index in kept]
 
     @property
     def warnings(self) -> list[Notice]:
-        """What was decided about the rows without the request saying so."""
+        """Return warnings of what was decided about the rows without the request saying so."""
         found = reading_warnings(self.reading, self.outliers, self.piles, self.n_cells)
         return [*self._warnings, *found]
 
     def _check(self, spec: Specification) -> None:
-        seen, law = self.censoring(), spec.request.censoring
+        counts = self.censoring()
+        law = spec.request.censoring
         if not self.n_cells:
             raise InvalidInputError("observe.count: every count is 0, so there are no cells.")
-        for side, count in (("left", seen.left), ("right", seen.right)):
+        for side, count in (("left", counts.left), ("right", counts.right)):
             if count == self.n_cells:
                 raise InvalidInputError(
                     f"observe: every cell is {side}-censored, so no distribution can be fitted. "
@@ -227,12 +231,7 @@ class Sample:
         time = spec.ode_time.value
         if np.min(self.groups.covariates.get(time, 0) if isinstance(time, str) else time) < 0:
             raise InvalidInputError("ode.time: a time is below 0, where the model starts.")
-        if (
-            law
-            and not self.by_kind[
-                STOPPED + (CensorType.RIGHT if law.side == "right" else CensorType.LEFT)
-            ]
-        ):
+        if law and not self.by_kind[STOPPED + CensorType[law.side.upper()]]:
             raise InvalidInputError(
                 f"censoring: no cell has a censoring time on the {law.side}. "
                 "Change side, or leave censoring out."
@@ -252,7 +251,11 @@ def _conditions(spec: Specification, selection: SelectedRows) -> Levels:
 
 
 def _missing(spec: Specification, selection: SelectedRows) -> Bools:
-    """A covariate is missed only where formulas use it. A condition needs a count above 0."""
+    """Return whether each row must be left out for lack of a value.
+
+    A covariate is needed only in the conditions whose formulas use it. A condition is left out if
+    all of its counts are 0.
+    """
     frame = selection.frame
     missing = spec.reader.missing(frame)
     for name in filter(None, (spec.condition, spec.replicate)):

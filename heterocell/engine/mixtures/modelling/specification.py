@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from heterocell.engine.censoring.piles import point_fields
 from heterocell.engine.censoring.reader import ObservationReader
-from heterocell.engine.distributions.families import FAMILIES, NEVER, Family
+from heterocell.engine.distributions.families import FAMILIES, NEVER
+from heterocell.engine.distributions.family import Family
 from heterocell.engine.formulas import expression as ex
 from heterocell.engine.formulas.expression import ONE, ZERO, Expr, select, symbol
 from heterocell.engine.formulas.parser import PerLevel, parse
@@ -18,6 +19,7 @@ from heterocell.schemas.observations import Pile
 from heterocell.schemas.problems import InvalidInputError, quoted, suggestion
 from heterocell.schemas.resources import Column
 
+# Beyond this, differentiating and compiling the formulas would take too long.
 MAX_DERIVATIVES = 100_000
 # The owners of slots that belong to no component.
 DECLARED, REPLICATE = -1, -2
@@ -40,17 +42,19 @@ class Solved(NamedTuple):
 
 
 def presence(component: int) -> Expr:
+    """Return the symbol that is 1 in the conditions that have this component, and else 0."""
     return symbol(("present", component))
 
 
 def _second_derivatives(roots: Sequence[Expr]) -> int:
-    """At most how many are not zero, over all nodes."""
+    """Return an upper bound on the number of nonzero second derivatives, over all nodes."""
     slots: dict[Expr, set[Expr]] = {}
     pairs: dict[Expr, int] = {}
     for node in ex.walk(roots):
         inner = [slots[each] for each in node.args]
         slots[node] = {node} if isinstance(node.value, Slot) else set[Expr]().union(*inner)
-        most, count = len(slots[node]) ** 2, sum(pairs[each] for each in node.args)
+        most = len(slots[node]) ** 2
+        count = sum(pairs[each] for each in node.args)
         if node.op == "mul":
             count += len(inner[0]) * len(inner[1])
         elif node.args and node.op not in ("add", "sub", "neg", "select"):
@@ -65,7 +69,7 @@ def _is_left_out(field: Expr) -> bool:
 
 @dataclass(frozen=True)
 class ComponentFormulas:
-    """A component, or the law of the censoring times."""
+    """The formulas for the fields of a component, or of the law of the censoring times."""
 
     name: str | None
     family_name: FamilyName
@@ -79,9 +83,11 @@ class ComponentFormulas:
 
 
 class Specification:
-    """Where the request only numbers the components, `count` and `points` may say which they are.
+    """The formulas of a mixture, in terms of its parameters and the dataset's columns.
 
-    `points` are the piles that have a component of their own, and count among the `count`.
+    Where the request only numbers the components, `count` and `points` may say which they are.
+    `points` are the piles that have a point mass of their own, and are included in `count`. `parts`
+    holds the components, and then the law of the censoring times if there is one.
     """
 
     def __init__(
@@ -91,7 +97,8 @@ class Specification:
         count: int | None = None,
         points: Sequence[Pile] = (),
     ) -> None:
-        self.request, self.columns = request, columns
+        self.request = request
+        self.columns = columns
         self.reader = ObservationReader(request.observe, columns)
         self.condition = request.condition and self.column(request.condition, "condition")
         self.by = request.by and self.column(request.by, "by")
@@ -109,6 +116,8 @@ class Specification:
             listed += [Component(family="normal", **point_fields(each)) for each in points]
         self.listed = listed
         self.points = points
+        # The components that are not point masses come first.
+        self.n_continuous = len(listed) - len(points)
         self.components = [self._component(k, each) for k, each in enumerate(listed)]
         self.parts = list(self.components)
         if law := request.censoring:
@@ -124,49 +133,54 @@ class Specification:
             )
 
     def column(self, name: str, field: str) -> str:
+        """Return the dataset's spelling of a column that the request names in `field`."""
         return find_column(name, self.columns, field).name
 
     def symbols_in(self, roots: Sequence[Expr]) -> list[Expr]:
-        """Those of slots and columns, also where they enter through the ODE model."""
+        """Return the symbols of slots and columns in formulas, or in the ODE outputs they use."""
         found = []
         for each in ex.symbols_in(roots):
+            found.append(each)
             if isinstance(each.value, Solved):
                 found += ex.symbols_in([self.ode_time, *self.ode_inputs[each.value.name].values()])
-            else:
-                found.append(each)
         return [each for each in dict.fromkeys(found) if isinstance(each.value, Slot | str)]
 
     @cached_property
     def slots(self) -> list[Slot]:
+        """Return the slots that enter the likelihood."""
         return [s.value for s in self.symbols_in(self.outputs) if isinstance(s.value, Slot)]
 
     @cached_property
     def covariates(self) -> list[str]:
+        """Return the numeric columns that enter the likelihood."""
         return [s.value for s in self.symbols_in(self.outputs) if isinstance(s.value, str)]
 
     @cached_property
     def level_columns(self) -> list[str]:
+        """Return the columns of labels: the replicate, and those that index a parameter."""
         named = [self.replicate, *(slot.column for slot in self.slots)]
         return list(dict.fromkeys(filter(None, named)))
 
     @property
     def needed_columns(self) -> list[str]:
+        """Return all columns that a fit reads."""
         grouping = filter(None, (self.condition, self.by, self.cell_id))
         return [*self.reader.names.values(), *grouping, *self.level_columns, *self.covariates]
 
     @property
     def numbered(self) -> bool:
-        """Whether the request says no more of the components than how many there are."""
+        """Return whether the request says no more of the components than how many there are."""
         return not (isinstance(self.request.components, list) or self.request.structure)
 
     @property
     def positive(self) -> bool:
-        spread = self.components[: len(self.components) - len(self.points)]
-        return all(part.family.positive or part.family is NEVER for part in spread)
+        """Return whether no component, point masses aside, has values at or below 0."""
+        continuous = self.components[: self.n_continuous]
+        return all(part.family.positive or part.family is NEVER for part in continuous)
 
     @cached_property
     def interchangeable(self) -> bool:
-        """Whether the components differ in nothing but their names and places in the list."""
+        """Return whether the components differ only in their names and places in the list."""
         first = self.components[0]
         return not self.request.structure and all(
             part.weight is None
@@ -181,26 +195,27 @@ class Specification:
 
     @cached_property
     def logits(self) -> dict[int, Slot]:
-        """Of the components that share what the given weights leave."""
+        """Return, by component, the log odds slots of those that have no stated weight."""
         column = None if "weight" in self.request.shared else CONDITION
         free = [k for k, part in enumerate(self.components) if part.weight is None]
         return {k: Slot(k, "weight", column) for k in free}
 
     @cached_property
     def outputs(self) -> list[Expr]:
-        """For each part its weight and fields. Those of an absent one are harmless constants."""
+        """Return each part's weight and then its fields. An absent part's fields are 1."""
         outputs = []
         for k, (part, weight) in enumerate(zip(self.parts, [*self._weights(), ONE], strict=False)):
             fields = list(part.fields.values())
+            # A pile is at the same recorded value in every replicate.
+            if k < self.n_continuous:
+                fields = list(part.family.rescaled(self.scale, self.offset, *fields))
             if k < len(self.components):
-                # A pile is at the same recorded value in every replicate.
-                if k < len(self.components) - len(self.points):
-                    fields = list(part.family.rescaled(self.scale, self.offset, *fields))
                 fields = [select(presence(k), field, 1) for field in fields]
             outputs += [weight, *fields]
         return outputs
 
     def _weights(self) -> list[Expr]:
+        """Return the components' weights. A softmax shares out what the stated ones leave."""
         lone = ex.total(map(presence, range(len(self.components)))) < 1.5
         given = {
             k: select(presence(k), select(lone, 1, part.weight), 0)
@@ -211,14 +226,16 @@ class Specification:
             k: select(presence(k), ex.exp(symbol(slot)) if index else 1, 0)
             for index, (k, slot) in enumerate(self.logits.items())
         }
-        any_free, taken = ex.total(map(presence, odds)), ex.total(given.values())
+        any_free = ex.total(map(presence, odds))
+        taken = ex.total(given.values())
         share = (1 - taken) / select(any_free, ex.total(odds.values()), 1)
         weights = {k: weight / select(any_free, 1, taken) for k, weight in given.items()}
         weights |= {k: each * share for k, each in odds.items()}
         return [weights[k] for k in range(len(self.components))]
 
     def _component(self, k: int, given: Component) -> ComponentFormulas:
-        place, family = f"components.{k}", given.family or self.request.family
+        place = f"components.{k}"
+        family = given.family or self.request.family
         if family is None:
             raise InvalidInputError(f"family: give one of {quoted(FAMILIES)}.")
         if isinstance(given.weight, float) and given.weight < 0:
@@ -229,13 +246,12 @@ class Specification:
     def _fields(
         self, owner: int, given: Distribution, family: str, place: str, per_condition: bool = True
     ) -> dict[str, Expr]:
-        roles, stated = FAMILIES[family].fields, given.stated()
+        roles = FAMILIES[family].fields
+        stated = given.stated()
         for name, value in stated.items():
             if name not in roles and name != "weight":
-                raise InvalidInputError(
-                    f"{place}.{name}: the family {family} has no such field. "
-                    + suggestion(name, roles)
-                )
+                fault = f"{place}.{name}: the family {family} has no such field."
+                raise InvalidInputError(f"{fault} {suggestion(name, roles)}")
             if roles.get(name) == "positive" and not isinstance(value, str) and value <= 0:
                 raise InvalidInputError(f"{place}.{name}: give a number above 0.")
 
@@ -278,7 +294,7 @@ class Specification:
         return ex.rebuild([parse(formula, field, resolve, levels=True)], per_level)[0]
 
     def _ode(self) -> tuple[Expr, dict[str, dict[str, Expr]]]:
-        """The time, and for each output the model's symbols that are set."""
+        """Return the ODE's time, and for each output the formulas of the symbols that it sets."""
         ode = self.request.ode
         if ode is None:
             return ZERO, {}
@@ -295,7 +311,7 @@ class Specification:
         }
 
     def _names(self) -> list[str]:
-        """Until a fit has put the unnamed components in order."""
+        """Return the components' names. A fit may still reorder those that are only numbered."""
         taken = [part.name for part in self.components if part.name]
         for name in taken:
             if taken.count(name) > 1 or (name == "censoring" and self.request.censoring):
@@ -322,6 +338,7 @@ class Specification:
             raise InvalidInputError("by: name a column other than condition and replicate.")
 
     def _replicate_terms(self, replicate: Replicates | None) -> tuple[Expr, Expr]:
+        """Return the formulas of a replicate's scale and offset."""
         if replicate is None:
             return ONE, ZERO
         if replicate.offset and any(part.family.positive for part in self.components):

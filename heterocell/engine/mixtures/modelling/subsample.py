@@ -94,7 +94,7 @@ def _least_squares(values: Floats, design: Floats) -> tuple[float, Floats]:
 
 
 def _winsorised(values: Floats) -> Floats:
-    """Return the values with the most extreme few moved in, so that they bend no trend."""
+    """Return the values with the most extreme few moved in, so that they distort no trend."""
     ends = [_FEWEST_AVERAGED, len(values) - 1 - _FEWEST_AVERAGED]
     return np.asarray(np.clip(values, *np.partition(values, ends)[ends]))
 
