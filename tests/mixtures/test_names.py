@@ -5,7 +5,7 @@ import pytest
 from mixtures.studies import bench_of, codes, request
 from scipy import optimize, stats
 
-from heterocell.engine.mixtures.analyses.posterior import _without_strays
+from heterocell.engine.inference.mcmc import _without_strays
 
 SEEDS = range(12)
 

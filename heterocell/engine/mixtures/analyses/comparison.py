@@ -8,8 +8,11 @@ from scipy import special
 
 from heterocell.engine.arrays import Bools, Floats, Ints
 from heterocell.engine.censoring.observations import Observations
-from heterocell.engine.mixtures.analyses.ratio_tests import Scaled, scaled_test
-from heterocell.engine.mixtures.analyses.resampling import Resampler, bootstrap_of, p_value
+from heterocell.engine.inference.comparison import FTest, bootstrap_p_value, chi2_p_value
+from heterocell.engine.inference.objective import FINE
+from heterocell.engine.inference.optimum import SAME, Optimum
+from heterocell.engine.mixtures.analyses.ratio_tests import scaled_test
+from heterocell.engine.mixtures.analyses.resampling import Resampler, bootstrap_of
 from heterocell.engine.mixtures.fitting.clusters import replicate_parameters
 from heterocell.engine.mixtures.fitting.dishes import (
     dish_of_groups,
@@ -19,12 +22,11 @@ from heterocell.engine.mixtures.fitting.dishes import (
 )
 from heterocell.engine.mixtures.fitting.fit import MixtureFit, score
 from heterocell.engine.mixtures.modelling.cells import CellCounts
-from heterocell.engine.mixtures.modelling.objective import FINE, Objective
+from heterocell.engine.mixtures.modelling.objective import Objective
 from heterocell.engine.mixtures.modelling.scores import row_scores
-from heterocell.engine.mixtures.search.multistart import SAME, Optimum, refit
+from heterocell.engine.mixtures.search.multistart import refit
 from heterocell.engine.mixtures.search.seeds import weighed
 from heterocell.engine.tables.groups import places_by_code
-from heterocell.schemas.fit_hypotheses import TestMethod
 
 Refit = Callable[[MixtureFit, CellCounts, np.random.Generator], Optimum]
 _LARGEST_RANK_CHECK = 1500
@@ -89,16 +91,12 @@ class Pair:
     def _within_dishes(self) -> bool:
         return bool(self.larger.spec.replicate and self._other_shape.any())
 
-    @cached_property
-    def method(self) -> TestMethod:
-        if self.larger.spec.replicate and self.is_scaled:
-            return "F"
-        if not self.follows_chi_squared():
-            return "bootstrap"
-        return "F" if self.is_scaled else "chi2"
+    def needs_bootstrap(self) -> bool:
+        """Return whether neither the F-test nor the chi-squared test applies."""
+        return not (self.larger.spec.replicate and self.is_scaled) and not self._is_regular()
 
     @cached_property
-    def scaled(self) -> Scaled | None:
+    def scaled(self) -> FTest | None:
         pair, group = self, self._joint[0]
         if self.larger.spec.replicate:
             counts = evened_counts(self.larger.sample.rows.cells, self._dish[group])
@@ -110,9 +108,9 @@ class Pair:
     def p_value(self, drawn: Sequence[float] = ()) -> float | None:
         """Return None if replicates cannot tell. A bootstrap needs its `drawn_statistics`."""
         if drawn:
-            return float(p_value(self._observed, np.array(drawn)))
+            return float(bootstrap_p_value(self._observed, np.array(drawn)))
         if not self.is_scaled:
-            return float(special.chdtrc(self.df, max(self.statistic, 0)))
+            return chi2_p_value(self.statistic, self.df)
         return self.scaled.p_value if self.scaled else None
 
     def support(self) -> tuple[float, float]:
@@ -177,7 +175,7 @@ class Pair:
         points = self.smaller.x, self.larger.x
         return self._gain_in_dishes(self._joint[0], self.larger.sample.rows, points)
 
-    def follows_chi_squared(self) -> bool:
+    def _is_regular(self) -> bool:
         """Whether the smaller model lies inside the larger, clear of its bounds and its ridges."""
         smaller, larger = self.smaller, self.larger
         if self._other_shape.any() or larger.model.unknowns.priors.any():
@@ -186,7 +184,7 @@ class Pair:
         targets[self._own[1]] = smaller.fields[self._own[0]]
         wanted = weighed(objective, targets[None, objective.terms.groups])
         x = objective.match_fields(larger.x, wanted, tolerance=FINE)[0]
-        lower, upper = objective.unknowns[:2]
+        lower, upper = objective.lower, objective.upper
         inside = (lower + 1e-6 < x) & (x < upper - 1e-6)
         if abs(objective.values(x)[0] - smaller.optimum.value) > SAME or not inside.all():
             return False
@@ -194,11 +192,7 @@ class Pair:
 
     def _has_full_rank(self, x: Floats) -> bool:
         """Each parameter must still move the fields, about as it does in its own fit."""
-        model = self.larger.model
-        own, here = (
-            model.linearised(at, model.slots, model.wiring.constants)[1]
-            for at in (self.larger.x, x)
-        )
+        own, here = (self.larger.model.of_groups(at)[1] for at in (self.larger.x, x))
         sizes = np.sqrt((own * own).sum(axis=0)) + 1e-150
         return bool(
             np.linalg.eigvalsh((here.T @ here).toarray() / sizes / sizes[:, None])[0] > 1e-9

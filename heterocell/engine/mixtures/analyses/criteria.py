@@ -1,19 +1,34 @@
-"""AIC, BIC and evidence for a choice between fits whose cells are not independent.
+"""Compares fits by AIC, BIC, evidence and tests, also where their cells are not independent.
 
-Each fit is scored against a neighbour. The likelihood ratio between them is replaced by the one
-that independent cells would need for the same support, and BIC counts the effective cells.
+Each fit is then scored against a neighbour. The likelihood ratio between them is replaced by the
+one that independent cells would need for the same support, and BIC counts the effective cells.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
+from heterocell.engine.inference.comparison import compared, next_smaller
 from heterocell.engine.mixtures.analyses.comparison import Pair
+from heterocell.engine.mixtures.analyses.density import MixtureDensity
 from heterocell.engine.mixtures.fitting.fit import MixtureFit, score
+from heterocell.schemas.base import Notice
+from heterocell.schemas.fit_hypotheses import ComparisonResult, RatioTest
 from heterocell.schemas.mixture_results import Score
+from heterocell.schemas.problems import quoted
 
 # With fewer cells than this, BIC would ask less of a parameter than AIC does.
 _FEWEST_CELLS = 8
+_EVIDENCE_ESS = 1000
+_WARNINGS = {
+    "too_few_replicates": "What {} adds cannot be told from differences between replicates, so it "
+    "has no p-value and gains nothing in the criteria. Each treatment needs two or more "
+    "replicates, and a scale or offset needs replicates that span the treatments.",
+    "collapsed_component": "A component of {} has collapsed, so its likelihood is too high.",
+    "not_converged": "The chains of {} did not converge, so its evidence is in doubt.",
+}
 
 
 class Correction(NamedTuple):
@@ -23,6 +38,7 @@ class Correction(NamedTuple):
     bic: float = 0.0
 
     def applied(self, raw: Score) -> Score:
+        """Return the score with its criteria corrected."""
         return raw.model_copy(update={"aic": raw.aic + self.aic, "bic": raw.bic + self.bic})
 
 
@@ -32,36 +48,102 @@ def correction(pair: Pair) -> Correction:
         return Correction()
     equivalent, design_effect = pair.support()
     cells = pair.larger.sample.n_cells
-    worth = min(max(cells / design_effect, _FEWEST_CELLS), cells)
-    unearned = pair.statistic - equivalent
-    return Correction(unearned, unearned + pair.df * math.log(worth / cells))
+    effective_cells = min(max(cells / design_effect, _FEWEST_CELLS), cells)
+    excess = pair.statistic - equivalent
+    return Correction(excess, excess + pair.df * math.log(effective_cells / cells))
 
 
-def next_smaller(scores: Sequence[Score], larger: int) -> int | None:
-    """Return the best of the fits with the next fewer parameters."""
-    below = [k for k, each in enumerate(scores) if each.n_parameters < scores[larger].n_parameters]
-    return max(
-        below, key=lambda k: (scores[k].n_parameters, scores[k].log_likelihood), default=None
-    )
+class FitComparison:
+    """Compares fits of the same cells, which have these `names` in the result."""
 
+    def __init__(self, fits: Sequence[MixtureFit], names: Sequence[str], seed: int) -> None:
+        self._fits, self._names = fits, names
+        self._seed = seed
+        self._scores = [score(fit.model, fit.optimum) for fit in fits]
 
-def corrections(fits: Sequence[MixtureFit]) -> tuple[list[Correction], list[int]]:
-    """Return each fit's correction, and the fits that the replicates cannot judge."""
-    scores = [score(fit.model, fit.optimum) for fit in fits]
-    found = [Correction()] * len(fits)
-    unjudged = []
-    best_of_size: dict[int, int] = {}
-    ranks = [(each.n_parameters, -each.log_likelihood) for each in scores]
-    for k in sorted(range(len(fits)), key=ranks.__getitem__):
-        best = best_of_size.setdefault(scores[k].n_parameters, k)
-        neighbour = next_smaller(scores, k) if best == k else best
-        if neighbour is None:
-            continue
-        # Of two fits of one size, the better shows how the replicates vary.
-        pair = Pair(fits[neighbour], fits[k]) if best == k else Pair(fits[k], fits[neighbour])
-        sign = 1 if best == k else -1
-        step, base = correction(pair), found[neighbour]
-        found[k] = Correction(base.aic + sign * step.aic, base.bic + sign * step.bic)
-        if pair.is_scaled and pair.scaled is None and (pair.df or pair.statistic > 1e-3):
-            unjudged.append(k)
-    return found, unjudged
+    def pair(self, smaller: int, larger: int) -> Pair:
+        """Return the pair of the fits with these indices."""
+        return Pair(self._fits[smaller], self._fits[larger])
+
+    def tested_pairs(self) -> list[tuple[int, int]]:
+        """Return the indices of each fit's next smaller one, if it has one, and of itself."""
+        below = [next_smaller(self._scores, k) for k in range(len(self._fits))]
+        return [(smaller, k) for k, smaller in enumerate(below) if smaller is not None]
+
+    def evidence(self, index: int) -> tuple[float | None, bool]:
+        """Return a fit's log evidence, and whether its chains converged."""
+        fit = self._fits[index]
+        if not fit.model.size:
+            return fit.optimum.value, True
+        # Imported here, since its libraries take a second to load.
+        from heterocell.engine.inference.mcmc import PosteriorSampler
+
+        density = MixtureDensity(fit, widen=False)
+        summary = PosteriorSampler(density, self._seed, _EVIDENCE_ESS).run()
+        return summary.log_evidence, not summary.unconverged(_EVIDENCE_ESS)
+
+    def result(
+        self,
+        drawn: Mapping[tuple[int, int], list[float]],
+        evidence: Sequence[tuple[float | None, bool]],
+    ) -> ComparisonResult:
+        """Return the result, given the pairs to test with their draws, and any evidence."""
+        names = self._names
+        changes, untestable = self._corrections()
+        tests = [self._test(*pair, statistics) for pair, statistics in drawn.items()]
+        untested = {names[k] for k in untestable} | {t.larger for t in tests if t.p_value is None}
+        flagged = {
+            "too_few_replicates": [name for name in names if name in untested],
+            "collapsed_component": [
+                names[k] for k, fit in enumerate(self._fits) if len(fit.optimum.collapsed)
+            ],
+            "not_converged": [
+                names[k] for k, (_, converged) in enumerate(evidence) if not converged
+            ],
+        }
+        warnings = [
+            Notice(code=code, message=_WARNINGS[code].format(quoted(fits)))
+            for code, fits in flagged.items()
+            if fits
+        ]
+        scores = [change.applied(each) for change, each in zip(changes, self._scores, strict=True)]
+        values = [value for value, _ in evidence]
+        log_evidence = None
+        if values and None not in values:
+            log_evidence = np.array(values) - [change.bic / 2 for change in changes]
+        models = compared(names, scores, log_evidence)
+        return ComparisonResult(models=models, tests=tests, seed=self._seed, warnings=warnings)
+
+    def _test(self, smaller: int, larger: int, drawn: list[float]) -> RatioTest:
+        pair = self.pair(smaller, larger)
+        scaled = pair.is_scaled and not drawn
+        return RatioTest(
+            smaller=self._names[smaller],
+            larger=self._names[larger],
+            statistic=pair.statistic,
+            df=pair.df,
+            method="bootstrap" if drawn else "F" if scaled else "chi2",
+            p_value=pair.p_value(drawn),
+            design_effect=pair.scaled.design_effect if scaled and pair.scaled else None,
+        )
+
+    def _corrections(self) -> tuple[list[Correction], list[int]]:
+        """Return each fit's correction, and the fits that the replicates cannot test."""
+        scores = self._scores
+        found = [Correction()] * len(scores)
+        untestable = []
+        best_of_size: dict[int, int] = {}
+        ranks = [(each.n_parameters, -each.log_likelihood) for each in scores]
+        for k in sorted(range(len(scores)), key=ranks.__getitem__):
+            best = best_of_size.setdefault(scores[k].n_parameters, k)
+            neighbour = next_smaller(scores, k) if best == k else best
+            if neighbour is None:
+                continue
+            # Of two fits of one size, the better shows how the replicates vary.
+            pair = self.pair(neighbour, k) if best == k else self.pair(k, neighbour)
+            sign = 1 if best == k else -1
+            step, base = correction(pair), found[neighbour]
+            found[k] = Correction(base.aic + sign * step.aic, base.bic + sign * step.bic)
+            if pair.is_scaled and pair.scaled is None and (pair.df or pair.statistic > 1e-3):
+                untestable.append(k)
+        return found, untestable

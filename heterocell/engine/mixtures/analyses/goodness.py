@@ -1,11 +1,12 @@
-"""How far the data lie from a fit, against how far data drawn from the fit do."""
+"""Tests a fit: how far the data lie from it, against how far data drawn from it do."""
 
 from copy import copy
-from typing import NamedTuple
 
 import numpy as np
 
 from heterocell.engine.arrays import Floats, Ints
+from heterocell.engine.inference.comparison import bootstrap_p_value
+from heterocell.engine.inference.objective import FINE
 from heterocell.engine.mixtures.analyses.comparison import Pair
 from heterocell.engine.mixtures.analyses.ratio_tests import MAX_TESTED_PARAMETERS
 from heterocell.engine.mixtures.analyses.resampling import bootstrap_of
@@ -15,11 +16,13 @@ from heterocell.engine.mixtures.fitting.fit import MixtureFit
 from heterocell.engine.mixtures.modelling.cells import CellCounts
 from heterocell.engine.mixtures.modelling.misfit import GRID, excess_cells, fitted_shares
 from heterocell.engine.mixtures.modelling.model import MixtureModel
-from heterocell.engine.mixtures.modelling.objective import FINE, Objective
+from heterocell.engine.mixtures.modelling.objective import Objective
 from heterocell.engine.mixtures.modelling.sample import Groups, Sample
 from heterocell.engine.mixtures.modelling.specification import CONDITION, Specification
 from heterocell.engine.mixtures.search.seeds import weighed
 from heterocell.engine.tables.groups import Levels
+from heterocell.schemas.base import Notice
+from heterocell.schemas.fit_hypotheses import GoodnessResult, Misfit
 from heterocell.schemas.mixture import Component
 
 # A setting is a condition with one value of each covariate. Each is fitted freely, within these.
@@ -38,7 +41,7 @@ def distances(fit: MixtureFit, cells: CellCounts) -> Floats:
 
 
 def drawn_distances(fit: MixtureFit, seed: int, draws: range) -> Floats:
-    """By draw and condition. The model is fitted again to each."""
+    """Return `distances` for data drawn from the fit and refitted, by draw and condition."""
     resampler, found = bootstrap_of(fit), []
     for draw in draws:
         cells = CellCounts.collapsed(*resampler.bootstrap(np.random.default_rng([seed, draw])))
@@ -49,15 +52,11 @@ def drawn_distances(fit: MixtureFit, seed: int, draws: range) -> Floats:
     return np.array(found)
 
 
-class LackOfFit(NamedTuple):
-    # None if the replicates cannot tell.
-    p_value: float | None
+def _without_formulas(fit: MixtureFit) -> MixtureFit | None:
+    """Return the fit with free fields in place of formulas and shared ones, if it has a test.
 
-
-def lack_of_fit(fit: MixtureFit) -> LackOfFit | None:
-    """Test formulas and shared fields against free ones, by the spread between replicates.
-
-    Each dish's own parameters hide such misfit from `distances`. Return None if there is no test.
+    Each dish's own parameters hide a misfit of those from `distances`, so they are tested against
+    this fit, by the spread between replicates.
     """
     model, spec = fit.model, fit.spec
     if not spec.replicate or (replicate_parameters(model) > scales_and_offsets(model)).any():
@@ -79,8 +78,7 @@ def lack_of_fit(fit: MixtureFit) -> LackOfFit | None:
     start = np.array([each.searched(each.neutral or 0.0) for each in free.settings])
     targets = weighed(objective, fit.fields[None, order[objective.terms.groups]])
     x = objective.maximise(objective.match_fields(start, targets, tolerance=FINE), FINE).x[0]
-    test = Pair(fit, MixtureFit(free, x, fit.names, fit.cancelled)).scaled
-    return LackOfFit(test.p_value if test else None)
+    return MixtureFit(free, x, fit.names, fit.cancelled)
 
 
 def _regrouped(sample: Sample, condition: Ints, replicate: str) -> tuple[Sample, Ints]:
@@ -99,6 +97,25 @@ def _regrouped(sample: Sample, condition: Ints, replicate: str) -> tuple[Sample,
     return twin, order
 
 
-def combined(one: float, other: float) -> float:
-    """Return the chance that the lower of two independent p-values is as low (Tippett)."""
-    return 1 - (1 - min(one, other)) ** 2
+def goodness_of_fit(fit: MixtureFit, drawn: Floats, seed: int) -> GoodnessResult:
+    """Return the tests of a fit, given its `drawn_distances`."""
+    own = distances(fit, fit.sample.cells)
+    rows = zip(fit.model.groups.conditions, own, bootstrap_p_value(own, drawn), strict=True)
+    result = GoodnessResult(
+        statistic=own.sum(),
+        p_value=float(bootstrap_p_value(own.sum(), drawn.sum(axis=1))),
+        conditions={label: Misfit(statistic=s, p_value=p) for label, s, p in rows},
+        seed=seed,
+        warnings=[],
+    )
+    if (free := _without_formulas(fit)) and (test := Pair(fit, free).scaled):
+        result.between_conditions_p_value = test.p_value
+        # The chance that the lower of two independent p-values is as low (Tippett 1931).
+        result.p_value = 1 - (1 - min(result.p_value, test.p_value)) ** 2
+    elif free:
+        message = (
+            "Only the shape within each replicate was tested. To test the formulas and shared "
+            "fields as well, measure each condition in two or more replicates."
+        )
+        result.warnings.append(Notice(code="too_few_replicates", message=message))
+    return result

@@ -9,9 +9,10 @@ from scipy import sparse
 
 from heterocell.engine.arrays import Bools, Floats, Ints
 from heterocell.engine.distributions.kernels import CensorType
+from heterocell.engine.inference.priors import prior_of
+from heterocell.engine.inference.scale import Scale
 from heterocell.engine.mixtures.fitting.fit import MixtureFit
 from heterocell.engine.mixtures.likelihood.fields import probabilities
-from heterocell.engine.mixtures.likelihood.layout import Scale
 from heterocell.engine.mixtures.modelling.model import ParameterKey
 from heterocell.engine.mixtures.modelling.sample import reach
 from heterocell.engine.mixtures.modelling.specification import (
@@ -24,7 +25,6 @@ from heterocell.engine.mixtures.modelling.specification import (
 from heterocell.engine.tables.columns import TRUTHS, match_label
 from heterocell.schemas.base import Label
 from heterocell.schemas.fit_uses import Band, ConditionPrediction
-from heterocell.schemas.mixture import LogNormalPrior
 from heterocell.schemas.mixture_results import Estimate
 from heterocell.schemas.problems import InvalidInputError, quoted, suggestion
 
@@ -137,19 +137,12 @@ class MixturePredictor:
         level, spec = None if slot.column is None else levels[slot.column], self._fit.spec
         if (key := ParameterKey(slot.owner, slot.name, level)) in self._numbers:
             return self._numbers[key]
-        value, stated = (
-            math.nan,
-            spec.request.parameters[slot.name] if slot.owner == DECLARED else None,
-        )
+        value = math.nan
+        stated = spec.request.parameters[slot.name] if slot.owner == DECLARED else None
         if stated and stated.fixed is not None:
             value = stated.fixed
-        elif stated and (prior := stated.prior):
-            if isinstance(prior, LogNormalPrior):
-                value = prior.median
-                deviation = prior.median * math.sqrt(math.log1p(prior.cv**2))
-            else:
-                value = prior.mean
-                deviation = prior.sd
+        elif stated and stated.prior:
+            value, deviation = prior_of(stated).linearised()
             self._drawn.setdefault(slot, ([], deviation))[0].append(len(self._extra))
         elif (
             slot.owner == REPLICATE

@@ -32,11 +32,6 @@ def bootstrap_chunks(cells: int, draws: int) -> int:
     return min(max(8, cells * draws // _CELLS_IN_CHUNK), _MOST_CHUNKS)
 
 
-def p_value(observed: Floats | float, drawn: Floats) -> Floats:
-    """The draws are on the first axis."""
-    return np.asarray((1 + np.sum(drawn >= observed - 1e-6, axis=0)) / (1 + len(drawn)))
-
-
 class _Stops:
     """When the recording of a cell would stop, by the Kaplan-Meier curve of the censoring.
 

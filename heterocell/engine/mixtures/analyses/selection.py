@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from heterocell.engine.arrays import Bools
+from heterocell.engine.inference.multistart import polish
+from heterocell.engine.inference.optimum import Optimum
 from heterocell.engine.mixtures.analyses.comparison import Pair
 from heterocell.engine.mixtures.analyses.criteria import Correction, correction
 from heterocell.engine.mixtures.fitting.fit import MixtureFit, score
@@ -13,7 +15,7 @@ from heterocell.engine.mixtures.modelling.cells import CellCounts
 from heterocell.engine.mixtures.modelling.model import MixtureModel
 from heterocell.engine.mixtures.modelling.objective import Objective
 from heterocell.engine.mixtures.modelling.specification import Specification
-from heterocell.engine.mixtures.search.multistart import Optimum, polish, refit
+from heterocell.engine.mixtures.search.multistart import refit
 from heterocell.schemas.fit_hypotheses import Tried
 from heterocell.schemas.mixture_results import Score
 from heterocell.schemas.problems import InvalidInputError

@@ -11,11 +11,12 @@ from itertools import pairwise
 import numpy as np
 
 from heterocell.engine.arrays import Floats, Ints
+from heterocell.engine.inference.objective import FINE
 from heterocell.engine.mixtures.fitting.fit import MixtureFit
 from heterocell.engine.mixtures.modelling.cells import CellCounts
 from heterocell.engine.mixtures.modelling.misfit import MATTERS, check_fit, matters, overall
 from heterocell.engine.mixtures.modelling.model import MixtureModel
-from heterocell.engine.mixtures.modelling.objective import FINE, Objective
+from heterocell.engine.mixtures.modelling.objective import Objective
 from heterocell.schemas.mixture_results import FitCheck
 
 # Each field is drawn to its pooled value as by so many cells, or else small dishes would collapse.
@@ -77,8 +78,7 @@ def fit_dish(fit: MixtureFit, x: Floats, cells: CellCounts) -> tuple[Ints, Float
     weights[..., 0] = weights[..., 0].clip(1e-13, 1 - 1e-13)
     targets[0][:, model.offsets[:-1]] = weights
     own = objective.maximise(x, targets=targets).x[0]
-    with_constant, constant = model.log_prior(own)
-    likelihood = float(objective.values(own)[0]) - (with_constant - constant)
+    likelihood = float(objective.values(own)[0]) - model.parameters.log_prior(own)[0]
     return groups, model.fields(own, groups), likelihood
 
 

@@ -1,42 +1,41 @@
 """A model at its optimum."""
 
-import math
 from functools import cached_property
 
 import numpy as np
 from scipy import sparse
 
 from heterocell.engine.arrays import Floats, Ints
+from heterocell.engine.inference import objective as interface
+from heterocell.engine.inference.comparison import score_of
+from heterocell.engine.inference.fit import Fit
+from heterocell.engine.inference.optimum import Optimum
+from heterocell.engine.inference.uncertainty import Uncertainty
 from heterocell.engine.mixtures.fitting.clusters import (
+    CellSandwich,
     ConditionJackknife,
-    Jackknife,
-    Sandwich,
-    climbed_on,
+    ReplicateJackknife,
+    refitted_on,
     repeated_ids,
     scales_and_offsets,
 )
-from heterocell.engine.mixtures.fitting.uncertainty import Uncertainty
 from heterocell.engine.mixtures.modelling.misfit import check_fit, matters
 from heterocell.engine.mixtures.modelling.model import MixtureModel
 from heterocell.engine.mixtures.modelling.objective import Objective
 from heterocell.engine.mixtures.modelling.specification import DECLARED
 from heterocell.engine.mixtures.search.label_switching import alike_pairs, mirror_image
-from heterocell.engine.mixtures.search.multistart import Optimum
+from heterocell.engine.mixtures.search.multistart import search_block
 from heterocell.schemas.mixture_results import FitCheck, Score
 
-# Conditions stand in for replicates only if there are at most so many, on cells in so many bins.
-_MOST_CONDITIONS, _BINS = 200, 256
+# Conditions serve as replicates only if there are fewer than this, since each costs a refit.
+_MOST_CONDITIONS = 200
+# The coarse and the fine number of bins, for work that takes thousands of passes over the cells.
+_BINS = (256, 2048)
 
 
 def score(model: MixtureModel, optimum: Optimum) -> Score:
-    with_constant, constant = model.log_prior(optimum.x)
-    likelihood = optimum.value - (with_constant - constant)
-    return Score(
-        log_likelihood=likelihood,
-        n_parameters=model.size,
-        aic=2 * model.size - 2 * likelihood,
-        bic=math.log(model.sample.n_cells) * model.size - 2 * likelihood,
-    )
+    """Return the log-likelihood and the criteria of a model at an optimum."""
+    return score_of(model.parameters, optimum, model.sample.n_cells)
 
 
 def medians(model: MixtureModel, fields: Floats) -> Floats:
@@ -50,7 +49,7 @@ def medians(model: MixtureModel, fields: Floats) -> Floats:
     return np.stack(found, axis=-1)
 
 
-class MixtureFit:
+class MixtureFit(Fit):
     def __init__(self, model: MixtureModel, x: Floats, names: list[str], cancelled: Ints) -> None:
         self.model, self.x, self.names, self.cancelled = model, x, names, cancelled
         self.spec, self.sample = model.spec, model.sample
@@ -59,10 +58,41 @@ class MixtureFit:
     def objective(self) -> Objective:
         return Objective(self.model, self.sample.cells, self.cancelled)
 
+    def approximations(self) -> list[interface.Objective]:
+        cells, found = self.sample.cells, []
+        for bins in _BINS if cells.can_be_binned(self.model.groups.condition) else ():
+            if 2 * len(binned := cells.binned(bins)) < len(cells):
+                objective = Objective(self.model, binned, self.cancelled)
+                objective.offset = self.optimum.value - float(objective.values(self.x)[0])
+                found += [objective] if np.isfinite(objective.offset) else []
+        return [*found, self.objective]
+
+    def other_optima(self, seed: int) -> list[Optimum]:
+        return search_block(self.model, seed, 0, self.cancelled)
+
+    def named_widening(self) -> dict[str, float]:
+        found = super().named_widening()
+        if self.uncertainty.clusters and self.free_weights:
+            factors = self.uncertainty.widening(self.by_condition).reshape(
+                -1, self.model.offsets[-1]
+            )
+            for name, (condition, k) in self.free_weights.items():
+                found[name] = float(factors[condition, self.model.offsets[k]])
+        return found
+
     @cached_property
-    def optimum(self) -> Optimum:
-        _, values, collapsed = self.objective.assess(self.x)
-        return Optimum(self.x, float(values[0, 0]), np.flatnonzero(collapsed[0]))
+    def free_weights(self) -> dict[str, tuple[int, int]]:
+        """The condition and the component of each weight that has no formula, by its name."""
+        model, spec = self.model, self.spec
+        one_value = not spec.condition or ("weight" in spec.request.shared and model.present.all())
+        mixed = np.flatnonzero(model.present[:, list(spec.logits)].sum(axis=1) > 1).tolist()
+        found = {}
+        for condition in mixed[:1] if one_value else mixed:
+            level = "" if one_value else f"[{model.groups.conditions[condition]}]"
+            for k in spec.logits:
+                if model.present[condition, k]:
+                    found[f"{self.names[k]}.weight{level}"] = condition, k
+        return found
 
     @cached_property
     def mirrored(self) -> list[tuple[int, int]]:
@@ -127,9 +157,9 @@ class MixtureFit:
         found = Uncertainty(self.objective, self.x)
         if self.spec.replicate:
             codes = self.model.groups.levels[self.spec.replicate].codes
-            found.clusters = Jackknife(self.objective, self.x, codes)
+            found.clusters = ReplicateJackknife(self.objective, self.x, codes)
         elif self.ids is not None:
-            found.clusters = Sandwich(self.model, self.x, found.covariance.root, self.ids)
+            found.clusters = CellSandwich(self.model, self.x, found.covariance.root, self.ids)
         else:
             found.clusters = self._missed_conditions()
         return found
@@ -142,7 +172,7 @@ class MixtureFit:
         if not (has_formula and 2 <= unit[-1] < _MOST_CONDITIONS and matters(self.misfit)):
             return None
         if cells.can_be_binned(model.groups.condition):
-            cells = cells.binned(_BINS)
+            cells = cells.binned(_BINS[0])
         return ConditionJackknife(Objective(model, cells, self.cancelled), self.x, unit)
 
     def on_replicates(self, chosen: np.ndarray) -> tuple[Objective, Floats]:
@@ -150,4 +180,4 @@ class MixtureFit:
         cells = self.sample.cells
         codes = self.model.groups.levels[str(self.spec.replicate)].codes
         held = scales_and_offsets(self.model)
-        return climbed_on(self.objective, cells[chosen[codes][cells.group]], self.x, held)
+        return refitted_on(self.objective, cells[chosen[codes][cells.group]], self.x, held)

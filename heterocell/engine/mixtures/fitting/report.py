@@ -4,16 +4,17 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from heterocell.engine.arrays import Floats
-from heterocell.engine.mixtures.fitting.clusters import ConditionJackknife, Jackknife, Sandwich
+from heterocell.engine.inference.clusters import Jackknife, Sandwich
+from heterocell.engine.inference.scale import Scale
+from heterocell.engine.inference.uncertainty import Uncertainty, parameter_quantities
+from heterocell.engine.mixtures.fitting.clusters import ConditionJackknife
 from heterocell.engine.mixtures.fitting.diagnosis import VANISHED, diagnose
 from heterocell.engine.mixtures.fitting.dishes import checked_with_dishes
 from heterocell.engine.mixtures.fitting.fit import MixtureFit, medians, score
 from heterocell.engine.mixtures.fitting.incidence import cumulative_incidence
 from heterocell.engine.mixtures.fitting.study import ShapeFit, winner
-from heterocell.engine.mixtures.fitting.uncertainty import Uncertainty, parameter_quantities
-from heterocell.engine.mixtures.likelihood.layout import Scale
 from heterocell.engine.mixtures.modelling.misfit import overall
+from heterocell.engine.statistics import finite
 from heterocell.schemas.base import Notice
 from heterocell.schemas.mixture_results import (
     Candidate,
@@ -34,7 +35,7 @@ def report(fit: MixtureFit, attempts: Sequence[ShapeFit]) -> tuple[FittedMixture
     tried = attempts if fit.spec.request.components == "auto" else []
     fitted = FittedMixture(
         **dict(scored),
-        log_posterior=scored.log_likelihood + model.log_prior(fit.x)[0],
+        log_posterior=scored.log_likelihood + sum(model.parameters.log_prior(fit.x)),
         n_observations=fit.sample.n_cells,
         parameters=_parameters(fit, fit.uncertainty, fields),
         intervals=_basis(fit),
@@ -78,19 +79,6 @@ def _field_estimates(fit: MixtureFit, uncertainty: Uncertainty) -> list[list[Est
     return rows
 
 
-def free_weights(fit: MixtureFit) -> dict[str, tuple[int, int]]:
-    """The weights that the data set, by name: their condition, and their component."""
-    model, spec, found = fit.model, fit.spec, {}
-    sharing = model.present[:, list(spec.logits)]
-    one_value = not spec.condition or ("weight" in spec.request.shared and model.present.all())
-    for condition in np.flatnonzero(sharing.sum(axis=1) > 1)[: 1 if one_value else None].tolist():
-        level = "" if one_value else f"[{model.groups.conditions[condition]}]"
-        for k in spec.logits:
-            if model.present[condition, k]:
-                found[f"{fit.names[k]}.weight{level}"] = condition, k
-    return found
-
-
 def _parameters(
     fit: MixtureFit, uncertainty: Uncertainty, fields: list[list[Estimate]]
 ) -> dict[str, Estimate]:
@@ -108,7 +96,7 @@ def _parameters(
                 max(each.estimate, model.settings[p].lower), model.settings[p].upper
             )
             named[fit.labels[p]] = each
-    for name, (condition, k) in free_weights(fit).items():
+    for name, (condition, k) in fit.free_weights.items():
         named[name] = fields[condition][model.offsets[k]]
     return named
 
@@ -140,10 +128,6 @@ def _conditions(
     }
 
 
-def finite(value: float | Floats) -> float | None:
-    return float(value) if np.isfinite(value) else None
-
-
 def _replicates(fit: MixtureFit) -> dict[str, ReplicateFit]:
     labels, codes = fit.model.groups.levels[str(fit.spec.replicate)]
     found = {}
@@ -153,9 +137,9 @@ def _replicates(fit: MixtureFit) -> dict[str, ReplicateFit]:
         objective, x = fit.on_replicates(np.arange(len(labels)) == place)
         uncertainty = Uncertainty(objective, x)
         estimates = _parameters(fit, uncertainty, _field_estimates(fit, uncertainty))
-        held = objective.unknowns.lower == objective.unknowns.upper
+        held = objective.lower == objective.upper
         absent = {fit.labels[p] for p in np.flatnonzero(held)}
-        absent |= {k for k, (c, _) in free_weights(fit).items() if c not in objective.condition}
+        absent |= {k for k, (c, _) in fit.free_weights.items() if c not in objective.condition}
         found[label] = ReplicateFit(
             n_observations=round(objective.terms.cells.sum()),
             parameters={

@@ -10,20 +10,13 @@ from typing import NamedTuple
 import numpy as np
 
 from heterocell.engine.arrays import Floats, Ints
+from heterocell.engine.inference.scale import Scale as Scale
 from heterocell.engine.native.lanes import Buffer
 
 
 def plain(array: np.ndarray) -> np.ndarray:
     """Contiguous and writeable, since numba compiles anew for each other kind of array."""
     return np.require(array, requirements=("C", "W"))
-
-
-class Scale(IntEnum):
-    """On which a parameter is searched, or a field compared."""
-
-    LINEAR = 0
-    LOG = 1
-    LOGIT = 2
 
 
 class Mode(IntEnum):

@@ -10,10 +10,12 @@ from scipy.sparse import csgraph
 
 from heterocell.engine.arrays import Bools, Floats, Ints
 from heterocell.engine.formulas.expression import symbol
+from heterocell.engine.inference.parameters import Parameters, ParameterSpec
+from heterocell.engine.inference.scale import Scale
 from heterocell.engine.mixtures.likelihood.fields import FieldProgram, field_program
-from heterocell.engine.mixtures.likelihood.layout import ABSENT, Scale, Unknowns, Wiring
+from heterocell.engine.mixtures.likelihood.layout import ABSENT, Unknowns, Wiring
 from heterocell.engine.mixtures.modelling.ode import solving_program
-from heterocell.engine.mixtures.modelling.parameters import ParameterSpec, setting_of
+from heterocell.engine.mixtures.modelling.parameters import setting_of
 from heterocell.engine.mixtures.modelling.sample import Sample, reach
 from heterocell.engine.mixtures.modelling.specification import (
     CONDITION,
@@ -187,51 +189,35 @@ class MixtureModel:
         return np.bincount(self.slots.ravel(), cells, self.size)[: self.size].astype(float)
 
     @cached_property
+    def parameters(self) -> Parameters:
+        """The parameters as `inference` takes them, with each condition's own as a block."""
+        return Parameters(self.keys, self.settings, self.home)
+
+    @cached_property
     def unknowns(self) -> Unknowns:
-        distinct = {id(setting): setting for setting in self.settings}
-        rows = {
-            key: (
-                s.searched(s.lower),
-                s.searched(s.upper),
-                s.scale,
-                s.least_damping,
-                *s.prior,
-                -1 if s.spike is None else s.spike,
-            )
-            for key, s in distinct.items()
-        }
-        table = np.array([rows[id(setting)] for setting in self.settings]).reshape(-1, 8)
-        lower, upper, scale, damping = (np.ascontiguousarray(column) for column in table.T[:4])
+        """The parameters as compiled code takes them, with the skyline of their Hessian."""
+        parameters = self.parameters
+        spikes = np.array([-1 if s.spike is None else s.spike for s in self.settings])[:, None]
         groups, places = np.nonzero(self.slots < self.size)
         numbers, first = self.slots[groups, places], np.arange(self.size)
         np.minimum.at(first, numbers, self.slots.min(axis=1, initial=self.size)[groups])
         lengths = np.arange(self.size) + 1 - first
-        narrowest = np.column_stack([lower + 1e-6, upper - 1e-6])
+        narrowest = np.column_stack([parameters.lower + 1e-6, parameters.upper - 1e-6])
         return Unknowns(
-            lower=lower,
-            upper=upper,
-            scale=scale.astype(np.int64),
+            lower=parameters.lower,
+            upper=parameters.upper,
+            scale=parameters.scale,
             natural=np.append(np.zeros(self.size), self.fixed),
-            priors=np.ascontiguousarray(table[:, 4:7]),
-            floor=damping * self.reached_cells,
-            narrowest=np.where(table[:, 7:] == [0, 1], narrowest, [-np.inf, np.inf]),
+            priors=parameters.priors,
+            floor=parameters.least_curvature * self.reached_cells,
+            narrowest=np.where(spikes == [0, 1], narrowest, [-np.inf, np.inf]),
             first=first,
             row=np.cumsum(lengths) - lengths - first,
         )
 
     def natural(self, x: Floats) -> Floats:
-        """Works on the last axis."""
-        logged = self.unknowns.scale == Scale.LOG
-        return np.where(logged, np.exp(np.where(logged, x, 0)), x)
-
-    def log_prior(self, x: Floats) -> tuple[float, float]:
-        """The log density of the stated priors, and the part of it that the search leaves out."""
-        mean, precision, logged = self.unknowns.priors[self.unknowns.priors[:, 1] > 0].T
-        values = self.natural(x)[self.unknowns.priors[:, 1] > 0]
-        values = np.where(logged, np.log(np.where(logged, values, 1)), values)
-        constant = float(np.sum(0.5 * np.log(precision / (2 * np.pi)) - logged * mean))
-        varying = -0.5 * precision * (values - mean) ** 2 - logged * (values - mean)
-        return float(varying.sum()) + constant, constant
+        """Return the natural values of points of shape (..., parameters)."""
+        return self.parameters.natural(x)
 
     def unscaled(self, slots: Ints) -> Ints:
         """With every replicate on the scale of the first."""
@@ -263,10 +249,16 @@ class MixtureModel:
         found = self.program(natural[slots].T, constants.T, width + len(field)).T
         numbers, rows = slots[:, slot], np.arange(len(slots))[:, None] * width + field
         free = (numbers < self.size) & np.isfinite(found[:, width:]) & (found[:, width:] != 0)
-        stretch = np.where(self.unknowns.scale == Scale.LOG, natural[: self.size], 1)
+        stretch = np.where(self.parameters.scale == Scale.LOG, natural[: self.size], 1)
         slopes = found[:, width:][free] * stretch[numbers[free]]
         shape = (len(slots) * width, self.size)
         return found[:, :width], sparse.csr_array((slopes, (rows[free], numbers[free])), shape)
+
+    def of_groups(
+        self, x: Floats, groups: Ints | slice = slice(None)
+    ) -> tuple[Floats, sparse.csr_array]:
+        """Return `linearised` for some groups of the sample, or for all."""
+        return self.linearised(x, self.slots[groups], self.wiring.constants[groups])
 
     def label(self, key: ParameterKey, names: Sequence[str]) -> str:
         """A parameter's name in results, given those of the components."""

@@ -69,7 +69,7 @@ def _mixture(
 
 def summed_scores(model: MixtureModel, x: Floats, ids: Ints) -> sparse.csr_array:
     """Return the gradient of each cell's log-likelihood, of shape (ids, parameters)."""
-    fields, jacobian = model.linearised(x, model.slots, model.wiring.constants)
+    fields, jacobian = model.of_groups(x)
     places = np.flatnonzero(model.sample.rows.cells)
     gradient = row_scores(model, fields, places)[1]
     width = len(gradient)

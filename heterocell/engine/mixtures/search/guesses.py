@@ -8,16 +8,13 @@ import numpy as np
 from heterocell.engine.arrays import Floats
 from heterocell.engine.formulas import expression as ex
 from heterocell.engine.formulas.expression import Expr
-from heterocell.engine.mixtures.likelihood.layout import Scale
+from heterocell.engine.inference.multistart import start_values
+from heterocell.engine.inference.scale import Scale
 from heterocell.engine.mixtures.modelling.model import MixtureModel
 from heterocell.engine.mixtures.modelling.objective import Objective
 from heterocell.engine.mixtures.modelling.ode import solvers
-from heterocell.engine.mixtures.modelling.parameters import ParameterSpec
 from heterocell.engine.mixtures.modelling.specification import DECLARED, Slot
 
-_NEGATIVE_SHARE = 0.15
-# On the log scale: bounds further apart than this say nothing about the value.
-_VAGUE = 100
 _STEADYING = 0.01
 
 
@@ -29,7 +26,7 @@ def guesses(model: MixtureModel, starts: int, random: np.random.Generator) -> Fl
     sizes = _sizes(model)
     for places in columns.values():
         setting, size = model.settings[places[0]], sizes[places[0]]
-        x[:, places] = _guesses(setting, size, starts, random)[:, None]
+        x[:, places] = start_values(setting, size, starts, random)[:, None]
     return x
 
 
@@ -48,36 +45,6 @@ def steadied(objective: Objective) -> Objective:
 def _sizes(model: MixtureModel) -> Floats:
     sizes = _Sizes(model).solved() if any(each.neutral is None for each in model.settings) else {}
     return np.array([sizes.get(key.name, 1.0) for key in model.keys])
-
-
-def _guesses(
-    setting: ParameterSpec, size: float, starts: int, random: np.random.Generator
-) -> Floats:
-    (mean, precision, logged), index = setting.prior, np.arange(starts)
-    scores = random.standard_normal(starts) * (index > 0)
-    start = setting.stated and setting.stated.start
-    if start is not None:
-        values = start * np.exp(0.5 * scores)
-    elif setting.neutral is not None:
-        values = np.full(starts, setting.neutral)
-    elif precision:
-        values = mean + 0.5 * scores / math.sqrt(precision)
-        values = np.exp(values) if logged else values
-    else:
-        values = size * np.exp(scores)
-        values[(random.random(starts) < _NEGATIVE_SHARE) & (index > 0) & (setting.lower < 0)] *= -1
-        inside = (setting.lower < values) & (values < setting.upper)
-        low, high = setting.searched(setting.lower), setting.searched(setting.upper)
-        if high - low < (_VAGUE if setting.scale == Scale.LOG else math.inf):
-            within = (low + high) / 2 + (high - low) / 2 * np.tanh(0.6 * scores)
-            within = np.exp(within) if setting.scale == Scale.LOG else within
-            values = np.where(inside & (index % 3 > 0), values, within)
-        else:
-            bound = np.clip(values, setting.lower, setting.upper)
-            inward = np.sign(bound - values) * np.where(bound, abs(bound) / 2, abs(values))
-            values = np.where(inside, values, bound + inward)
-    values = np.clip(values, setting.lower, setting.upper)
-    return np.log(values) if setting.scale == Scale.LOG else values
 
 
 class _Sizes:

@@ -5,15 +5,21 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from heterocell.engine.arrays import Floats, Ints
+from heterocell.engine.inference.multistart import count_starts, polish_best
+from heterocell.engine.inference.multistart import polish as polish
+from heterocell.engine.inference.optimum import SAME as SAME
+from heterocell.engine.inference.optimum import Optimum as Optimum
+from heterocell.engine.inference.optimum import (
+    Points,
+    optima,
+    ranked,
+)
 from heterocell.engine.mixtures.likelihood.layout import GAUSS_NODES
 from heterocell.engine.mixtures.modelling.cells import CellCounts
 from heterocell.engine.mixtures.modelling.model import MixtureModel
-from heterocell.engine.mixtures.modelling.objective import FINE, Objective, Points
+from heterocell.engine.mixtures.modelling.objective import Objective
 from heterocell.engine.mixtures.modelling.specification import DECLARED
 from heterocell.engine.mixtures.search.guesses import guesses, steadied
-from heterocell.engine.mixtures.search.optimum import SAME as SAME
-from heterocell.engine.mixtures.search.optimum import Optimum as Optimum
-from heterocell.engine.mixtures.search.optimum import optima, ranked
 from heterocell.engine.mixtures.search.relocation import (
     BRIEF,
     SIGNIFICANT,
@@ -22,14 +28,25 @@ from heterocell.engine.mixtures.search.relocation import (
     Relocation,
 )
 from heterocell.engine.mixtures.search.seeds import Seeder, weighed
-from heterocell.schemas.mixture_results import End, Starts
+from heterocell.schemas.mixture_results import Starts
 from heterocell.schemas.problems import InvalidInputError
 
-_MAX_ROUNDS, _MOST_REFINED, _MOST_ATTEMPTS, _CONFIRMATIONS, _MOST_POLISHED = 8, 6, 4, 4, 4
+# The most rounds of restarts of one optimum, and the most optima that are refined.
+_MAX_ROUNDS = 8
+_MOST_REFINED = 6
+# A condition is restarted at most so often, until so many restarts have confirmed its best.
+_MOST_ATTEMPTS = 4
+_CONFIRMATIONS = 4
 # What it may cost in log-likelihood to be rid of a collapsed component.
 _REPAIR = 10.0
-_MANY, _MOST_TURNS, _STEPS_IN_TURN = 20, 8, 3
-_SETTLED, _SMALL_MOVE, _REFIT_STARTS = 0.01, 1.0, 12
+# Above this many conditions, their own parameters and the shared ones are maximised in turns.
+_MANY = 20
+_MOST_TURNS = 8
+_STEPS_IN_TURN = 3
+# Gains in log-likelihood: too small to go on, and too small to search the conditions again.
+_SETTLED = 0.01
+_SMALL_MOVE = 1.0
+_REFIT_STARTS = 12
 # How far below the best on the thinned cells an optimum may be, and yet be the best on all.
 _CONTENDER = 3.0
 # Blocks of starts: their most starts, and the evaluations of a row that are worth one.
@@ -240,26 +257,6 @@ def search_block(model: MixtureModel, seed: int, block: int, cancelled: Ints) ->
     return search.run(blocks[block], block, len(blocks))
 
 
-def polish(exact: Objective, rough: Optimum, tolerance: float = FINE) -> Optimum:
-    """An idle component lies on a plateau, and is held there if it would drift into a collapse."""
-    fine = optima(exact.maximise(rough.x, tolerance, near=True))[0]
-    drifted = np.setdiff1d(fine.collapsed, rough.collapsed)
-    if not len(drifted):
-        return fine
-    model, held = exact.model, np.zeros(exact.model.size + len(exact.model.fixed), dtype=bool)
-    owned = np.isin(model.wiring.owners, drifted)
-    for s, slot in enumerate(model.spec.slots):
-        if slot in model.spec.logits.values():
-            held[model.slots[owned.any(axis=1), s]] = True
-        elif slot.owner >= 0:
-            held[model.slots[owned[:, slot.owner], s]] = True
-    held[drifted] = True
-    still = optima(
-        exact.holding(held[: model.size], rough.x).maximise(rough.x, tolerance, near=True)
-    )[0]
-    return ranked([fine, still])[0]
-
-
 def _relocated(
     exact: Objective, thinned: CellCounts, best: Optimum, others: list[Optimum], effort: Effort
 ) -> Optimum:
@@ -296,21 +293,11 @@ def concluded(
     exact = Objective(model, model.sample.cells, cancelled)
     if found[0].value == -np.inf:
         raise InvalidInputError(_no_start(model))
-    tried: list[tuple[Optimum, Optimum]] = []
-    margin = _CONTENDER if exact.cells is not model.sample.thinned else 0
-    for each in found:
-        if any(each.matches(before) for before, _ in tried):
-            continue
-        if tried:
-            best = ranked(after for _, after in tried)[0]
-            sound = best.rank[:2] <= each.rank[:2]
-            if len(tried) == _MOST_POLISHED or (sound and each.value < tried[0][0].value - margin):
-                break
-        tried.append((each, polish(exact, each)))
-    best = ranked(after for _, after in tried)[0]
+    best, leading = polish_best(
+        exact, found, 0 if exact.cells is model.sample.thinned else _CONTENDER
+    )
     if best.value == -np.inf:
         raise InvalidInputError(_no_start(model))
-    leading = [before for before, after in tried if after.matches(best)]
     moved = _relocated(exact, model.sample.thinned, best, found, THOROUGH)
     if moved is not best:
         # As after `Multistart.refined`, the starts that led to an improvement have ended there.
@@ -318,15 +305,7 @@ def concluded(
         found = ranked(end if any(map(each.matches, leading)) else each for each in found)
         leading = [end]
         best = moved
-    reached = sum(any(each.matches(lead) for lead in leading) for each in found)
-    ends = [
-        End(
-            gap=None if each.value == -np.inf else leading[0].value - each.value,
-            collapsed=len(each.collapsed) > len(best.collapsed),
-        )
-        for each in found
-    ]
-    return best, Starts(run=len(found), reached_best=reached, ends=ends)
+    return best, count_starts(found, leading, best)
 
 
 def refit(

@@ -8,11 +8,12 @@ import polars as pl
 from scipy import sparse
 
 from heterocell.engine.arrays import Bools, Floats, Ints
+from heterocell.engine.inference.objective import FINE
+from heterocell.engine.inference.scale import Scale
 from heterocell.engine.mixtures.fitting.diagnosis import VANISHED
 from heterocell.engine.mixtures.fitting.fit import MixtureFit
-from heterocell.engine.mixtures.likelihood.layout import Scale
 from heterocell.engine.mixtures.modelling.model import MixtureModel
-from heterocell.engine.mixtures.modelling.objective import FINE, Objective
+from heterocell.engine.mixtures.modelling.objective import Objective
 from heterocell.engine.mixtures.modelling.sample import Sample
 from heterocell.engine.mixtures.modelling.specification import Specification
 from heterocell.engine.plots.wilson import wilson_interval
@@ -43,7 +44,7 @@ def free_weights(fit: MixtureFit, sets: Ints) -> FreeWeights:
     places = (model.offsets[:count, None] + np.arange(len(first)) * model.offsets[-1]).ravel()
 
     def weights(x: Floats) -> tuple[Floats, sparse.csr_array]:
-        fields, jacobian = model.linearised(x, model.slots[first], model.wiring.constants[first])
+        fields, jacobian = model.of_groups(x, first)
         return fields.ravel()[places], jacobian[places]
 
     def estimates(scale: Scale) -> Floats:

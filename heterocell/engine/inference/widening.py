@@ -4,55 +4,31 @@ After Chandler and Bate (2007, Biometrika 94:167).
 """
 
 import numpy as np
-from scipy import sparse
 
 from heterocell.engine.arrays import Floats
-from heterocell.engine.mixtures.fitting.clusters import ConditionJackknife
-from heterocell.engine.mixtures.fitting.fit import MixtureFit
-from heterocell.engine.mixtures.fitting.report import free_weights
-from heterocell.engine.mixtures.modelling.objective import Objective
+from heterocell.engine.inference.fit import Fit
+from heterocell.engine.inference.objective import Objective
 
 
-def parameter_widening(fit: MixtureFit) -> Floats:
-    """Return each parameter's factor; NaN for one that a single replicate decides."""
-    identity = sparse.eye_array(len(fit.x), format="csr")
-    found = fit.uncertainty.widening(lambda x: (x, identity))
-    # A parameter at a bound has no spread to measure, so it is given the largest of the others.
-    largest = np.fmax.reduce(found, initial=1)
-    return np.where(fit.uncertainty.at_bound & ~np.isnan(found), largest, found)
-
-
-def named_widening(fit: MixtureFit) -> dict[str, float]:
-    """Return the factors by the names in the fit's result, or none if cells are independent."""
-    if fit.uncertainty.clusters is None:
-        return {}
-    found = dict(zip(fit.labels, parameter_widening(fit).tolist(), strict=True))
-    if weights := free_weights(fit):
-        factors = fit.uncertainty.widening(fit.by_condition).reshape(len(fit.model.present), -1)
-        for name, (condition, component) in weights.items():
-            found[name] = float(factors[condition, fit.model.offsets[component]])
-    return found
-
-
-class Stretch:
+class Widening:
     """A linear map from a point to the one at which the likelihood is read."""
 
-    def __init__(self, fit: MixtureFit, widen: bool) -> None:
+    def __init__(self, fit: Fit, widen: bool) -> None:
         self._fit = fit
         self._matrix: Floats | None = None
         clusters = fit.uncertainty.clusters
         if clusters is None or not widen:
             return
-        factors = np.nan_to_num(parameter_widening(fit), nan=1).clip(1e-3)
-        if isinstance(clusters, ConditionJackknife) and (factors == 1).all():
+        factors = np.nan_to_num(fit.parameter_widening(), nan=1).clip(1e-3)
+        if clusters.tentative and (factors == 1).all():
             return
         root = fit.uncertainty.covariance.root.toarray()
         errors = np.linalg.norm(root, axis=1)
         free = np.flatnonzero(errors > 0)
         narrow = (root @ root.T)[np.ix_(free, free)]
         wide = (clusters.moves.T @ clusters.moves)[np.ix_(free, free)]
-        # A few replicates span only a few directions, so the cells fill in the others.
-        wide += narrow * (1 if fit.ids is None else 1e-6)
+        # A few clusters span only a few directions, so the observations fill in the others.
+        wide += narrow * clusters.independent_share
         sizes = factors[free] / np.sqrt(wide.diagonal())
         narrow /= np.outer(errors[free], errors[free])
         self._matrix = np.diag(1 / factors)
@@ -61,6 +37,7 @@ class Stretch:
 
     @property
     def is_identity(self) -> bool:
+        """Whether the likelihood stays as it is."""
         return self._matrix is None
 
     def narrowed(self, x: Floats) -> Floats:
@@ -68,7 +45,9 @@ class Stretch:
         if self._matrix is None:
             return x
         fit = self._fit
-        return np.asarray(np.clip(fit.x + (x - fit.x) @ self._matrix.T, *fit.model.unknowns[:2]))
+        return np.asarray(
+            np.clip(fit.x + (x - fit.x) @ self._matrix.T, fit.objective.lower, fit.objective.upper)
+        )
 
     def widened(self, moves: Floats) -> Floats:
         """Return the moves from the optimum that `narrowed` turns into these."""
@@ -80,13 +59,11 @@ class Stretch:
         """Return the objective with its likelihood widened, and its priors as they are."""
         if self._matrix is None:
             return objective.values(x)
-        model, read = self._fit.model, self.narrowed(x)
+        parameters, read = objective.parameters, self.narrowed(x)
         values = objective.values(read)
-        if model.unknowns.priors.any():
-            values += [
-                model.log_prior(one)[0] - model.log_prior(other)[0]
-                for one, other in zip(x, read, strict=True)
-            ]
+        if parameters.priors.any():
+            here, there = ([parameters.log_prior(p)[0] for p in points] for points in (x, read))
+            values += np.subtract(here, there)
         return values
 
 

@@ -1,7 +1,7 @@
-"""How much each replicate counts in an estimate, and the degrees of freedom that this leaves.
+"""How much each cluster counts in an estimate, and the degrees of freedom that this leaves.
 
 The formulas are those of Bell and McCaffrey (2002, Survey Methodology 28:169) for a weighted mean,
-with each replicate's share and leverage taken from the design of the experiment.
+with each cluster's share and leverage taken from the design of the experiment.
 """
 
 from typing import NamedTuple
@@ -10,48 +10,34 @@ import numpy as np
 from scipy import sparse
 
 from heterocell.engine.arrays import Bools, Floats, Ints
-from heterocell.engine.mixtures.fitting.uncertainty import inverse_root
-from heterocell.engine.mixtures.likelihood.layout import Scale
-from heterocell.engine.mixtures.modelling.model import MixtureModel
+from heterocell.engine.inference.uncertainty import inverse_root
 
-# A replicate with more leverage than this decides its part of an estimate alone.
+# A cluster with more leverage than this decides its part of an estimate alone.
 _ALONE = 0.995
 _NUMBERS_IN_CHUNK = 2_000_000
 
 
-def field_precisions(model: MixtureModel, fields: Floats) -> Floats:
-    """Return roughly one over the standard error that one cell gives, by group and field."""
-    scale, unit = model.field_kinds.T
-    weights = np.repeat(fields[:, model.offsets[:-1]], np.diff(model.offsets), axis=1)
-    weights = weights.clip(1e-6, 1)
-    units = np.where(unit >= 0, np.abs(fields[:, unit]), 1).clip(1e-300)
-    return np.where(scale == Scale.LOGIT, weights**-0.5, weights**0.5 / units)
-
-
-def weighted_jacobian(model: MixtureModel, x: Floats) -> sparse.csr_array:
-    """Return the Jacobian of all groups' fields, in units of their rough standard errors."""
-    fields, jacobian = model.linearised(x, model.slots, model.wiring.constants)
-    weights = np.nan_to_num(field_precisions(model, fields)) * np.sqrt(model.cells)[:, None]
-    return sparse.csr_array(sparse.diags_array(weights.ravel()) @ jacobian)
-
-
-class Weights(NamedTuple):
+class JackknifeWeights(NamedTuple):
     """How the moves of a jackknife add up to a variance, for each of some quantities."""
 
-    # By replicate and quantity: the factor of its squared move.
+    # By cluster and quantity: the factor of its squared move.
     factors: Floats
-    # By replicate and quantity: its term of one over the degrees of freedom.
+    # By cluster and quantity: its term of one over the degrees of freedom.
     inverse_df: Floats
-    # By quantity: the share of it that rests on replicates which others can check.
+    # By quantity: the share of it that rests on clusters which others can check.
     checked: Floats
 
     @property
     def df(self) -> Floats:
+        """The degrees of freedom of each quantity's variance."""
         return np.asarray(1 / self.inverse_df.sum(axis=0).clip(1e-9, 1))
 
 
-def _weights(shares: Floats, leverages: Floats) -> Weights:
-    """Both are by replicate and quantity. A lone replicate is taken to vary as the others do."""
+def _weights(shares: Floats, leverages: Floats) -> JackknifeWeights:
+    """Return the weights for shares and leverages of shape (clusters, quantities).
+
+    A cluster that no other can check is taken to vary as the others do.
+    """
     total = shares.sum(axis=0)
     alone = leverages > _ALONE
     shares = np.where(alone, 0, shares)
@@ -63,26 +49,28 @@ def _weights(shares: Floats, leverages: Floats) -> Weights:
         terms = shares * values
         return np.asarray((terms.sum(axis=0) - terms) / (1 - shares).clip(1e-9))
 
-    # This is unbiased if replicates vary alike, whatever their numbers of cells.
+    # This is unbiased if clusters vary alike, whatever their sizes.
     factors = (1 - leverages) / (1 - leverages + mean_of_others(leverages))
     inverse_df = shares**2 * (1 + mean_of_others(leverages / (1 - leverages)))
-    return Weights(np.where(alone, 0, factors) / checked.clip(1e-9), inverse_df, checked)
+    return JackknifeWeights(np.where(alone, 0, factors) / checked.clip(1e-9), inverse_df, checked)
 
 
 class Leverage:
-    """`unit` is each group's replicate. The parameters that are `held` count as known."""
+    """The leverage of clusters in a design. The parameters that are `held` count as known.
 
-    def __init__(self, model: MixtureModel, x: Floats, unit: Ints, held: Bools) -> None:
-        jacobian = weighted_jacobian(model, x)
+    `jacobian` is that of the model's predictions over their standard errors, of shape (rows,
+    parameters), and `cluster` numbers each row's cluster from 0.
+    """
+
+    def __init__(self, jacobian: sparse.csr_array, cluster: Ints, block: Ints, held: Bools) -> None:
         sizes = np.sqrt((jacobian * jacobian).sum(axis=0))
         self._scaling = sparse.diags_array(np.where(held | (sizes == 0), 0, 1 / sizes.clip(1e-300)))
         jacobian = sparse.csr_array(jacobian @ self._scaling)
-        self._root = inverse_root(sparse.csr_array(jacobian.T @ jacobian), model.home, 1e-10)[0]
-        rows = np.repeat(unit, model.offsets[-1])
-        # For each replicate: its parameters, its information on them, and their rows of the root.
+        self._root = inverse_root(sparse.csr_array(jacobian.T @ jacobian), block, 1e-10)[0]
+        # For each cluster: its parameters, its information on them, and their rows of the root.
         self._parts = []
-        for each in range(unit.max() + 1):
-            own = jacobian[np.flatnonzero(rows == each)]
+        for each in range(cluster.max() + 1):
+            own = jacobian[np.flatnonzero(cluster == each)]
             used = np.unique(own.indices)
             root = self._root[used]
             self._parts.append(
@@ -90,16 +78,16 @@ class Leverage:
             )
 
     def _terms(self, directions: Floats) -> tuple[Floats, Floats]:
-        """Return each replicate's share in each direction, and that share times its leverage."""
+        """Return each cluster's share in each direction, and that share times its leverage."""
         shares = np.empty((len(self._parts), directions.shape[1]))
         products = np.empty_like(shares)
         for each, (used, information, root) in enumerate(self._parts):
-            pull = information @ directions[used]
-            shares[each] = (directions[used] * pull).sum(axis=0)
-            products[each] = ((root.T @ pull) ** 2).sum(axis=0)
+            product = information @ directions[used]
+            shares[each] = (directions[used] * product).sum(axis=0)
+            products[each] = ((root.T @ product) ** 2).sum(axis=0)
         return shares.clip(0), products
 
-    def separately(self, jacobian: sparse.csr_array) -> Weights:
+    def separately(self, jacobian: sparse.csr_array) -> JackknifeWeights:
         """Return the weights for each row of a Jacobian of shape (quantities, parameters)."""
         whitened = sparse.csr_array(jacobian @ self._scaling @ self._root)
         step = max(_NUMBERS_IN_CHUNK // max(jacobian.shape[1], 1), 1)
@@ -110,7 +98,7 @@ class Leverage:
         shares, products = (np.hstack(each) for each in zip(*chunks, strict=True))
         return _weights(shares, products / shares.clip(1e-300))
 
-    def jointly(self, contrasts: Floats) -> tuple[Weights, float]:
+    def jointly(self, contrasts: Floats) -> tuple[JackknifeWeights, float]:
         """Return one set of weights for all contrasts, of shape (contrasts, parameters).
 
         Also return the degrees of freedom of their summed variance, if all vary alike.

@@ -5,7 +5,6 @@ import pytest
 from mixtures.studies import bench_of, request
 from scipy import optimize, stats
 
-from heterocell.engine.mixtures.analyses.binning import binned_objectives, holds_at
 from heterocell.workers.fits import source_of
 
 CELLS = 12_000
@@ -19,7 +18,7 @@ def exact_values():
 
 
 def ranges_of_any_width():
-    """A bin has one width for all of its ranges, so no stand-in can hold."""
+    """A bin has one width for all of its ranges, so no binned likelihood can agree."""
     random = np.random.default_rng(3)
     x, width = random.normal(10, 2, CELLS), random.choice([0.05, 6], CELLS)
     low = x - width * random.random(CELLS)
@@ -37,9 +36,9 @@ def test_results_are_those_of_all_cells(data, holds):
     given = request(observe=observe, components=components, parameters={"s": BOUNDED})
     best = bench.run(given, "job_fit")[0].parameters["s"]
     fit = source_of("job_fit", "fit", bench, np.zeros(1, int)).restored("job_fit")
-    coarsest = binned_objectives(fit)[0]
+    coarsest = fit.approximations()[0]
     assert len(coarsest.cells) < CELLS / 20
-    assert holds_at(coarsest, fit, fit.x[None] * 1.01) == holds
+    assert fit.holds_at(coarsest, fit.x[None] * 1.01) == holds
 
     found = bench.run({"kind": "profile", "fit": "job_fit"})[0].parameters["s"]
     top = log_likelihood(best.estimate)

@@ -1,0 +1,1 @@
+"""Estimation, uncertainty and comparison for any `Objective`. Nothing here knows a model."""

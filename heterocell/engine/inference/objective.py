@@ -1,0 +1,139 @@
+"""The interface between a model and every method of inference."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from copy import copy
+from typing import NamedTuple, Self
+
+import numpy as np
+from scipy import sparse
+
+from heterocell.engine.arrays import Bools, Floats, Ints
+from heterocell.engine.inference.optimum import Points
+from heterocell.engine.inference.parameters import Parameters
+from heterocell.engine.inference.priors import log_density_derivatives
+from heterocell.engine.inference.scale import Scale
+
+# The gain in log-likelihood at which a maximisation stops: while searching, and for the result.
+ROUGH, FINE = 1e-4, 1e-10
+# About the cube root of the machine's precision, which is best for a central difference.
+_DIFFERENCE_STEP = 6e-6
+_MOST_STEPS = 1000
+
+
+class Derivatives(NamedTuple):
+    """The derivatives of an objective at a point, on the scale of the search."""
+
+    gradient: Floats
+    # The negative Hessian.
+    curvature: sparse.csr_array
+    # By parameter: about the curvature that one observation gives. Far less counts as flat.
+    unit_curvature: Floats
+
+
+class Objective(ABC):
+    """A log-likelihood plus the varying term of the log prior, as a function of a point `x`.
+
+    A subclass gives `value_and_gradient`, and overrides whatever else it can do better. Its value
+    is -inf where the model has none. Long work stops once `cancelled[0]` is set.
+    """
+
+    def __init__(self, parameters: Parameters, cancelled: Ints | None = None) -> None:
+        self.parameters = parameters
+        self.lower, self.upper = parameters.lower, parameters.upper
+        self.cancelled = np.zeros(1, dtype=np.int64) if cancelled is None else cancelled
+
+    @abstractmethod
+    def value_and_gradient(self, x: Floats) -> tuple[float, Floats]:
+        """Return the value and the gradient at one point."""
+
+    def values(self, x: Floats) -> Floats:
+        """Return the values at points of shape (points, parameters), or at one point."""
+        points = np.atleast_2d(x).clip(self.lower, self.upper)
+        return np.array([self.value_and_gradient(point)[0] for point in points])
+
+    def derivatives(self, x: Floats) -> Derivatives:
+        """Return the derivatives at one point, the Hessian by differences of the gradient."""
+        steps = np.diag(_DIFFERENCE_STEP * np.maximum(np.abs(x), 1e-2))
+        ends = np.clip([x - steps, x + steps], self.parameters.lower, self.parameters.upper)
+        below, above = np.array([[self.value_and_gradient(p)[1] for p in side] for side in ends])
+        rows = (below - above) / (ends[1] - ends[0]).diagonal()[:, None]
+        curvature = sparse.csr_array((rows + rows.T) / 2)
+        return Derivatives(
+            self.value_and_gradient(x)[1], curvature, self.parameters.least_curvature
+        )
+
+    def assess(self, x: Floats) -> Points:
+        """Return the points as they are, with their values and their collapsed parameters."""
+        x = np.atleast_2d(x)
+        return Points(x, self.values(x)[:, None], np.zeros(x.shape, dtype=bool))
+
+    def maximise(self, x: Floats, tolerance: float = ROUGH, *, near: bool = False) -> Points:
+        """Return the local maximum from each start, by sequential quadratic programming.
+
+        `near` says that the starts are close to their optima, which a subclass may make use of.
+        """
+        # Imported here, since it is slow to load and a compiled objective never needs it.
+        from scipy import optimize
+
+        def loss(point: Floats) -> tuple[float, Floats]:
+            value, gradient = self.value_and_gradient(point)
+            return -value, -gradient
+
+        ends = np.atleast_2d(x).clip(self.lower, self.upper)
+        bounds = optimize.Bounds(self.lower, self.upper)
+        options = {"ftol": tolerance, "maxiter": _MOST_STEPS}
+        for k in np.flatnonzero(self.values(ends) > -np.inf):
+            if not self.cancelled[0]:
+                found = optimize.minimize(
+                    loss, ends[k], jac=True, method="SLSQP", bounds=bounds, options=options
+                )
+                ends[k] = found.x
+        return self.assess(ends)
+
+    def holding(self, held: Bools, x: Floats) -> Self:
+        """Return a copy in which the `held` parameters stay as they are in x."""
+        twin = copy(self)
+        twin.lower, twin.upper = np.where(held, x, self.lower), np.where(held, x, self.upper)
+        return twin
+
+    def tied_to(self, collapsed: Ints) -> Bools:
+        """Return which parameters must be held to keep the given ones from collapsing."""
+        return np.isin(np.arange(len(self.lower)), collapsed)
+
+
+class FunctionObjective(Objective):
+    """The objective of a function of the natural values. It applies the scales and the priors.
+
+    `log_likelihood` returns a value and a gradient, and `hessian` a square matrix.
+    """
+
+    def __init__(
+        self,
+        parameters: Parameters,
+        log_likelihood: Callable[[Floats], tuple[float, Floats]],
+        hessian: Callable[[Floats], Floats] | None = None,
+        cancelled: Ints | None = None,
+    ) -> None:
+        super().__init__(parameters, cancelled)
+        self._log_likelihood, self._hessian = log_likelihood, hessian
+        self._logged = parameters.scale == Scale.LOG
+
+    def value_and_gradient(self, x: Floats) -> tuple[float, Floats]:
+        values = self.parameters.natural(x)
+        with np.errstate(all="ignore"):
+            value, gradient = self._log_likelihood(values)
+            value += self.parameters.log_prior(x)[0]
+            gradient = gradient + log_density_derivatives(self.parameters.priors, values)[0]
+            gradient *= np.where(self._logged, values, 1)
+        return value if np.isfinite(value) else -np.inf, gradient
+
+    def derivatives(self, x: Floats) -> Derivatives:
+        if self._hessian is None:
+            return super().derivatives(x)
+        values, gradient = self.parameters.natural(x), self.value_and_gradient(x)[1]
+        of_priors = np.diag(log_density_derivatives(self.parameters.priors, values)[1])
+        chain = np.where(self._logged, values, 1)
+        hessian = (self._hessian(values) + of_priors) * np.outer(chain, chain)
+        curvature = sparse.csr_array(-hessian - np.diag(self._logged * gradient))
+        return Derivatives(gradient, curvature, self.parameters.least_curvature)
