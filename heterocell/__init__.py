@@ -27,7 +27,7 @@ _HOMES = {"Client": "client", "local": "embedded"}
 
 
 def __getattr__(name: str) -> Any:
-    """On first use, so that the command and the workers do not load the SDK."""
+    """Import the SDK's names on first use, so that the command and the workers do not load it."""
     if name not in __all__:
         raise AttributeError(f"module 'heterocell' has no attribute {name!r}")
     return getattr(import_module(f"heterocell.sdk.{_HOMES.get(name, 'errors')}"), name)

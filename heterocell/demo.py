@@ -108,15 +108,11 @@ def _show_markers(console: Console, result: MarkersResult) -> None:
 
 
 def _show_fit(console: Console, result: MixtureResult) -> None:
-    rows = (
-        [name, f"{part.weight:.1%}"]
-        + (
-            ["never", ""]
-            if part.median is None
-            else [f"{part.median:,.0f} min", f"{part.sigma:.2f}"]
-        )
-        for name, part in result.conditions["all"].items()
-    )
+    rows = []
+    for name, part in result.conditions["all"].items():
+        never = part.median is None
+        times = ["never", ""] if never else [f"{part.median:,.0f} min", f"{part.sigma:.2f}"]
+        rows.append([name, f"{part.weight:.1%}", *times])
     console.print(_table(["Subpopulation", "Share", "Median time", "σ of log time"], rows))
     console.print(
         "One log-normal peak of deaths, and cells that never die. "

@@ -31,6 +31,7 @@ Label = bool | int | float | str
 
 
 def example(value: dict[str, Any]) -> ConfigDict:
+    """Return the configuration that shows a model's example in the OpenAPI description."""
     return ConfigDict(json_schema_extra={"examples": [value]})
 
 
@@ -71,6 +72,8 @@ class Request(BaseModel):
 
 
 class Range(Request):
+    """The values from `min` to `max`, ends included. An end that is left out is open."""
+
     min: float | None = None
     max: float | None = None
 
@@ -116,6 +119,8 @@ class Destination(Request):
 
 
 class JobRequest(Request):
+    """The fields that every kind of job takes."""
+
     seed: int | None = Field(None, ge=0, lt=2**63, description="Drawn and reported if left out.")
     metadata: Metadata = Field({}, description="Free; returned with the job.")
     deliver: list[Destination] = Field([], max_length=10, description="Where the result goes.")
@@ -137,6 +142,8 @@ class Provenance(BaseModel):
 
 
 class JobResult(BaseModel):
+    """The fields that every kind of result has."""
+
     seed: int
     warnings: list[Notice]
     provenance: Provenance | None = None

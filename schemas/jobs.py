@@ -6,13 +6,52 @@ from typing import Annotated, Literal
 from pydantic import BaseModel, Field, JsonValue, TypeAdapter
 
 from heterocell.schemas.base import example
-from heterocell.schemas.fit_jobs import FitRequests, FitResults
+from heterocell.schemas.fit_hypotheses import (
+    ComparisonRequest,
+    ComparisonResult,
+    GoodnessRequest,
+    GoodnessResult,
+    SelectionRequest,
+    SelectionResult,
+)
+from heterocell.schemas.fit_uses import (
+    PosteriorRequest,
+    PosteriorResult,
+    PredictionRequest,
+    PredictionResult,
+    ProfileRequest,
+    ProfileResult,
+    SynthesisRequest,
+    SynthesisResult,
+)
 from heterocell.schemas.markers import MarkerRequests, MarkerResults
+from heterocell.schemas.mixture import MixtureRequest
+from heterocell.schemas.mixture_results import MixtureResult
 from heterocell.schemas.problems import Problem
 from heterocell.schemas.resources import Page
 from heterocell.schemas.simulation import SimulationRequest, SimulationResult
 from heterocell.schemas.table_jobs import TableRequests, TableResults
 
+FitRequests = (
+    MixtureRequest
+    | SelectionRequest
+    | ComparisonRequest
+    | GoodnessRequest
+    | ProfileRequest
+    | PosteriorRequest
+    | PredictionRequest
+    | SynthesisRequest
+)
+FitResults = (
+    MixtureResult
+    | SelectionResult
+    | ComparisonResult
+    | GoodnessResult
+    | ProfileResult
+    | PosteriorResult
+    | PredictionResult
+    | SynthesisResult
+)
 AnyRequest = Annotated[
     SimulationRequest | MarkerRequests | FitRequests | TableRequests, Field(discriminator="kind")
 ]
@@ -41,6 +80,8 @@ _JOB = {
 
 
 class Job(BaseModel):
+    """A submitted request, and how far it has got."""
+
     model_config = example(_JOB)
 
     id: str

@@ -7,8 +7,7 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, BaseModel, Field, SecretStr, model_validator
 
 from heterocell.schemas.base import Label, Metadata, Name, Request, example
-from heterocell.schemas.keys import Project
-from heterocell.schemas.resources import Page, ReadOptions
+from heterocell.schemas.resources import Page, Project, ReadOptions
 
 
 def _check_url(url: str) -> str:
@@ -55,12 +54,16 @@ DeliveryStatus = Literal["waiting", "pending", "delivered", "failed"]
 
 
 class WebhookRequest(Request):
+    """An address to call whenever one of the project's jobs ends."""
+
     model_config = example({"url": _WEBHOOK["url"]})
 
     url: Url
 
 
 class Webhook(BaseModel):
+    """An address that is called whenever one of the project's jobs ends."""
+
     model_config = example(_WEBHOOK)
 
     id: str
@@ -69,6 +72,8 @@ class Webhook(BaseModel):
 
 
 class NewWebhook(Webhook):
+    """A webhook that has just been made, with its secret."""
+
     model_config = example({**_WEBHOOK, "secret": "whsec_..."})
 
     secret: str = Field(description="Verifies the signatures. No other call returns it.")
@@ -79,6 +84,8 @@ class WebhookPage(Page[Webhook]):
 
 
 class ConnectionRequest(Request):
+    """A project's access to an eLabFTW or LabKey server."""
+
     model_config = example({**_LIMS, "secret": "3-0a1b..."})
 
     project: Project
@@ -101,6 +108,8 @@ class ConnectionRequest(Request):
 
 
 class Connection(BaseModel):
+    """A project's access to a LIMS, without its secret."""
+
     model_config = example(_CONNECTION)
 
     id: str
@@ -136,11 +145,15 @@ class ImportRequest(Request):
 
 
 class Attempt(BaseModel):
+    """One try at a delivery."""
+
     at: datetime
     outcome: str
 
 
 class Delivery(BaseModel):
+    """The sending of one job's outcome to a webhook or a LIMS."""
+
     model_config = example(_DELIVERY)
 
     id: str

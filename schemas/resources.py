@@ -1,7 +1,7 @@
-"""Models and datasets: what users upload and jobs refer to."""
+"""What a project stores besides jobs: models, datasets and API keys."""
 
 from datetime import datetime
-from typing import Generic, Literal, Self, TypeVar
+from typing import Annotated, Generic, Literal, Self, TypeVar
 
 from pydantic import BaseModel, Field, JsonValue, model_validator
 
@@ -34,11 +34,15 @@ _DATASET = {
 
 
 class Page(BaseModel, Generic[Item]):
+    """One page of a list."""
+
     items: list[Item]
     next_cursor: str | None = Field(description="Pass as `cursor` for more; null at the end.")
 
 
 class Symbol(BaseModel):
+    """A species, parameter or compartment of a model."""
+
     name: str
     value: float | None = Field(description="At time 0; null where the model gives none.")
     units: str | None = Field(None, description="Null where the model states none.")
@@ -46,6 +50,8 @@ class Symbol(BaseModel):
 
 
 class ModelDescription(BaseModel):
+    """The names and initial values that a model defines."""
+
     species: list[Symbol]
     parameters: list[Symbol]
     compartments: list[Symbol]
@@ -55,6 +61,8 @@ class ModelDescription(BaseModel):
 
 
 class Model(ModelDescription):
+    """An uploaded or built-in ODE model."""
+
     model_config = example(_MODEL)
 
     id: str
@@ -96,6 +104,8 @@ class Gate(BaseModel):
 
 
 class Column(BaseModel):
+    """A dataset's column, with what is known of its censoring and truncation."""
+
     name: str
     type: ColumnType
     role: Literal["id", "group", "varied", "readout", "status", "observed", "membership"] | None = (
@@ -143,6 +153,8 @@ class ReadOptions(Request):
 
 
 class Dataset(BaseModel):
+    """A table with one row per cell, uploaded or made by a job."""
+
     model_config = example(_DATASET)
 
     id: str
@@ -162,6 +174,52 @@ class DatasetPage(Page[Dataset]):
 
 class RowPage(Page[dict[str, Label | None]]):
     model_config = example({"items": [{"strain": "wt", "minutes": 95}], "next_cursor": "1"})
+
+
+DEFAULT_PROJECT = "default"
+Project = Annotated[str, Field(pattern=r"^[a-z0-9][a-z0-9._-]{0,63}$")]
+Access = Literal["read", "write"]
+_KEY = {
+    "id": "key_3d2c1b0a99887766554f",
+    "project": "apoptosis",
+    "name": "plate reader",
+    "access": "write",
+    "created_at": "2027-01-01T09:30:00Z",
+}
+
+
+class KeyRequest(Request):
+    """An API key to make for a project."""
+
+    model_config = example({"project": "apoptosis", "name": "plate reader", "access": "write"})
+
+    project: Project = Field(description="Made by its first key.")
+    name: str | None = Field(None, max_length=200, pattern=r"^[^\x00]*$")
+    access: Access = "write"
+
+
+class Key(BaseModel):
+    """An API key, without its secret."""
+
+    model_config = example(_KEY)
+
+    id: str
+    project: str
+    name: str | None
+    access: Access
+    created_at: datetime
+
+
+class NewKey(Key):
+    """A key that has just been made, with its secret."""
+
+    model_config = example({**_KEY, "secret": "hc_..."})
+
+    secret: str | None = Field(description="Shown once: null in the reply to a repeated request.")
+
+
+class KeyPage(Page[Key]):
+    model_config = example({"items": [_KEY], "next_cursor": None})
 
 
 class Health(BaseModel):

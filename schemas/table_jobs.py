@@ -22,12 +22,27 @@ _ROWS = {"used": 900, "filtered": 100, "failed": 0, "missing": 0}
 _DATASET = "dataset_0a1b2c3d4e5f60718293"
 
 
+_CONDITIONS = {
+    "all": {
+        "cells": 2,
+        "observations": {"exact": 1, "left": 0, "right": 1, "interval": 0, "rounded_to": None},
+        "quantiles": {"0.5": 95, "0.75": None},
+        "estimator": "kaplan_meier",
+        "curve": {"values": [95], "survival": [0.5]},
+    }
+}
+
+
 class Part(Request):
+    """One of the datasets to stack."""
+
     dataset: Name
     set: dict[Name, Label] = Field({}, description="New columns, with their value in these rows.")
 
 
 class Join(Request):
+    """A dataset whose columns are added to the rows that agree with it in the columns `on`."""
+
     dataset: Name = Field(description="With one row for each value of `on`, as a plate map has.")
     on: list[Name] = Field(min_length=1, max_length=10)
     unmatched: Literal["refuse", "drop", "keep"] = Field(
@@ -36,6 +51,8 @@ class Join(Request):
 
 
 class Polygon(Request):
+    """A gate in the plane of two columns."""
+
     x: Name
     y: Name
     vertices: list[tuple[float, float]] = Field(min_length=3, max_length=1000)
@@ -88,8 +105,15 @@ class TransformRequest(JobRequest):
             raise ValueError("give either dataset or stack.")
         return self
 
+    @property
+    def parts(self) -> list[Part]:
+        """Return the datasets to stack; a single `dataset` is a stack of one."""
+        return self.stack or [Part(dataset=str(self.dataset))]
+
 
 class TransformResult(JobResult):
+    """The new dataset, and what became of the rows."""
+
     model_config = example(
         {"kind": "transform", "dataset": _DATASET, "rows": _ROWS, "seed": 1, "warnings": []}
     )
@@ -100,6 +124,8 @@ class TransformResult(JobResult):
 
 
 class DescribeRequest(JobRequest):
+    """Summarises a column of each dataset, with its censoring and without a model."""
+
     model_config = example(
         {
             "kind": "describe",
@@ -132,6 +158,8 @@ class Curve(BaseModel):
 
 
 class ValueSummary(BaseModel):
+    """The distribution of the values in one condition."""
+
     cells: int
     observations: Censoring
     quantiles: dict[str, float | None] = Field(description="Null where censoring hides one.")
@@ -140,6 +168,8 @@ class ValueSummary(BaseModel):
 
 
 class Described(BaseModel):
+    """The summary of one dataset, by condition."""
+
     dataset: str
     rows: RowCounts
     conditions: dict[str, ValueSummary]
@@ -155,29 +185,13 @@ class Distance(BaseModel):
 
 
 class DescribeResult(JobResult):
+    """The summary of each dataset and, for two, the distances between them."""
+
     model_config = example(
         {
             "kind": "describe",
             "datasets": [
-                {
-                    "dataset": _DATASET,
-                    "rows": {**_ROWS, "used": 2},
-                    "conditions": {
-                        "all": {
-                            "cells": 2,
-                            "observations": {
-                                "exact": 1,
-                                "left": 0,
-                                "right": 1,
-                                "interval": 0,
-                                "rounded_to": None,
-                            },
-                            "quantiles": {"0.5": 95, "0.75": None},
-                            "estimator": "kaplan_meier",
-                            "curve": {"values": [95], "survival": [0.5]},
-                        }
-                    },
-                }
+                {"dataset": _DATASET, "rows": {**_ROWS, "used": 2}, "conditions": _CONDITIONS}
             ],
             "distances": {},
             "seed": 1,

@@ -10,33 +10,37 @@ from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from heterocell.schemas.keys import DEFAULT_PROJECT
 from heterocell.schemas.problems import (
     ForbiddenError,
     TooLargeError,
     TooManyError,
     UnauthorizedError,
 )
+from heterocell.schemas.resources import DEFAULT_PROJECT
 from heterocell.service.problems import response_to
 from heterocell.store import keys
 from heterocell.store.database import Database
 from heterocell.store.settings import Settings
 
 _BURST_SECONDS = 2
+_BODY_LIMITS = {"/v1/models": "max_model_bytes", "/v1/datasets": "max_upload_bytes"}
 
 
 class Caller(NamedTuple):
+    """Who makes a call, as their key shows."""
+
     project: str
     can_write: bool
     is_admin: bool = False
 
 
 def admin_key_file(settings: Settings) -> Path:
+    """Return the path of the file that holds the admin key if no setting does."""
     return settings.data_dir.absolute() / "api_key"
 
 
 def admin_key(settings: Settings) -> str:
-    """The one that is set, else the one that the first start made."""
+    """Return the admin key of the settings, or else the one in the key file, made if need be."""
     if settings.api_key:
         return settings.api_key.get_secret_value()
     path = admin_key_file(settings)
@@ -48,8 +52,12 @@ def admin_key(settings: Settings) -> str:
 
 
 class KeyCheck:
+    """Middleware that checks each call's key, its project's rate, and the size of its body."""
+
     def __init__(self, app: ASGIApp, settings: Settings, database: Database) -> None:
-        self._app, self._settings, self._database = app, settings, database
+        self._app = app
+        self._settings = settings
+        self._database = database
         self._admin_digest = keys.digest_of(admin_key(settings))
         # By project: the time up to which its calls have used the allowed rate.
         self._used_until: dict[str, float] = {}
@@ -61,8 +69,8 @@ class KeyCheck:
             caller = await self._caller(Headers(scope=scope))
             if scope["method"] not in ("GET", "HEAD") and not caller.can_write:
                 raise ForbiddenError("This key can only read. Ask for one with write access.")
-            self._pace(caller.project)
-            receive = self._limited(scope, receive)
+            self._limit_rate(caller.project)
+            receive = self._limit_body(scope, receive)
         except Exception as error:
             return await response_to(error)(scope, receive, send)
         scope.setdefault("state", {})["caller"] = caller
@@ -83,30 +91,29 @@ class KeyCheck:
             raise UnauthorizedError("The key is not known here, or has been revoked.")
         return Caller(key.project, key.access == "write")
 
-    def _pace(self, project: str) -> None:
-        rate, now = self._settings.max_requests_per_second, time.monotonic()
+    def _limit_rate(self, project: str) -> None:
+        rate = self._settings.max_requests_per_second
+        now = time.monotonic()
         used_until = max(self._used_until.get(project, now), now)
         if used_until - now > _BURST_SECONDS:
             raise TooManyError(f"The project makes over {rate:g} calls a second. Slow down.")
         self._used_until[project] = used_until + 1 / rate
 
-    def _limited(self, scope: Scope, receive: Receive) -> Receive:
-        setting = {"/v1/models": "max_model_bytes", "/v1/datasets": "max_upload_bytes"}.get(
-            scope["path"], "max_request_bytes"
-        )
-        limit, seen = getattr(self._settings, setting), 0
+    def _limit_body(self, scope: Scope, receive: Receive) -> Receive:
+        setting = _BODY_LIMITS.get(scope["path"], "max_request_bytes")
+        limit = getattr(self._settings, setting)
+        received = 0
 
         def check(size: int) -> None:
             if size > limit:
-                raise TooLargeError(
-                    f"The body is over {limit:,} bytes (HETEROCELL_{setting.upper()})."
-                )
+                variable = f"HETEROCELL_{setting.upper()}"
+                raise TooLargeError(f"The body is over {limit:,} bytes ({variable}).")
 
         async def counted() -> Message:
-            nonlocal seen
+            nonlocal received
             message = await receive()
-            seen += len(message.get("body", b""))
-            check(seen)
+            received += len(message.get("body", b""))
+            check(received)
             return message
 
         check(int(Headers(scope=scope).get("content-length", 0)))

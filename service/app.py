@@ -21,6 +21,7 @@ class _Api(FastAPI):
 
 
 def create_app(services: Services) -> FastAPI:
+    """Return the app with all routes, error handlers and middleware."""
     package = metadata("heterocell")
     app = _Api(
         title="heterocell",
@@ -30,19 +31,10 @@ def create_app(services: Services) -> FastAPI:
         redirect_slashes=False,
     )
     app.state.services = services
-    for router in (
-        models.router,
-        datasets.router,
-        jobs.router,
-        *plots.routers,
-        *explorer.routers,
-        *lims.routers,
-        keys.router,
-        operations.metrics,
-        operations.probes,
-    ):
+    routers = [models.router, datasets.router, jobs.router, plots.router, *explorer.routers]
+    for router in (*routers, *lims.routers, keys.router, operations.metrics, operations.probes):
         app.include_router(router)
     problems.install(app)
     app.add_middleware(KeyCheck, settings=services.settings, database=services.database)
-    app.add_middleware(operations.Stopwatch)
+    app.add_middleware(operations.LatencyMiddleware)
     return app

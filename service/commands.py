@@ -29,6 +29,7 @@ _SHUTDOWN_SECONDS = 2
 
 
 def open_database(settings: Settings) -> Database:
+    """Return the database, created or migrated to this version."""
     settings.data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
     database = Database(settings.database)
     try:
@@ -41,6 +42,7 @@ def open_database(settings: Settings) -> Database:
 
 
 def back_up(settings: Settings, file: Path) -> None:
+    """Copy the SQLite database to a new file that only its owner can read."""
     database = Database(settings.database)
     if not database.is_sqlite:
         raise RefusalError("This command is for SQLite. Back PostgreSQL up with pg_dump.")
@@ -52,30 +54,32 @@ def back_up(settings: Settings, file: Path) -> None:
 
 
 def check_workers(settings: Settings) -> None:
+    """Raise a refusal unless a worker on this host has a recent heartbeat."""
     with Database(settings.database).read() as connection:
         if not chunks.live_workers(connection, f"{socket.gethostname()}/"):
             raise RefusalError("No worker on this host is alive.")
 
 
 def serve(settings: Settings, host: str, port: int, workers: int) -> None:
+    """Serve the API, with local workers, until a signal ends it."""
     with (
         _listening(host, port) as listener,
         _background(settings, workers) as (database, wake),
         closing(Sandbox(settings.max_worker_bytes)) as sandbox,
     ):
-        # After the workers have been started, so that they load at the same time.
+        # Imported after the workers have been started, so that both load at the same time.
         import uvicorn
 
         from heterocell.service.access import admin_key, admin_key_file
         from heterocell.service.app import create_app
         from heterocell.service.context import Services
-        from heterocell.service.lims.courier import Courier
+        from heterocell.service.lims.sender import DeliverySender
         from heterocell.service.waiting import Watcher
 
         services = Services(settings, database, wake, Watcher(database), sandbox)
         app = create_app(services)
         gc.freeze()
-        Courier(services).start()
+        DeliverySender(services).start()
         config = uvicorn.Config(
             app,
             log_config=None,
@@ -97,6 +101,7 @@ def serve(settings: Settings, host: str, port: int, workers: int) -> None:
 
 
 def work(settings: Settings, concurrency: int) -> None:
+    """Run worker processes with no API, until a signal ends them."""
     with _background(settings, concurrency):
         print(f"heterocell runs {concurrency} worker processes", flush=True)
         threading.Event().wait()
@@ -142,7 +147,7 @@ def _background(settings: Settings, workers: int) -> Iterator[tuple[Database, Wa
 
 @contextmanager
 def _broker_file(settings: Settings) -> Iterator[None]:
-    """The first process on a data folder starts the SQLite broker afresh; later ones join it."""
+    """Reset the SQLite broker if no other process uses this data folder, and share its lock."""
     with (settings.data_dir / "broker.lock").open("w") as lock:
         if settings.broker_url is None:
             with suppress(BlockingIOError):

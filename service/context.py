@@ -18,6 +18,8 @@ from heterocell.workers.broker import Waker
 
 @dataclass
 class Services:
+    """What all calls of one API process share."""
+
     settings: Settings
     database: Database
     wake: Waker
@@ -67,10 +69,12 @@ async def _metadata(
 
 
 def short_text(description: str) -> Any:
+    """Return the declaration of a query parameter that holds a short text."""
     return Query(max_length=255, pattern=r"^[^\x00]*$", description=description)
 
 
 def base_name(filename: str | None) -> str | None:
+    """Return an uploaded file's name without its folders, on any operating system."""
     return filename and re.split(r"[/\\]", filename.replace("\0", ""))[-1][:255]
 
 

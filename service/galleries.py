@@ -32,34 +32,35 @@ from heterocell.schemas.mixture import MixtureRequest
 from heterocell.schemas.mixture_results import MixtureResult
 from heterocell.schemas.simulation import SimulationRequest, SimulationResult
 from heterocell.schemas.table_jobs import DescribeRequest, DescribeResult, TransformResult
-from heterocell.service.populations import population
-from heterocell.service.routes.jobs import checking
+from heterocell.service.plot_cache import plotted_cells
+from heterocell.service.routes.jobs import parsing_lock
 from heterocell.workers.fits import Source
 from heterocell.workers.inputs import StoredInputs
 
 
 def gallery(job: str, result: AnyResult, inputs: StoredInputs) -> dict[str, Drawing]:
+    """Return a job's plots by name. Each is drawn only when it is called."""
     return by_name(_plots(job, result, inputs))
 
 
 def _plots(job: str, result: AnyResult, inputs: StoredInputs) -> Plots:
     match inputs.request(job), result:
         case SimulationRequest() as request, SimulationResult():
-            cells = population(inputs, result.dataset)
+            cells = plotted_cells(inputs, result.dataset)
             yield from simulation_plots(request, result, cells, inputs.frame)
         case MarkersRequest() as request, MarkersResult():
             yield from marker_plots(result, partial(_scored, request, inputs))
         case MixtureRequest() as request, MixtureResult():
             fit = _measurements(job, request, result, inputs)
-            yield from mixture_plots(fit, population(inputs, result.dataset))
+            yield from mixture_plots(fit, plotted_cells(inputs, result.dataset))
         case SelectionRequest() as request, SelectionResult():
             yield from inference.selection_plots(result, request.criterion)
         case DescribeRequest() as request, DescribeResult():
             yield from description_plots(request, result)
         case _, ApplyResult():
-            yield from dataset_plots(population(inputs, result.dataset), result.column)
+            yield from dataset_plots(plotted_cells(inputs, result.dataset), result.column)
         case _, TransformResult() | SynthesisResult():
-            yield from dataset_plots(population(inputs, result.dataset))
+            yield from dataset_plots(plotted_cells(inputs, result.dataset))
         case _, ComparisonResult():
             yield from inference.comparison_plots(result)
         case _, GoodnessResult():
@@ -68,15 +69,14 @@ def _plots(job: str, result: AnyResult, inputs: StoredInputs) -> Plots:
             yield from inference.profile_plots(result)
         case _, PosteriorResult():
             samples = [c.name for c in inputs.columns(result.dataset) if c.role != "id"]
-            yield from inference.posterior_plots(
-                result, lambda: inputs.frame(result.dataset, samples)
-            )
+            read = partial(inputs.frame, result.dataset, samples)
+            yield from inference.posterior_plots(result, read)
         case _, PredictionResult():
             yield from inference.prediction_plots(result)
 
 
 def _scored(request: MarkersRequest, inputs: StoredInputs, names: list[str]) -> pl.DataFrame:
-    with checking:
+    with parsing_lock:
         rows = RowFilter(request.where, inputs.columns(request.dataset))
     return rows.select(lambda needed: inputs.frame(request.dataset, needed), names).frame
 
@@ -84,6 +84,6 @@ def _scored(request: MarkersRequest, inputs: StoredInputs, names: list[str]) -> 
 def _measurements(
     job: str, request: MixtureRequest, result: MixtureResult, inputs: StoredInputs
 ) -> Measurements:
-    with checking:
+    with parsing_lock:
         source = Source(request, inputs, cancelled=np.zeros(1, dtype=np.int64))
-    return Measurements(source.reported(result, partial(inputs.kept, job)), checking)
+    return Measurements(source.reported(result, partial(inputs.kept, job)), parsing_lock)

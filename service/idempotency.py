@@ -26,7 +26,7 @@ Store = Callable[[sa.Connection], object]
 def once(
     call: Context, key: str | None, content: str, resource: str, prepare: Callable[[], Store]
 ) -> str:
-    """The id of what this call, or an earlier one with its key, has stored.
+    """Return the id of what this call, or an earlier one with its key, has stored.
 
     `prepare` does the slow work, and returns what stores its outcome under the id `resource`.
     """
@@ -51,10 +51,9 @@ def once(
 def _earlier(call: Context, key: str | None, fingerprint: str) -> str | None:
     if not key:
         return None
+    query = used.select().where(used.c.project == call.project, used.c.key == key)
     with call.database.read() as connection:
-        row = connection.execute(
-            used.select().where(used.c.project == call.project, used.c.key == key)
-        ).first()
+        row = connection.execute(query).first()
     if row and row.fingerprint != fingerprint:
         raise InvalidInputError("Idempotency-Key: it was used for another request. Send a new one.")
     return str(row.resource) if row else None

@@ -35,26 +35,27 @@ _HEADERS = {
 
 
 def documented(*statuses: int) -> dict[int | str, dict[str, Any]]:
+    """Return the OpenAPI responses for these error statuses."""
     content = {MEDIA_TYPE: {"schema": {"$ref": "#/components/schemas/Problem"}}}
     return {s: {"description": HTTPStatus(s).phrase, "content": content} for s in statuses}
 
 
 def problem(status: int, detail: str, headers: Mapping[str, str] | None = None) -> Response:
+    """Return a problem document as a response, with the headers that its status calls for."""
     body = Problem.of(status, detail).model_dump_json()
     return Response(body, status, headers or _HEADERS.get(status), MEDIA_TYPE)
 
 
 def response_to(error: Exception) -> Response:
+    """Return the problem document that answers an exception."""
     if isinstance(error, HTTPException) and isinstance(error.__cause__, RefusalError):
         # FastAPI wraps whatever is raised while it reads a body.
         error = error.__cause__
     if isinstance(error, RefusalError):
         return problem(error.status, str(error))
     if isinstance(error, RequestValidationError):
-        faults = dict.fromkeys(
-            _explain(fault, error.body) for fault in error.errors()[:_MOST_FAULTS]
-        )
-        return problem(HTTPStatus.UNPROCESSABLE_ENTITY, " ".join(faults))
+        faults = (_explain(fault, error.body) for fault in error.errors()[:_MOST_FAULTS])
+        return problem(HTTPStatus.UNPROCESSABLE_ENTITY, " ".join(dict.fromkeys(faults)))
     if isinstance(error, HTTPException):
         detail = f"{error.detail.rstrip('.')}. /openapi.json describes every call."
         return problem(error.status_code, detail, error.headers)
@@ -71,6 +72,8 @@ def response_to(error: Exception) -> Response:
 
 
 def install(app: FastAPI) -> None:
+    """Make the app answer every exception with a problem document."""
+
     async def handle(_: Request, error: Exception) -> Response:
         return response_to(error)
 
@@ -82,7 +85,8 @@ def install(app: FastAPI) -> None:
 def _explain(fault: Mapping[str, Any], body: Any) -> str:
     place, *steps = fault["loc"]
     path = _path(steps, body, fault["type"] == "missing") if place == "body" else steps
-    message, context = fault["msg"].removeprefix("Value error, "), fault.get("ctx", {})
+    message = fault["msg"].removeprefix("Value error, ")
+    context = fault.get("ctx", {})
     message = _WANTED.get(fault["type"], message)
     if fault["type"].startswith("union_tag"):
         path.append(context["discriminator"].strip("'"))
@@ -96,7 +100,7 @@ def _explain(fault: Mapping[str, Any], body: Any) -> str:
 
 
 def _path(steps: list[Any], body: Any, is_missing: bool) -> list[Any]:
-    """Pydantic's location also names the members of unions; keep only what the user wrote."""
+    """Return the path to a fault as the user wrote it, without the names of union members."""
     path = []
     for number, step in enumerate(steps, 1):
         is_index = isinstance(body, list) and isinstance(step, int) and step < len(body)

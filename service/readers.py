@@ -23,12 +23,16 @@ from heterocell.workers.supervisor import when_parent_ends
 
 
 def model(path: str) -> dict[str, Any]:
+    """Return a model file's SBML and its description."""
     sbml, description = read_model(Path(path).read_bytes())
     return {"sbml": sbml, "description": description}
 
 
 def table(path: str, options: dict[str, Any], limits: list[int]) -> dict[str, Any]:
-    """Leaves the pieces beside the file, so that neither memory nor a lock holds a large table."""
+    """Read a table, and return its columns, how it was read, and its pieces.
+
+    The pieces are left beside the file, so that neither memory nor a lock holds a large table.
+    """
     upload = read_table(Path(path), ReadOptions(**options), UploadLimits(*limits))
     pieces: list[tuple[int, str, str]] = []
     for frame in upload.frames():

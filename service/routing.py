@@ -23,35 +23,30 @@ class _JsonRequest(Request):
 
 class _StrictRoute(APIRoute):
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
-        handle, known = (
-            super().get_route_handler(),
-            [p.alias for p in get_flat_params(self.dependant)],
-        )
+        handle = super().get_route_handler()
+        known = [parameter.alias for parameter in get_flat_params(self.dependant)]
 
         async def strictly(request: Request) -> Response:
             for name in request.query_params.keys() - known:
-                raise InvalidInputError(
-                    f"There is no parameter {name[:80]!r}. {suggestion(name, known)}"
-                )
+                hint = suggestion(name, known)
+                raise InvalidInputError(f"There is no parameter {name[:80]!r}. {hint}")
             if self.body_field:
                 # curl calls a body a form unless told otherwise.
-                others = [pair for pair in request.scope["headers"] if pair[0] != b"content-type"]
-                scope = {
-                    **request.scope,
-                    "headers": [*others, (b"content-type", b"application/json")],
-                }
-                request = _JsonRequest(scope, request.receive)
+                headers = [pair for pair in request.scope["headers"] if pair[0] != b"content-type"]
+                headers.append((b"content-type", b"application/json"))
+                request = _JsonRequest({**request.scope, "headers": headers}, request.receive)
             return await handle(request)
 
         return strictly
 
 
 def router(name: str) -> APIRouter:
+    """Return a strict router for the calls under /v1/NAME."""
     return APIRouter(
         prefix=f"/v1/{name}",
         tags=[name],
         route_class=_StrictRoute,
-        # For the description only: the gate has checked the key by now.
+        # For the description only: `KeyCheck` has checked the key by now.
         dependencies=[Security(HTTPBearer(auto_error=False))],
         responses=documented(400, 401, 403, 404, 409, 413, 422, 429, 503),
         generate_unique_id_function=lambda route: route.name,

@@ -23,15 +23,10 @@ class _Reader:
     def __init__(self) -> None:
         ours, theirs = socket.socketpair()
         with theirs:
-            command = [
-                sys.executable,
-                "-P",
-                "-m",
-                "heterocell.service.readers",
-                str(theirs.fileno()),
-            ]
+            handle = theirs.fileno()
+            command = [sys.executable, "-P", "-m", "heterocell.service.readers", str(handle)]
             self.process = psutil.Popen(
-                command, stdin=subprocess.PIPE, pass_fds=[theirs.fileno()], start_new_session=True
+                command, stdin=subprocess.PIPE, pass_fds=[handle], start_new_session=True
             )
         self._pipe = Connection(ours.detach())
 
@@ -58,6 +53,8 @@ class _Reader:
 
 
 class Sandbox:
+    """A pool of reader processes, each limited to `memory` bytes."""
+
     def __init__(self, memory: int) -> None:
         self._memory = memory
         # The one used last is used next, so the others start only when calls overlap.
@@ -66,7 +63,7 @@ class Sandbox:
             self._idle.put(reader)
 
     def run(self, task: str, seconds: float, **arguments: Any) -> Any:
-        """Calls a function of `readers`, with arguments and a value that are JSON."""
+        """Call the function `task` of `readers` and return its value; all data passes as JSON."""
         reader = self._idle.get()
         try:
             if reader is None or reader.process.poll() is not None:

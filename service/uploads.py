@@ -16,7 +16,7 @@ _BLOCK_BYTES = 2**20
 
 
 class Received(NamedTuple):
-    """Alone in a folder that lasts as long as the call."""
+    """An uploaded file, alone in a folder that lasts as long as the call."""
 
     path: Path
     name: str | None
@@ -24,6 +24,7 @@ class Received(NamedTuple):
 
 
 def file_body(example: str) -> dict[str, Any]:
+    """Return the OpenAPI description of a body that is one file."""
     file = {"type": "string", "format": "binary"}
     form = {"type": "object", "properties": {"file": file}, "required": ["file"]}
     content = {
@@ -48,7 +49,7 @@ async def _blocks(request: Request, names: list[str | None]) -> AsyncIterator[by
 
 
 def _scratch_folder() -> Iterator[Path]:
-    """It lasts until the reply has been sent."""
+    """Yield a folder that lasts until the reply has been sent."""
     with tempfile.TemporaryDirectory(prefix="heterocell-") as folder:
         yield Path(folder)
 
@@ -61,7 +62,9 @@ async def _receive(
     folder: Scratch,
     filename: Annotated[str | None, short_text("The name to list it under.")] = None,
 ) -> Received:
-    path, digest, names = folder / "upload", hashlib.sha256(), [filename]
+    path = folder / "upload"
+    digest = hashlib.sha256()
+    names = [filename]
     with path.open("wb") as file:
         async for block in _blocks(request, names):
             digest.update(block)

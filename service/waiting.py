@@ -15,11 +15,15 @@ from heterocell.store.database import Database
 from heterocell.store.tables import jobs
 
 # A poll adds at most this share to the time that a job has taken, within these bounds.
-_DELAY_SHARE, _SHORTEST, _LONGEST = 0.02, 0.003, 0.04
+_DELAY_SHARE = 0.02
+_SHORTEST = 0.003
+_LONGEST = 0.04
 _STATUSES = sa.select(jobs.c.id, jobs.c.status).where(jobs.c.id.in_(sa.bindparam("ids")))
 
 
 class Watcher:
+    """Polls the status of the jobs that calls are waiting for, in one thread."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
         # By what ends a wait: its job, and when it began.
@@ -28,6 +32,7 @@ class Watcher:
         threading.Thread(target=self._watch, daemon=True).start()
 
     async def until_ended(self, job: str, seconds: float) -> None:
+        """Return when the job has ended, or after `seconds`."""
         ended = asyncio.Event()
         end = partial(asyncio.get_running_loop().call_soon_threadsafe, ended.set)
         self._waits[end] = job, time.monotonic()
@@ -53,8 +58,8 @@ class Watcher:
             youngest = time.monotonic() - max(began for _, began in waits.values())
             time.sleep(min(max(_DELAY_SHARE * youngest, _SHORTEST), _LONGEST))
             rows = connection.execute(_STATUSES, {"ids": [job for job, _ in waits.values()]})
-            going = {job for job, status in rows if status in UNFINISHED}
+            unfinished = {job for job, status in rows if status in UNFINISHED}
             connection.rollback()
             for end, (job, _) in waits.items():
-                if job not in going:
+                if job not in unfinished:
                     end()

@@ -20,13 +20,14 @@ app = celery_app(Settings())
 
 @cache
 def _worker() -> "Worker":
-    # Here, so that Celery's parent process loads no numerics.
+    # Imported here, so that Celery's parent process loads no numerics.
     from heterocell.workers.loop import Worker
 
     return Worker(Settings(), os.environ[GROUP_VARIABLE], Waker(app))
 
 
 def drain() -> None:
+    """Run chunks until none is ready. This is the only Celery task."""
     _worker().drain()
 
 

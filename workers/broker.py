@@ -21,8 +21,11 @@ _log = logging.getLogger(__name__)
 _SQL_SCHEME = "sqla+"
 
 
-class _ThriftyChannel(Channel):  # type: ignore[misc]
-    """Asks SQLite whether the file has changed, which costs far less than looking for a message."""
+class _ChangePollingChannel(Channel):  # type: ignore[misc]
+    """Asks SQLite whether the file has changed, which costs far less than a query for messages.
+
+    It overrides kombu's private `_get`; tests/test_dependencies.py checks that.
+    """
 
     _empty_at: int | None = None
 
@@ -42,6 +45,7 @@ class _ThriftyChannel(Channel):  # type: ignore[misc]
 
 
 def celery_app(settings: Settings) -> Celery:
+    """Return a Celery app for the broker of these settings, with no result backend."""
     app = Celery("heterocell", broker=settings.broker, set_as_current=False)
     app.conf.update(
         task_default_queue=_QUEUE,
@@ -58,7 +62,8 @@ def celery_app(settings: Settings) -> Celery:
     )
     if settings.broker.startswith(f"{_SQL_SCHEME}sqlite"):
         # As a transport option, the interval would be passed on to SQLAlchemy and refused.
-        Transport.Channel, Transport.polling_interval = _ThriftyChannel, 0.006
+        Transport.polling_interval = 0.006
+        Transport.Channel = _ChangePollingChannel
         app.conf.broker_transport_options = {"pool_events": [(_skip_syncing, "connect")]}
     return app
 
@@ -79,7 +84,7 @@ def reset_file(settings: Settings) -> None:
 
 
 def prune(url: str) -> None:
-    """The SQL transport never deletes what it has delivered."""
+    """Delete delivered messages, which kombu's SQL transport would keep for ever."""
     if url.startswith(_SQL_SCHEME):
         engine = sa.create_engine(url.removeprefix(_SQL_SCHEME), poolclass=sa.NullPool)
         with engine.begin() as connection:
@@ -87,10 +92,12 @@ def prune(url: str) -> None:
 
 
 class Waker:
-    """Publishes from its own thread, so that no request or chunk waits for the broker."""
+    """Wakes a number of workers, from its own thread, so that no caller waits for the broker."""
 
     def __init__(self, app: Celery) -> None:
-        self._app, self._wanted, self._asked = app, 0, threading.Event()
+        self._app = app
+        self._wanted = 0
+        self._asked = threading.Event()
         threading.Thread(target=self._publish, daemon=True).start()
 
     def __call__(self, workers: int) -> None:

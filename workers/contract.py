@@ -40,10 +40,10 @@ class Inputs(Protocol):
     def columns(self, dataset: str) -> list[Column]: ...
 
     def n_rows(self, dataset: str) -> int | None:
-        """None until the dataset is complete."""
+        """Return the number of rows, or None until the dataset is complete."""
 
     def origin(self, dataset: str) -> Reading | str | None:
-        """How an uploaded dataset was read, or else the id of the job that makes it."""
+        """Return how an uploaded dataset was read, or else the id of the job that makes it."""
 
     def frame(
         self,
@@ -56,10 +56,10 @@ class Inputs(Protocol):
     def request(self, job: str) -> AnyRequest: ...
 
     def result(self, job: str) -> AnyResult | None:
-        """None until the job has succeeded."""
+        """Return a job's result, or None until it has succeeded."""
 
     def kept(self, job: str) -> Arrays:
-        """What the job left in `Finished.kept`."""
+        """Return the arrays that a job left in `Finished.kept`."""
 
 
 @dataclass
@@ -75,7 +75,10 @@ class Round:
 
 @dataclass
 class Output:
-    """Of one chunk. Declared `tables` join the job's datasets in order; `merge` gets the rest."""
+    """What one chunk yields.
+
+    Its `tables` that the job declared are appended to those datasets; `merge` gets the rest.
+    """
 
     value: Any = None
     arrays: Arrays = field(default_factory=dict)
@@ -84,6 +87,8 @@ class Output:
 
 @dataclass
 class Finished:
+    """A job's result, with all else that is stored when it ends."""
+
     result: JobResult
     # Further rows of declared datasets.
     tables: dict[str, pl.DataFrame] = field(default_factory=dict)
@@ -97,7 +102,7 @@ class Finished:
 
 @dataclass
 class Child:
-    """Its `finished.columns` declares its datasets."""
+    """A result that is stored as a job of its own. `finished.columns` declares its datasets."""
 
     id: str
     request: JobRequest
@@ -105,7 +110,7 @@ class Child:
 
 
 def derived_id(prefix: Literal["job", "dataset"], job: str, name: str) -> str:
-    """The id of something that a job makes, the same on every attempt."""
+    """Return the id of something that a job makes, which is the same on every attempt."""
     return f"{prefix}_{hashlib.sha256(f'{job}/{name}'.encode()).hexdigest()[:20]}"
 
 
@@ -117,17 +122,20 @@ class Kind(ABC, Generic[Request]):
     """
 
     def __init__(self, job: str, request: Request, inputs: Inputs) -> None:
-        self.job, self.request, self.inputs = job, request, inputs
+        self.job = job
+        self.request = request
+        self.inputs = inputs
         self.seed = request.seed or 0
         # Its one element turns non-zero when the step should give up; its outcome is then dropped.
         self.cancelled: Ints = np.zeros(1, dtype=np.int64)
 
     def dataset_id(self, name: str = "dataset") -> str:
+        """Return the id of one of the datasets that this job declares."""
         return derived_id("dataset", self.job, name)
 
     @abstractmethod
     def references(self) -> Iterable[Reference]:
-        """Reads no input."""
+        """Return the ids that the request names, without reading any input."""
 
     @abstractmethod
     def declare(self) -> dict[str, list[Column]]:
@@ -139,14 +147,21 @@ class Kind(ABC, Generic[Request]):
 
     @abstractmethod
     def plan(self) -> Round | Finished:
-        """A round of one task runs on in the same process, with no trip through the database."""
+        """Return the first round of tasks, or the result if the job needs no chunks.
+
+        A round of one task runs on in the same process, with no trip through the database.
+        """
 
     @abstractmethod
-    def run(self, task: Any, current: Round) -> Output: ...
+    def run(self, task: Any, current: Round) -> Output:
+        """Run one task of the current round, and return its output."""
 
     @abstractmethod
     def merge(self, current: Round, outputs: Iterable[Output]) -> Round | Finished:
-        """Outputs come in task order. `inputs.frame(self.dataset_id())` reads the rows so far."""
+        """Return the next round or the result, from a round's outputs in task order.
+
+        `inputs.frame(self.dataset_id())` reads the rows that the job has made so far.
+        """
 
     @classmethod
     def warm_up(cls) -> None:
@@ -164,5 +179,6 @@ class OneStep(Kind[Request]):
 
 
 def kind_named(name: str) -> type[Kind[Any]]:
+    """Return the class of a kind of job, whose module is loaded on first use."""
     kind: type[Kind[Any]] = import_module(f"heterocell.workers.kinds.{name}").KIND
     return kind

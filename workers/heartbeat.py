@@ -34,13 +34,18 @@ class _Watch:
 
 
 class Heartbeat(threading.Thread):
+    """Renews a worker's lease, and stops a chunk that is cancelled or exceeds a limit."""
+
     def __init__(self, database: Database, settings: Settings, worker: str) -> None:
         super().__init__(daemon=True)
-        self._database, self._settings, self._worker = database, settings, worker
+        self._database = database
+        self._settings = settings
+        self._worker = worker
         self._watch: _Watch | None = None
 
     @contextmanager
     def watching(self, claim: Claim, cancelled: Ints) -> Iterator[None]:
+        """Watch a chunk during the block, and set `cancelled[0]` if its claim is lost."""
         self._watch = _Watch(claim, cancelled)
         try:
             yield
@@ -48,7 +53,8 @@ class Heartbeat(threading.Thread):
             self._watch = None
 
     def run(self) -> None:
-        lease, renew_at = self._settings.lease_seconds, 0.0
+        lease = self._settings.lease_seconds
+        renew_at = 0.0
         while True:
             watch = self._watch
             try:
@@ -67,20 +73,21 @@ class Heartbeat(threading.Thread):
     def _check(self, watch: _Watch) -> None:
         if excess := self._excess(watch):
             detail = f"A part of this job {excess}. Make the job smaller, or raise the limit."
+            problem = Problem.of(HTTPStatus.UNPROCESSABLE_ENTITY, detail)
             with suppress(LostClaimError), self._database.write() as connection:
-                chunks.fail(
-                    connection, watch.claim, Problem.of(HTTPStatus.UNPROCESSABLE_ENTITY, detail)
-                )
+                chunks.fail(connection, watch.claim, problem)
             self._quit(watch)
         with self._database.read() as connection:
             if chunks.is_held(connection, watch.claim) or self._watch is not watch:
                 return
-        watch.cancelled[0], watch.lost_at = 1, watch.lost_at or time.monotonic()
+        watch.cancelled[0] = 1
+        watch.lost_at = watch.lost_at or time.monotonic()
         if time.monotonic() - watch.lost_at > _GRACE_SECONDS:
             self._quit(watch)
 
     def _excess(self, watch: _Watch) -> str | None:
-        seconds, memory = self._settings.max_chunk_seconds, self._settings.max_worker_bytes
+        seconds = self._settings.max_chunk_seconds
+        memory = self._settings.max_worker_bytes
         if time.monotonic() - watch.began > seconds:
             return f"ran for over {seconds:g} s (HETEROCELL_MAX_CHUNK_SECONDS)"
         if psutil.Process().memory_info().rss > memory:
@@ -88,7 +95,7 @@ class Heartbeat(threading.Thread):
         return None
 
     def _quit(self, watch: _Watch) -> None:
-        """Celery starts another process in this one's place."""
+        """End this process, in whose place Celery starts another."""
         _log.warning("Stopping this process to end its chunk.", extra={"job": watch.claim.job})
         with suppress(SQLAlchemyError), self._database.write() as connection:
             chunks.dismiss_workers(connection, self._worker)

@@ -19,11 +19,15 @@ from heterocell.workers.packing import unpack_arrays
 
 
 class StoredInputs:
+    """The `Inputs` of `contract`, read from one project's rows."""
+
     def __init__(self, database: Database, project: str) -> None:
-        self._database, self._project = database, project
+        self._database = database
+        self._project = project
         self._datasets: dict[str, catalogue.Row] = {}
 
     def resolve(self, reference: Reference) -> Input:
+        """Return the stored things that a reference names, or refuse an unknown id."""
         try:
             if reference.type == "dataset":
                 row = self.dataset(reference.id)
@@ -39,11 +43,13 @@ class StoredInputs:
             raise InvalidInputError(f"{reference.field}: {error}{hint}") from None
 
     def dataset(self, dataset: str) -> catalogue.Row:
+        """Return a dataset's row, by its own id or by that of the job that yields it."""
         if dataset not in self._datasets:
             self._datasets[dataset] = self._find_dataset(dataset)
         return self._datasets[dataset]
 
     def fingerprint(self, reference: Reference) -> str:
+        """Return the SHA-256 of what a reference names, for a result's provenance."""
         if reference.type == "dataset":
             return str(self._find_dataset(reference.id).sha256)
         if reference.type == "model" and reference.id not in BUILT_IN:
@@ -79,10 +85,8 @@ class StoredInputs:
         row = self.dataset(dataset)
         by_name = {column["name"]: column for column in row.columns}
         # With no column at all, a frame would not know its length.
-        columns = [
-            Column(**by_name[name])
-            for name in (by_name if names is None else names or [next(iter(by_name))])
-        ]
+        names = list(by_name) if names is None else names or [next(iter(by_name))]
+        columns = [Column(**by_name[name]) for name in names]
         return pl.concat(datasets.frames(self._database, row.id, columns, start, stop))
 
     def request(self, job: str) -> AnyRequest:

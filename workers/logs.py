@@ -23,6 +23,7 @@ class _JsonFormatter(logging.Formatter):
 
 
 def configure() -> None:
+    """Send all logs and warnings of this process to standard error, as JSON."""
     handler = logging.StreamHandler()
     handler.setFormatter(_JsonFormatter())
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)

@@ -28,34 +28,39 @@ WARMED = ("simulation", "markers", "mixture")
 
 
 class Worker:
+    """Runs the chunks of one process. `wake` wakes a number of other workers."""
+
     def __init__(self, settings: Settings, group: str, wake: Callable[[int], None]) -> None:
-        self._settings, self._wake, self._name = settings, wake, f"{group}/{os.getpid()}/"
+        self._settings = settings
+        self._wake = wake
+        self._name = f"{group}/{os.getpid()}/"
         self._database = Database(settings.database, durable=False)
-        self._pulse = Heartbeat(self._database, settings, self._name)
-        self._pulse.start()
+        self._heartbeat = Heartbeat(self._database, settings, self._name)
+        self._heartbeat.start()
         self._jobs: dict[str, JobSteps] = {}
         self._busy = threading.Lock()
-        self._called = threading.Event()
+        self._drain_waiting = threading.Event()
         threading.Thread(target=self._warm_up, daemon=True).start()
 
     def drain(self) -> None:
-        self._called.set()
+        """Claim and run chunks until none has been ready for a moment."""
+        self._drain_waiting.set()
         with self._busy:
-            self._called.clear()
-            patient_until = 0.0
-            while (claim := self._claim()) or time.monotonic() < patient_until:
+            self._drain_waiting.clear()
+            linger_until = 0.0
+            while (claim := self._claim()) or time.monotonic() < linger_until:
                 if claim is None:
                     time.sleep(_LINGER_POLL_SECONDS)
                     continue
                 while claim:
                     claim = self._attempt(claim)
-                patient_until = time.monotonic() + _LINGER_SECONDS
+                linger_until = time.monotonic() + _LINGER_SECONDS
             self._jobs.clear()
 
     def _warm_up(self) -> None:
-        """Between jobs, one kind at a time."""
+        """Load the compiled code of the main kinds, one at a time, giving way to any job."""
         for name in WARMED:
-            while self._called.is_set():
+            while self._drain_waiting.is_set():
                 time.sleep(_LINGER_POLL_SECONDS)
             with self._busy:
                 kind_named(name).warm_up()
@@ -83,7 +88,7 @@ class Worker:
         steps = self._jobs.pop(claim.job, None)
         if steps is None or steps.kind.cancelled[0]:
             steps = JobSteps(self._database, self._settings, claim.job, self._name)
-        with self._pulse.watching(claim, steps.kind.cancelled):
+        with self._heartbeat.watching(claim, steps.kind.cancelled):
             following = steps.perform(claim)
         if not steps.finished:
             self._jobs = dict([*self._jobs.items(), (claim.job, steps)][-_CACHED_JOBS:])
@@ -108,6 +113,7 @@ class Worker:
 
 
 def _problem_of(error: Exception, claim: Claim) -> Problem | None:
+    """Return the problem that fails the job, or None if the chunk should be tried again."""
     if isinstance(error, RefusalError):
         return Problem.of(error.status, str(error))
     if is_disk_full(error):
@@ -117,7 +123,6 @@ def _problem_of(error: Exception, claim: Claim) -> Problem | None:
     _log.error("A chunk failed.", exc_info=error, extra={"job": claim.job})
     if isinstance(error, OperationalError):
         return None
-    detail = (
-        f"The job hit a fault in the service ({type(error).__name__}). The worker's log has more."
-    )
+    fault = type(error).__name__
+    detail = f"The job hit a fault in the service ({fault}). The worker's log has more."
     return Problem.of(HTTPStatus.INTERNAL_SERVER_ERROR, detail)

@@ -18,15 +18,9 @@ from heterocell.store.chunks import Claim, LostClaimError
 from heterocell.store.database import Database
 from heterocell.store.datasets import Piece
 from heterocell.store.settings import Settings
+from heterocell.workers import packing
 from heterocell.workers.contract import Finished, Output, Round, derived_id, kind_named
 from heterocell.workers.inputs import StoredInputs
-from heterocell.workers.packing import (
-    pack_arrays,
-    pack_output,
-    pack_round,
-    unpack_output,
-    unpack_round,
-)
 
 Pieces = dict[str, list[Piece]]
 """By dataset id."""
@@ -59,7 +53,10 @@ class JobSteps:
     """One job, as one worker process sees it."""
 
     def __init__(self, database: Database, settings: Settings, job: str, worker: str) -> None:
-        self._database, self._settings, self._job, self._worker = database, settings, job, worker
+        self._database = database
+        self._settings = settings
+        self._job = job
+        self._worker = worker
         with database.read() as connection:
             row = connection.execute(tables.jobs.select().where(tables.jobs.c.id == job)).first()
         if row is None:
@@ -71,7 +68,7 @@ class JobSteps:
         self.finished = False
 
     def perform(self, claim: Claim) -> Claim | None:
-        """Returns the chunk that this one leads on to, already claimed."""
+        """Carry out a claimed step, and return the merge step if this worker has now claimed it."""
         self._inputs.unstored = {}
         if claim.step == "run":
             return self._run(claim)
@@ -93,10 +90,9 @@ class JobSteps:
     @cached_property
     def _declared(self) -> dict[str, list[Column]]:
         own = tables.datasets.c
+        query = sa.select(own.name, own["columns"]).where(own.job == self._job)
         with self._database.read() as connection:
-            rows = connection.execute(
-                sa.select(own.name, own["columns"]).where(own.job == self._job)
-            )
+            rows = connection.execute(query)
             return {name: [Column(**column) for column in columns] for name, columns in rows}
 
     def _check_claim(self) -> None:
@@ -106,22 +102,19 @@ class JobSteps:
     def _round(self, number: int) -> Round:
         if number not in self._rounds:
             own = tables.rounds.c
-            query = sa.select(own.plan, own.shared).where(
-                own.job == self._job, own.number == number
-            )
+            query = sa.select(own.plan, own.shared).filter_by(job=self._job, number=number)
             with self._database.read() as connection:
                 row = connection.execute(query).first()
             if row is None:
                 raise LostClaimError
-            self._rounds = {number: unpack_round(*row)}
+            self._rounds = {number: packing.unpack_round(*row)}
         return self._rounds[number]
 
     def _split(self, output: Output) -> tuple[dict[str, pl.DataFrame], Output]:
-        """The rows of datasets, and what is left for `merge`."""
+        """Split an output into the rows of declared datasets, and what is left for `merge`."""
         rows = {name: table for name, table in output.tables.items() if name in self._declared}
-        return rows, replace(
-            output, tables={k: v for k, v in output.tables.items() if k not in rows}
-        )
+        rest = {name: table for name, table in output.tables.items() if name not in rows}
+        return rows, replace(output, tables=rest)
 
     def _run_here(self, task: Any, current: Round) -> Output:
         rows, rest = self._split(self.kind.run(task, current))
@@ -134,10 +127,11 @@ class JobSteps:
         output = self.kind.run(current.tasks[claim.position], current)
         self._check_claim()
         rows, rest = self._split(output)
-        pieces, packed = _encode(self._job, rows, self._declared), pack_output(rest)
+        pieces = _encode(self._job, rows, self._declared)
+        packed = packing.pack_output(rest)
         self._check_size(pieces, len(current.tasks))
         with self._database.write() as connection:
-            chunks.settle(connection, claim, packed)
+            chunks.mark_done(connection, claim, packed)
             _append(connection, pieces, claim.round, claim.position)
             return chunks.claim_merge(connection, claim, self._worker, self._settings.lease_seconds)
 
@@ -152,9 +146,7 @@ class JobSteps:
 
     def _outputs(self) -> Iterator[Output]:
         own = tables.chunks.c
-        ran = (
-            sa.select(own.id).where(own.job == self._job, own.step == "run").order_by(own.position)
-        )
+        ran = sa.select(own.id).filter_by(job=self._job, step="run").order_by(own.position)
         with self._database.read() as connection:
             ids = connection.scalars(ran).all()
         for chunk in ids:
@@ -162,10 +154,13 @@ class JobSteps:
                 packed = connection.scalar(sa.select(own.output).where(own.id == chunk))
             if packed is None:
                 raise LostClaimError
-            yield unpack_output(packed)
+            yield packing.unpack_output(packed)
 
     def _store(self, claim: Claim, outcome: Round | Finished) -> None:
-        """Everything is encoded first, since SQLite lets one process write at a time."""
+        """Store the next round or the result, in one transaction.
+
+        Everything is encoded first, since SQLite lets one process write at a time.
+        """
         declared = self._declared | (outcome.columns if isinstance(outcome, Finished) else {})
         earlier = {
             dataset: [piece for part in parts for piece in datasets.encode(part, columns)]
@@ -174,9 +169,10 @@ class JobSteps:
         }
         self._check_size(earlier, 1)
         if isinstance(outcome, Round):
-            number, packed = claim.round + 2, pack_round(outcome)
+            number = claim.round + 2
+            packed = packing.pack_round(outcome)
             with self._database.write() as connection:
-                chunks.settle(connection, claim)
+                chunks.mark_done(connection, claim)
                 _append(connection, earlier, claim.round + 1)
                 size = len(outcome.tasks)
                 chunks.open_round(connection, self._job, number, size, outcome.progress, *packed)
@@ -184,15 +180,13 @@ class JobSteps:
         ends = {self._job: (outcome, declared)}
         ends |= {child.id: (child.finished, child.finished.columns) for child in outcome.children}
         inputs = {each.id: self._inputs.fingerprint(each) for each in self.kind.references()}
-        for request, end in [
-            (self.kind.request, outcome),
-            *((c.request, c.finished) for c in outcome.children),
-        ]:
+        children = [(child.request, child.finished) for child in outcome.children]
+        for request, end in [(self.kind.request, outcome), *children]:
             full = request.model_dump(mode="json", by_alias=True)
             end.result.provenance = Provenance(request=full, inputs=inputs, version=_VERSION)
         last = {job: _encode(job, end.tables, columns) for job, (end, columns) in ends.items()}
         with self._database.write() as connection:
-            chunks.settle(connection, claim)
+            chunks.mark_done(connection, claim)
             _append(connection, earlier, claim.round + 1)
             for child in outcome.children:
                 made = new_datasets(child.id, child.finished.columns)
@@ -204,13 +198,13 @@ class JobSteps:
 
 
 def stored_request(request: Any) -> dict[str, Any]:
-    return {
-        "kind": request.kind,
-        **request.model_dump(mode="json", by_alias=True, exclude_unset=True),
-    }
+    """Return a request as it is stored: its kind, and the fields that were given."""
+    given = request.model_dump(mode="json", by_alias=True, exclude_unset=True)
+    return {"kind": request.kind, **given}
 
 
 def new_datasets(job: str, declared: Mapping[str, list[Column]]) -> dict[str, jobs.NewDataset]:
+    """Return the datasets that a job declares, by their ids."""
     return {derived_id("dataset", job, k): jobs.NewDataset(k, v) for k, v in declared.items()}
 
 
@@ -237,5 +231,5 @@ def _succeed(
             own = tables.datasets.update().where(tables.datasets.c.id == dataset)
             connection.execute(own.values(columns=columns))
         datasets.complete(connection, dataset)
-    results.add(connection, job, end.result, pack_arrays(end.kept))
+    results.add(connection, job, end.result, packing.pack_arrays(end.kept))
     jobs.end(connection, job, "succeeded")

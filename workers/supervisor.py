@@ -21,11 +21,12 @@ GROUP_VARIABLE = "HETEROCELL_WORKER_GROUP"
 _log = logging.getLogger(__name__)
 _THREAD_POOLS = ("OMP_NUM", "OPENBLAS_NUM", "MKL_NUM", "NUMBA_NUM", "POLARS_MAX")
 ONE_THREAD = {f"{pool}_THREADS": "1" for pool in _THREAD_POOLS}
-_RESTART_SECONDS, _STOP_SECONDS = 1.0, 5.0
+_RESTART_SECONDS = 1.0
+_STOP_SECONDS = 5.0
 
 
 def when_parent_ends(action: Callable[[], None]) -> None:
-    """The parent holds this process's standard input open, until it ends in whatever way."""
+    """Call `action` once the parent has ended in any way, which closes our standard input."""
 
     def watch() -> None:
         while os.read(sys.stdin.fileno(), 1):
@@ -36,9 +37,13 @@ def when_parent_ends(action: Callable[[], None]) -> None:
 
 
 class Supervisor(threading.Thread):
+    """The thread that starts a Celery worker, and starts another whenever it ends."""
+
     def __init__(self, settings: Settings, database: Database, concurrency: int) -> None:
         super().__init__(daemon=True)
-        self._settings, self._database, self._concurrency = settings, database, concurrency
+        self._settings = settings
+        self._database = database
+        self._concurrency = concurrency
         self._stopping = threading.Event()
 
     def run(self) -> None:

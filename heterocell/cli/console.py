@@ -5,16 +5,19 @@ from contextlib import contextmanager
 
 import typer
 
+# The exit codes.
 JOB_FAILED, WRONG_USE, REFUSED, UNREACHABLE, STILL_RUNNING = 1, 2, 3, 4, 5
 
 
 def printable(text: str) -> str:
-    """Users' text must not steer the terminal."""
+    """Return text with control characters escaped, so that it cannot steer the terminal."""
     return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
 
 
 @contextmanager
 def plain_errors() -> Iterator[None]:
+    """Turn an expected error into one line on standard error, and its exit code."""
+    # Imported here, so that --help need not load pydantic.
     from heterocell.schemas.problems import RefusalError
     from heterocell.sdk import errors
 

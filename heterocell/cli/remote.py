@@ -1,4 +1,4 @@
-"""The commands that call a service, through the SDK."""
+"""The commands that call a service. They import the SDK late, so that help comes at once."""
 
 import json
 import sys
@@ -36,6 +36,8 @@ _LISTED = {
     "deliveries": ("id", "job", "connection", "status"),
     "keys": ("id", "project", "access", "name"),
 }
+# By filter: the lists that take it.
+_FILTERED = {"status": ("jobs", "deliveries"), "metadata": ("jobs", "datasets")}
 _SHOWN_ROWS, _SHOWN_COLUMNS = 40, 8
 
 
@@ -54,11 +56,9 @@ def _pairs(metadata: list[str] | None) -> dict[str, str]:
 
 
 def _cell(value: Any) -> str:
-    return (
-        ""
-        if value is None
-        else printable(f"{value:.5g}" if isinstance(value, float) else str(value))
-    )
+    if value is None:
+        return ""
+    return printable(f"{value:.5g}" if isinstance(value, float) else str(value))
 
 
 def _print_table(header: Iterable[str], rows: Iterable[dict[str, Any]]) -> None:
@@ -70,7 +70,7 @@ def _print_table(header: Iterable[str], rows: Iterable[dict[str, Any]]) -> None:
 
 
 def _print_result(result: "Result", as_json: bool) -> None:
-    from heterocell.schemas.digest import tables_of
+    from heterocell.sdk.result_tables import tables_of
 
     if as_json:
         typer.echo(json.dumps({"job": result.id, **result.model_dump(mode="json", by_alias=True)}))
@@ -78,9 +78,8 @@ def _print_result(result: "Result", as_json: bool) -> None:
     tables = tables_of(result)
     for name, value in {"job": result.id, **tables["overview"][0]}.items():
         if value is not None:
-            typer.echo(
-                f"{_cell(name)}: {f'{value:.10g}' if isinstance(value, float) else _cell(value)}"
-            )
+            shown = f"{value:.10g}" if isinstance(value, float) else _cell(value)
+            typer.echo(f"{_cell(name)}: {shown}")
     if (main := next(iter(tables))) != "overview":
         typer.echo()
         header = {name: None for row in tables[main] for name in row}
@@ -112,12 +111,8 @@ def upload(
 ) -> None:
     """Upload a table, or a model (.xml, .sbml, .ant), and print its id."""
     options: dict[str, Any] = {"sheet": sheet, "decimal": decimal, "compensate": compensate}
-    options |= {
-        "names_to": names_to,
-        "values_to": values_to,
-        "keep": keep,
-        "metadata": _pairs(metadata),
-    }
+    options |= {"names_to": names_to, "values_to": values_to, "keep": keep}
+    options["metadata"] = _pairs(metadata)
     with _client() as client:
         is_model = model or file.suffix.lower() in _MODEL_SUFFIXES
         stored = client.upload_model(file) if is_model else client.upload_dataset(file, **options)
@@ -145,7 +140,7 @@ def submit(
 
 
 def _request_in(content: bytes) -> dict[str, Any]:
-    """YAML 1.2, of which JSON is a part: 1e-5 is a number, and `no` and `on` are text."""
+    """Parse a request as YAML 1.2, which includes JSON: 1e-5 is a number, and `no` is text."""
     from ruamel.yaml import YAML
     from ruamel.yaml.error import YAMLError
 
@@ -184,13 +179,10 @@ def list_stored(
     as_json: AsJson = False,
 ) -> None:
     """List what the project has, newest first."""
-    if (status and what not in ("jobs", "deliveries")) or (
-        metadata and what not in ("jobs", "datasets")
-    ):
+    given = {"status": status, "metadata": _pairs(metadata)}
+    filters = {name: value for name, value in given.items() if value}
+    if any(what not in _FILTERED[name] for name in filters):
         raise typer.BadParameter(f"That filter is not for {what}.")
-    filters = {
-        name: value for name, value in (("status", status), ("metadata", _pairs(metadata))) if value
-    }
     with _client() as client:
         _print_list(what, islice(getattr(client, what)(**filters), limit or None), as_json)
 

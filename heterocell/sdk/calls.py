@@ -15,10 +15,9 @@ from pydantic import BaseModel
 
 from heterocell.schemas.base import JobRequest
 from heterocell.schemas.jobs import UNFINISHED, Job, Status
-from heterocell.schemas.keys import Access, Key, NewKey
 from heterocell.schemas.lims import Connection, Delivery, DeliveryStatus, NewWebhook, Webhook
 from heterocell.schemas.plots import Density
-from heterocell.schemas.resources import Dataset, Model
+from heterocell.schemas.resources import Access, Dataset, Key, Model, NewKey
 from heterocell.sdk import frames
 from heterocell.sdk.errors import JobError, WaitTimeoutError
 from heterocell.sdk.plot import Plot
@@ -36,6 +35,8 @@ _POLL_SECONDS, _QUIET_POLL_SECONDS = 0.5, 20.0
 
 
 class Calls:
+    """One method for each call of the HTTP API. `Client` adds the methods that run whole jobs."""
+
     def __init__(
         self,
         url: str | None = None,
@@ -47,7 +48,8 @@ class Calls:
         transport: httpx.BaseTransport | None = None,
     ) -> None:
         self._transport = Transport(url, api_key, timeout, retries, transport)
-        self.url, self._progress = self._transport.url, progress
+        self.url = self._transport.url
+        self._progress = progress
         self._longest_poll = timeout / 2
 
     def __enter__(self) -> Self:
@@ -60,7 +62,7 @@ class Calls:
         self._transport.close()
 
     def upload_model(self, source: FilePath | bytes, name: str | None = None) -> Model:
-        """An SBML or Antimony file, or its content."""
+        """Upload an SBML or Antimony file, or its content, and return the model."""
         return Model.model_validate_json(self._upload("models", source, filename=name))
 
     def upload_dataset(
@@ -76,25 +78,20 @@ class Calls:
         values_to: str | None = None,
         keep: list[str] | None = None,
     ) -> Dataset:
-        """A file, its content, or a DataFrame, with one row per cell."""
-        file = (
-            source if isinstance(source, str | os.PathLike | bytes) else frames.to_parquet(source)
-        )
-        options: dict[str, Any] = {
-            "filename": name,
-            "metadata": _query_json(metadata),
-            "decimal": decimal,
-        }
-        options |= {"sheet": sheet, "compensate": compensate}
+        """Upload a file, its content or a DataFrame, with one row per cell, as a dataset."""
+        if not isinstance(source, str | os.PathLike | bytes):
+            source = frames.to_parquet(source)
+        options: dict[str, Any] = {"filename": name, "metadata": _query_json(metadata)}
+        options |= {"decimal": decimal, "sheet": sheet, "compensate": compensate}
         options |= {"names_to": names_to, "values_to": values_to, "keep": keep}
-        return Dataset.model_validate_json(self._upload("datasets", file, **options))
+        return Dataset.model_validate_json(self._upload("datasets", source, **options))
 
     def submit(self, request: AnyJobRequest) -> Job:
-        """Returns at once. A model, dataset or job can stand in the request for its id."""
+        """Submit a job and return at once. A model, dataset or job can stand for its id."""
         return self._post(Job, "/v1/jobs", request)
 
     def wait(self, job: Job | str, timeout: float | None = None) -> Job:
-        """The job, once it has ended in whatever way."""
+        """Return the job once it has succeeded, failed or been cancelled."""
         deadline = time.monotonic() + (math.inf if timeout is None else timeout)
         with progress_bar(self._progress) as show:
             poll = min(_POLL_SECONDS if show else _QUIET_POLL_SECONDS, self._longest_poll)
@@ -115,26 +112,28 @@ class Calls:
         return ended, self._transport.call("GET", f"{_path('jobs', job)}/result").content
 
     def cancel(self, job: Job | str) -> Job:
+        """Cancel a job and return it. One that has ended stays as it is."""
         return self._post(Job, f"{_path('jobs', job)}/cancel")
 
     def table(
         self, dataset: Dataset | Job | str, columns: list[str] | None = None
     ) -> "pd.DataFrame":
+        """Return a dataset's rows, with these columns or else all."""
         path = f"{_path('datasets', dataset)}/rows"
-        return frames.from_parquet(
-            self._transport.call("GET", path, format="parquet", column=columns).content
-        )
+        reply = self._transport.call("GET", path, format="parquet", column=columns)
+        return frames.from_parquet(reply.content)
 
     def download(self, dataset: Dataset | Job | str, file: FilePath) -> None:
-        """As Parquet or a workbook if the name ends in .parquet or .xlsx, else as CSV."""
+        """Save a dataset: as Parquet or a workbook for a .parquet or .xlsx file, else as CSV."""
         form = {".parquet": "parquet", ".xlsx": "xlsx"}.get(Path(file).suffix.lower(), "csv")
         self._transport.save(f"{_path('datasets', dataset)}/rows", Path(file), format=form)
 
     def export(self, job: Job | str, file: FilePath) -> None:
-        """As an .eln archive of request, result, tables and plots."""
+        """Save a job's request, result, tables and plots as an .eln archive."""
         self._transport.save(f"{_path('jobs', job)}/export.eln", Path(file))
 
     def plots(self, job: Job | str) -> list[str]:
+        """Return the names of a job's plots."""
         return list(self._transport.call("GET", f"{_path('jobs', job)}/plots").json())
 
     def plot(self, job: Job | str, name: str) -> Plot:
@@ -146,7 +145,10 @@ class Calls:
         where: Mapping[str, Any] | str | None = None,
         **view: Any,
     ) -> Density:
-        """Parallel coordinates. `view`: axis, log, linear, colour, width, height."""
+        """Draw a dataset in parallel coordinates, with the rows of `where` highlighted.
+
+        `view` takes axis, log, linear, colour, width and height.
+        """
         brush = where if isinstance(where, str) else _query_json(where)
         return self._get(Density, f"{_path('datasets', dataset)}/density", where=brush, **view)
 
@@ -176,7 +178,7 @@ class Calls:
         return self._pages(Job, "jobs", status=status, kind=kind, metadata=_query_json(metadata))
 
     def import_dataset(self, connection: str, **fields: Any) -> Dataset:
-        """From eLabFTW, by `experiment` and `attachment`; or from LabKey, by `query`."""
+        """Import from eLabFTW by `experiment` and `attachment`, or from LabKey by `query`."""
         return self._post(Dataset, "/v1/imports", {"connection": connection, **fields})
 
     def create_webhook(self, url: str) -> NewWebhook:
@@ -195,9 +197,8 @@ class Calls:
         container: str | None = None,
     ) -> Connection:
         fields = {"project": project, "name": name, "type": type, "url": url}
-        return self._post(
-            Connection, "/v1/connections", {**fields, "secret": secret, "container": container}
-        )
+        body = {**fields, "secret": secret, "container": container}
+        return self._post(Connection, "/v1/connections", body)
 
     def connections(self) -> Iterator[Connection]:
         return self._pages(Connection, "connections")
@@ -217,14 +218,10 @@ class Calls:
         return self._pages(Key, "keys", project=project)
 
     def delete(self, resource: Model | Dataset | Job | Key | Webhook | Connection | str) -> None:
-        """A job goes with all that it made. A key is revoked."""
+        """Delete a resource. A job goes with all that it made, and a key is revoked."""
         prefix = _id_of(resource).partition("_")[0]
-        collection = (
-            f"{prefix}s"
-            if prefix in ("dataset", "job", "key", "webhook", "connection")
-            else "models"
-        )
-        self._transport.call("DELETE", _path(collection, resource))
+        is_model = prefix not in ("dataset", "job", "key", "webhook", "connection")
+        self._transport.call("DELETE", _path("models" if is_model else f"{prefix}s", resource))
 
     def _get(self, kind: type[Item], path: str, **query: Any) -> Item:
         return kind.model_validate_json(self._transport.call("GET", path, **query).content)
@@ -263,11 +260,8 @@ def _plain(value: Any) -> Any:
     if isinstance(value, BaseModel):
         # The fields that tell a union's members apart often have defaults.
         fields = type(value).model_fields
-        kept = [
-            name
-            for name in fields
-            if name in value.model_fields_set or name in ("kind", "distribution")
-        ]
+        wanted = value.model_fields_set | {"kind", "distribution"}
+        kept = [name for name in fields if name in wanted]
         return {fields[name].alias or name: getattr(value, name) for name in kept}
     if hasattr(value, "tolist"):
         return value.tolist()

@@ -30,7 +30,9 @@ _IDS = ("dataset_", "job_", "model_")
 
 
 class Client(Calls):
-    """Without arguments: HETEROCELL_URL and HETEROCELL_API_KEY, else the local service.
+    """A connection to a heterocell service.
+
+    Without arguments, it uses HETEROCELL_URL and HETEROCELL_API_KEY, or else the local service.
 
     `progress` shows a bar while waiting; by default only in a terminal or a notebook.
     In the methods that run a job, further keyword arguments are fields of the request.
@@ -47,7 +49,7 @@ class Client(Calls):
         readouts: Mapping[str, Readout | Fields] | None = None,
         **fields: Any,
     ) -> Simulation:
-        """`model` is a built-in name, an uploaded model, or a file."""
+        """Simulate a population. `model` is a built-in name, an uploaded model, or a file."""
         population = {"cells": cells, "cells_from": cells_from, "vary": vary}
         return self.run_as(
             Simulation, model=model, t_end=t_end, readouts=readouts, **population, **fields
@@ -63,6 +65,7 @@ class Client(Calls):
         max_size: int | None = None,
         **fields: Any,
     ) -> Markers:
+        """Score how well sets of `features` predict the column `target`."""
         search = {"features": features, "positive": positive, "max_size": max_size}
         return self.run_as(Markers, dataset=data, target=target, **search, **fields)
 
@@ -77,7 +80,7 @@ class Client(Calls):
         parameters: Mapping[str, Parameter | Fields] | None = None,
         **fields: Any,
     ) -> Fit:
-        """`observe` can be just the column of values."""
+        """Fit subpopulations to the values of `observe`, which can be just a column's name."""
         model = {"family": family, "components": components, "parameters": parameters}
         return self.run_as(
             Fit, dataset=data, observe=observe, condition=condition, **model, **fields
@@ -91,6 +94,7 @@ class Client(Calls):
         where: str | Fields | None = None,
         **fields: Any,
     ) -> Transformed:
+        """Make a dataset from others, by stacking, joining, deriving and filtering."""
         return self.run_as(Transformed, dataset=data, derive=derive, where=where, **fields)
 
     def describe(
@@ -100,6 +104,7 @@ class Client(Calls):
         condition: str | None = None,
         **fields: Any,
     ) -> Description:
+        """Summarise a column of each dataset, with its censoring and without a model."""
         return self.run_as(
             Description, datasets=list(data), observe=observe, condition=condition, **fields
         )
@@ -120,12 +125,12 @@ class Client(Calls):
             raise
 
     def result(self, job: Job | str, timeout: float | None = None) -> Any:
-        """Waits for the job. Raises `JobError` unless it succeeds."""
+        """Wait for a job and return its result. Raises `JobError` unless it succeeds."""
         ended, content = self._result_json(job, timeout)
         return results.bound(self, ended.id, ended.kind, content)
 
     def with_uploads(self, request: Fields, folder: FilePath = ".") -> dict[str, Any]:
-        """The request, with the files and DataFrames in it uploaded and replaced by their ids."""
+        """Return the request with its files and DataFrames uploaded and replaced by their ids."""
         uploaded: dict[Path, str] = {}
 
         def stored(value: Any, is_model: bool) -> Any:
@@ -138,14 +143,12 @@ class Client(Calls):
             if not isinstance(value, str | os.PathLike):
                 return value
             path = Path(folder, value).expanduser()
-            is_name = (
-                isinstance(value, str)
-                and not path.suffix
-                and (value.startswith(_IDS) or not path.is_file())
-            )
-            if not is_name and path not in uploaded:
+            is_word = isinstance(value, str) and not path.suffix
+            if is_word and (str(value).startswith(_IDS) or not path.is_file()):
+                return value
+            if path not in uploaded:
                 uploaded[path] = (self.upload_model if is_model else self.upload_dataset)(path).id
-            return value if is_name else uploaded[path]
+            return uploaded[path]
 
         def within(part: Any) -> Any:
             if not isinstance(part, Mapping):

@@ -8,13 +8,15 @@ from pathlib import Path
 import platformdirs
 
 
-def _note() -> Path:
+def _state_file() -> Path:
     return platformdirs.user_state_path("heterocell") / "service.json"
 
 
 @contextmanager
 def announced(url: str, key_file: Path | None) -> Iterator[None]:
-    note, text = _note(), json.dumps({"url": url, "key_file": key_file and str(key_file)})
+    """Record the service's address and key file for this user's clients, during the block."""
+    note = _state_file()
+    text = json.dumps({"url": url, "key_file": key_file and str(key_file)})
     # A server's account may have no home to write to.
     with suppress(OSError):
         note.parent.mkdir(parents=True, exist_ok=True)
@@ -28,9 +30,9 @@ def announced(url: str, key_file: Path | None) -> Iterator[None]:
 
 
 def local_service() -> tuple[str | None, str | None]:
-    """Its address and its admin key, as far as they are known."""
+    """Return the local service's address and admin key, each None if it is not known."""
     try:
-        note = json.loads(_note().read_text())
+        note = json.loads(_state_file().read_text())
         return note["url"], note["key_file"] and Path(note["key_file"]).read_text().strip()
     except FileNotFoundError:
         return None, None

@@ -22,24 +22,15 @@ def local(
 ) -> Iterator[Client]:
     """Yields a client of a service on loopback. Without `data_dir`, nothing is kept afterwards."""
     with ExitStack() as stack:
-        folder = Path(
-            data_dir or stack.enter_context(tempfile.TemporaryDirectory(prefix="heterocell-"))
-        )
+        if not data_dir:
+            data_dir = stack.enter_context(tempfile.TemporaryDirectory(prefix="heterocell-"))
+        folder = Path(data_dir)
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         key = secrets.token_urlsafe(32)
         environment = {k: v for k, v in os.environ.items() if k not in _SHARED_WITH_OTHERS}
         environment |= {"HETEROCELL_API_KEY": key, "HETEROCELL_ATTACHED": "1"}
-        command = [
-            sys.executable,
-            "-P",
-            "-m",
-            "heterocell",
-            "serve",
-            "--port",
-            "0",
-            "--data-dir",
-            str(folder),
-        ]
+        command = [sys.executable, "-P", "-m", "heterocell", "serve"]
+        command += ["--port", "0", "--data-dir", str(folder)]
         command += [] if workers is None else ["--workers", str(workers)]
         log = stack.enter_context((folder / "service.log").open("w+"))
         service = subprocess.Popen(

@@ -1,4 +1,4 @@
-"""DataFrames to and from Parquet. pandas loads on first use."""
+"""DataFrames to and from Parquet. pandas and pyarrow are imported late, to keep start-up short."""
 
 import io
 from typing import TYPE_CHECKING, Any
@@ -8,7 +8,7 @@ if TYPE_CHECKING:
 
 
 def to_parquet(frame: Any) -> bytes:
-    """Of a pandas or polars DataFrame. A named index becomes columns."""
+    """Return a pandas or polars DataFrame as Parquet. A named index becomes columns."""
     buffer = io.BytesIO()
     if hasattr(frame, "write_parquet"):
         frame.write_parquet(buffer, compression="lz4")
@@ -18,18 +18,15 @@ def to_parquet(frame: Any) -> bytes:
     named = [name for name in frame.index.names if name is not None and name not in frame.columns]
     plain = (frame.reset_index(named) if named else frame).rename(columns=str)
     # Numbers beside cells such as "<5".
-    mixed = [
-        name
-        for name, values in plain.items()
-        if pd.api.types.infer_dtype(values) in ("mixed", "mixed-integer")
-    ]
+    kinds = {name: pd.api.types.infer_dtype(values) for name, values in plain.items()}
+    mixed = [name for name, kind in kinds.items() if kind in ("mixed", "mixed-integer")]
     plain = plain.astype(dict.fromkeys(mixed, "string"))
     plain.to_parquet(buffer, index=False, compression="lz4", use_dictionary=False)
     return buffer.getvalue()
 
 
 def from_parquet(content: bytes) -> "pd.DataFrame":
-    """Truth values and whole numbers with gaps keep their type, as pandas' nullable ones."""
+    """Return Parquet as a DataFrame. Booleans and integers with gaps get nullable types."""
     import pyarrow as pa
     import pyarrow.parquet as pq
 

@@ -8,15 +8,17 @@ from heterocell.sdk.transport import Transport
 
 
 class Plot:
-    """Shows itself in a notebook. It is drawn when it is asked for."""
+    """A plot that shows itself in a notebook. The service draws it on each request."""
 
     def __init__(self, transport: Transport, path: str) -> None:
-        self._transport, self._path = transport, path
+        self._transport = transport
+        self._path = path
 
     def content(self, format: Literal["png", "svg"] = "png") -> bytes:
         return self._transport.call("GET", f"{self._path}.{format}").content
 
     def save(self, file: str | os.PathLike[str]) -> Path:
+        """Write the plot to a .png or .svg file, and return the path."""
         target = Path(file)
         if target.suffix.lower() not in (".png", ".svg"):
             raise ValueError(f"{target.name!r} must end in .png or .svg.")

@@ -11,7 +11,10 @@ from heterocell.schemas.jobs import Job
 
 @contextmanager
 def progress_bar(wanted: bool | None) -> Iterator[Callable[[Job], None] | None]:
-    """Yields what updates it, or None if there is to be none. It appears on the first update."""
+    """Yield a function that shows a job's progress, or None if no bar is wanted.
+
+    By default, a bar is wanted in a terminal or a notebook. It appears on the first update.
+    """
     console = Console(stderr=True)
     if not (console.is_terminal or console.is_jupyter if wanted is None else wanted):
         yield None

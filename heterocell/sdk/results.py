@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any, Literal
 from pydantic import PrivateAttr
 
 from heterocell.schemas.base import JobResult, Label
-from heterocell.schemas.digest import Row, tables_of
 from heterocell.schemas.fit_hypotheses import ComparisonResult, GoodnessResult, SelectionResult
 from heterocell.schemas.fit_uses import (
     PosteriorResult,
@@ -22,6 +21,7 @@ from heterocell.schemas.simulation import SimulationResult
 from heterocell.schemas.table_jobs import DescribeResult, TransformResult
 from heterocell.sdk.calls import FilePath
 from heterocell.sdk.plot import Plot
+from heterocell.sdk.result_tables import Row, tables_of
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -32,13 +32,14 @@ _SHOWN_ROWS, _SHOWN_COLUMNS = 20, 12
 
 
 def _frame(rows: list[Row]) -> "pd.DataFrame":
+    # Imported here to keep the SDK's start-up short.
     import pandas as pd
 
     return pd.DataFrame(rows)
 
 
 class Result(JobResult):
-    """It can stand for its job in a request, and shows its main table in a notebook."""
+    """A job's result. It can stand for the job in a request, and shows itself in a notebook."""
 
     _client: "Client" = PrivateAttr()
     _job: str = PrivateAttr()
@@ -48,14 +49,14 @@ class Result(JobResult):
         return self._job
 
     def table(self, name: str | None = None) -> "pd.DataFrame":
-        """A part of the result, such as `parameters` or `scores`; by default the main one."""
+        """Return a part of the result, such as `parameters`; by default the main table."""
         tables = tables_of(self)
         if name is not None and name not in tables:
             raise KeyError(f"There is no table {name!r}. {suggestion(name, tables)}")
         return _frame(tables[name or next(iter(tables))])
 
     def data(self, name: str = "dataset", columns: list[str] | None = None) -> "pd.DataFrame":
-        """The rows of a dataset that the job made, such as its cells or its `trajectories`."""
+        """Return the rows of a dataset that the job made, such as its `trajectories`."""
         dataset = getattr(self, name, None)
         if not isinstance(dataset, str):
             raise KeyError(f"The job made no {name!r}.")
@@ -65,7 +66,7 @@ class Result(JobResult):
         return self._client.plots(self._job)
 
     def plot(self, name: str | None = None) -> Plot:
-        """By default the first."""
+        """Return one of the job's plots; by default the first."""
         return self._client.plot(self._job, name or next(iter(self.plots()), "any"))
 
     def export(self, file: FilePath) -> None:
@@ -75,17 +76,15 @@ class Result(JobResult):
         return isinstance(other, JobResult) and self.model_dump() == other.model_dump()
 
     def __getstate__(self) -> dict[str, Any]:
-        """A saved result leaves its connection and its key behind."""
+        """Leave the client, and so its key, out of a pickled result."""
         return {**super().__getstate__(), "__pydantic_private__": {"_job": self._job}}
 
     def __str__(self) -> str:
         tables = tables_of(self)
-        main, figures = next(iter(tables)), tables["overview"][0].items()
-        lines = [
-            _frame(tables[main])
-            .iloc[:, :_SHOWN_COLUMNS]
-            .to_string(max_rows=_SHOWN_ROWS, index=False)
-        ]
+        main = next(iter(tables))
+        figures = tables["overview"][0].items()
+        shown = _frame(tables[main]).iloc[:, :_SHOWN_COLUMNS]
+        lines = [shown.to_string(max_rows=_SHOWN_ROWS, index=False)]
         if main != "overview":
             lines.append(", ".join(f"{k} {v:.6g}" for k, v in figures if isinstance(v, float)))
         if others := [name for name in tables if name not in (main, "overview")]:
@@ -100,52 +99,53 @@ class Result(JobResult):
             frame.to_html(max_rows=_SHOWN_ROWS, max_cols=_SHOWN_COLUMNS, index=False)
             for frame in frames
         )
-        return "".join(
-            [*tables, *(f"<p>Warning: {html.escape(each.message)}</p>" for each in self.warnings)]
-        )
+        warnings = (f"<p>Warning: {html.escape(each.message)}</p>" for each in self.warnings)
+        return "".join([*tables, *warnings])
 
 
 class Simulation(Result, SimulationResult):
-    pass
+    """The result of a `simulation` job."""
 
 
 class Transformed(Result, TransformResult):
-    pass
+    """The result of a `transform` job."""
 
 
 class Description(Result, DescribeResult):
-    pass
+    """The result of a `describe` job."""
 
 
 class Applied(Result, ApplyResult):
-    pass
+    """The result of an `apply` job."""
 
 
 class Profiles(Result, ProfileResult):
-    pass
+    """The result of a `profile` job."""
 
 
 class Posterior(Result, PosteriorResult):
-    pass
+    """The result of a `posterior` job."""
 
 
 class Prediction(Result, PredictionResult):
-    pass
+    """The result of a `prediction` job."""
 
 
 class Synthesis(Result, SynthesisResult):
-    pass
+    """The result of a `synthesis` job."""
 
 
 class Comparison(Result, ComparisonResult):
-    pass
+    """The result of a `comparison` job."""
 
 
 class Goodness(Result, GoodnessResult):
-    pass
+    """The result of a goodness-of-fit job."""
 
 
 class Markers(Result, MarkersResult):
+    """The result of a `markers` job."""
+
     def apply(self, data: "Data", markers: Sequence[str] | None = None, **fields: Any) -> Applied:
         """Predict other cells with a scored set; by default the best."""
         return self._client.run_as(
@@ -154,13 +154,16 @@ class Markers(Result, MarkersResult):
 
 
 class Selection(Result, SelectionResult):
+    """The result of a `selection` job."""
+
     def winner(self) -> "Fit":
+        """Return the fit that was selected."""
         fit: Fit = self._client.result(self.fit)
         return fit
 
 
 class Fit(Result, MixtureResult):
-    """Further keyword arguments are fields of the request."""
+    """A fitted mixture. Its methods run further jobs, and take their fields as keywords."""
 
     def select(self, criterion: Literal["aic", "bic", "lrt"] = "bic", **fields: Any) -> Selection:
         return self._client.run_as(Selection, fit=self.id, criterion=criterion, **fields)
@@ -180,7 +183,7 @@ class Fit(Result, MixtureResult):
         values: Sequence[float] | None = None,
         **fields: Any,
     ) -> Prediction:
-        """`at` names conditions, each with the values of the columns that the formulas use."""
+        """Predict the conditions of `at`, each with values of the columns that formulas use."""
         return self._client.run_as(Prediction, fit=self.id, at=at, values=values, **fields)
 
     def synthesize(self, cells: int | None = None, **fields: Any) -> Synthesis:
@@ -191,12 +194,14 @@ class Fit(Result, MixtureResult):
 
 
 def kind_of(result: type[Result]) -> str:
+    """Return the kind of job that gives this class of result."""
     return str(result.model_fields["kind"].default)
 
 
 def bound(client: "Client", job: str, kind: str, content: bytes) -> Result:
-    result = next(
-        each for each in Result.__subclasses__() if kind_of(each) == kind
-    ).model_validate_json(content)
-    result._client, result._job = client, job
+    """Parse a job's result into the class of its kind, bound to the client."""
+    classes = {kind_of(each): each for each in Result.__subclasses__()}
+    result = classes[kind].model_validate_json(content)
+    result._client = client
+    result._job = job
     return result

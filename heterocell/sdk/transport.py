@@ -16,11 +16,13 @@ from heterocell.schemas.problems import Problem
 from heterocell.sdk.discovery import local_service
 from heterocell.sdk.errors import RequestError, UnreachableError
 
-_PASSING = (429, 502, 503, 504)
+_TRANSIENT = (429, 502, 503, 504)
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 5.0
 
 
 class Transport:
+    """The HTTP connection to one service, which retries transient failures with backoff."""
+
     def __init__(
         self,
         url: str | None,
@@ -29,13 +31,15 @@ class Transport:
         retries: int,
         transport: httpx.BaseTransport | None,
     ) -> None:
-        url, key = url or os.getenv("HETEROCELL_URL"), api_key or os.getenv("HETEROCELL_API_KEY")
+        url = url or os.getenv("HETEROCELL_URL")
+        key = api_key or os.getenv("HETEROCELL_API_KEY")
         local_url, local_key = (None, None) if url and key else local_service()
         if not (url := url or local_url):
             raise UnreachableError(
                 "No service is known. Run `heterocell serve`, or set HETEROCELL_URL."
             )
-        self.url, self._retries = url.rstrip("/"), retries
+        self.url = url.rstrip("/")
+        self._retries = retries
         # The local key goes to the local service only.
         is_local = self.url.replace("//localhost", "//127.0.0.1") == local_url
         key = key or (local_key if is_local else None)
@@ -58,7 +62,10 @@ class Transport:
         stream: bool = False,
         **query: Any,
     ) -> httpx.Response:
-        """Every try of a POST carries one Idempotency-Key, so none makes a second copy."""
+        """Return the reply to a call, or raise `RequestError` or `UnreachableError`.
+
+        Every try of a POST carries the same Idempotency-Key, so none makes a second copy.
+        """
         headers = {"Idempotency-Key": secrets.token_hex(16)} if method == "POST" else {}
         params = {name: value for name, value in query.items() if value is not None}
         for pause in self._pauses():
@@ -72,7 +79,7 @@ class Transport:
                 if reply.is_success:
                     return reply
                 reply.read()
-                if reply.status_code not in _PASSING or pause is None or _is_relayed(reply):
+                if reply.status_code not in _TRANSIENT or pause is None or _is_relayed(reply):
                     raise RequestError(_problem_in(reply))
             except httpx.TransportError as error:
                 if pause is None or isinstance(error, httpx.UnsupportedProtocol):
@@ -81,7 +88,7 @@ class Transport:
         raise AssertionError
 
     def save(self, path: str, file: Path, **query: Any) -> None:
-        """A download that breaks off must not pass for the whole."""
+        """Download to a file, which appears only once it is complete."""
         partial = file.with_name(f"{file.name}.partial")
         try:
             with (
@@ -108,7 +115,7 @@ def _is_loopback(host: str) -> bool:
 
 
 def _is_relayed(reply: httpx.Response) -> bool:
-    """The service's own word that a LIMS has refused, not a proxy's that the service is away."""
+    """Tell whether a 502 is the service's report of a LIMS's refusal, and not a proxy's."""
     return reply.status_code == 502 and "problem" in reply.headers.get("content-type", "")
 
 

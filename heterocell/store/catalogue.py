@@ -18,16 +18,27 @@ def _noun(table: sa.Table) -> str:
     return table.name.replace("ies", "y").removesuffix("s")
 
 
+def _not_found(noun: str, collection: str, resource: str) -> NotFoundError:
+    message = f"There is no {noun} {quoted([resource])}. GET /v1/{collection} lists them."
+    return NotFoundError(message)
+
+
+def filters(table: sa.Table, project: str, **wanted: str | None) -> list[sa.ColumnElement[bool]]:
+    """Return the conditions for a project's rows with the wanted values, where those are given."""
+    return [table.c.project == project, *(table.c[k] == v for k, v in wanted.items() if v)]
+
+
 def find(
     connection: sa.Connection, table: sa.Table, project: str, resource: str, *columns: Any
 ) -> Row:
-    """Another project's id gets the same answer as one that does not exist."""
+    """Return a project's row by its id, with these columns or else all.
+
+    Another project's id is refused in the same words as one that does not exist.
+    """
     query = sa.select(*columns or [table]).where(table.c.project == project, table.c.id == resource)
     row = connection.execute(query).first() if resource.isprintable() else None
     if row is None:
-        raise NotFoundError(
-            f"There is no {_noun(table)} {quoted([resource])}. GET /v1/{table.name} lists them."
-        )
+        raise _not_found(_noun(table), table.name, resource)
     return row
 
 
@@ -35,14 +46,14 @@ def page(
     database: Database,
     kind: type[AnyPage],
     table: sa.Table,
-    filters: Iterable[sa.ColumnElement[bool]],
+    conditions: Iterable[sa.ColumnElement[bool]],
     cursor: int | None,
     limit: int,
     item: Callable[[Row], Any] = lambda row: row._asdict(),
     *columns: Any,
 ) -> AnyPage:
-    """Newest first."""
-    query = sa.select(*columns or [table]).where(*filters)
+    """Return the rows after `cursor`, newest first, each converted by `item`."""
+    query = sa.select(*columns or [table]).where(*conditions)
     if cursor is not None:
         query = query.where(table.c.serial < cursor)
     with database.read() as connection:
@@ -51,12 +62,18 @@ def page(
     return kind(items=list(map(item, rows[:limit])), next_cursor=next_cursor)
 
 
+def delete_row(connection: sa.Connection, table: sa.Table, noun: str, id: str, *which: Any) -> None:
+    """Delete a key, webhook or connection that meets the conditions `which`."""
+    statement = table.delete().where(table.c.id == id, *which)
+    if not id.isprintable() or not connection.execute(statement).rowcount:
+        raise _not_found(noun, f"{noun}s", id)
+
+
 def delete(connection: sa.Connection, table: sa.Table, project: str, resource: str) -> None:
-    row = find(
-        connection, table, project, resource, table.c.get("job", table.c.get("parent", sa.null()))
-    )
-    if row[0]:
-        raise ConflictError(f"Job {row[0]!r} made this {_noun(table)}. Delete that job instead.")
+    """Delete a model, dataset or job, unless a job made it or refers to it."""
+    owner = table.c.get("job", table.c.get("parent", sa.null()))
+    if maker := find(connection, table, project, resource, owner)[0]:
+        raise ConflictError(f"Job {maker!r} made this {_noun(table)}. Delete that job instead.")
     inputs = tables.job_inputs.c
     family = sa.select(tables.jobs.c.id).where(
         (tables.jobs.c.id == resource) | (tables.jobs.c.parent == resource)

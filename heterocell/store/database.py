@@ -26,16 +26,21 @@ _NO_ROOM = {
 
 
 def new_id(prefix: str) -> str:
+    """Return a new random id, such as `job_7c6b5a49382716050f1e`."""
     return f"{prefix}_{secrets.token_hex(10)}"
 
 
 def is_disk_full(error: BaseException) -> bool:
+    """Tell whether an error of either database or of the file system means a full disk."""
     cause = getattr(error, "orig", error)
     return any(getattr(cause, name, None) in codes for name, codes in _NO_ROOM.items())
 
 
 class Database:
-    """Unless `durable`, a power cut may undo the last commits: fine for work that is redone."""
+    """A pool of connections to SQLite or PostgreSQL.
+
+    Unless it is `durable`, a power cut may undo the last commits, which suits work that is redone.
+    """
 
     def __init__(self, url: str, durable: bool = True) -> None:
         address = sa.make_url(url)
@@ -72,6 +77,7 @@ class Database:
 
     @contextmanager
     def write(self) -> Iterator[sa.Connection]:
+        """Yield a connection in a transaction, which commits at the end of the block."""
         with self.engine.begin() as connection:
             if self.is_sqlite:
                 # A read lock that is raised later fails at once if another process has written.
@@ -79,7 +85,7 @@ class Database:
             yield connection
 
     def check_room(self, size: int) -> None:
-        """SQLite writes new data twice: to its log, then to the file."""
+        """Raise ENOSPC unless `size` more bytes fit. SQLite writes them twice: log, then file."""
         path = self.engine.url.database
         if self.is_sqlite and path and shutil.disk_usage(path).free < 2 * size + _RESERVE_BYTES:
             raise OSError(errno.ENOSPC, "The disk is nearly full.")

@@ -18,13 +18,15 @@ _ORDER = (pieces.c.round, pieces.c.position, pieces.c.part)
 
 
 class Piece(NamedTuple):
+    """Consecutive rows of a dataset, as one Parquet file."""
+
     n_rows: int
     sha256: str
     parquet: bytes
 
 
 def encode(frame: pl.DataFrame, columns: Sequence[Column]) -> Iterator[Piece]:
-    """The declared columns, in their declared types."""
+    """Yield a frame's declared columns, in their declared types, as pieces of about 16 MiB."""
     typed = pl.DataFrame([frame[c.name].cast(TYPES[c.type]) for c in columns])
     rows = max(int(len(typed) * _PIECE_BYTES / max(typed.estimated_size(), 1)), 1)
     for part in typed.iter_slices(rows):
@@ -40,23 +42,21 @@ def append(
     round: int = 0,
     position: int = 0,
 ) -> None:
+    """Store pieces. A dataset's rows are in the order of `round`, then `position`."""
     for part, piece in enumerate(parts):
         place = {"dataset": dataset, "round": round, "position": position, "part": part}
         connection.execute(pieces.insert(), place | piece._asdict())
 
 
 def complete(connection: sa.Connection, dataset: str) -> None:
+    """Record a dataset's row count and hash, which marks it as complete."""
     query = sa.select(pieces.c.n_rows, pieces.c.sha256).where(pieces.c.dataset == dataset)
     parts = connection.execute(query.order_by(*_ORDER)).all()
     digest = hashlib.sha256("".join(part.sha256 for part in parts).encode()).hexdigest()
-    connection.execute(
-        datasets.update()
-        .where(datasets.c.id == dataset)
-        .values(
-            n_rows=sum(part.n_rows for part in parts),
-            sha256=sa.func.coalesce(datasets.c.sha256, digest),
-        )
-    )
+    n_rows = sum(part.n_rows for part in parts)
+    update = datasets.update().where(datasets.c.id == dataset)
+    sha256 = sa.func.coalesce(datasets.c.sha256, digest)
+    connection.execute(update.values(n_rows=n_rows, sha256=sha256))
 
 
 def frames(
@@ -66,8 +66,9 @@ def frames(
     start: int = 0,
     stop: int | None = None,
 ) -> Iterator[pl.DataFrame]:
-    """Rows from start to stop, a piece at a time, after an empty frame that gives the types."""
-    names, own = [column.name for column in columns], pieces.c.dataset == dataset
+    """Yield an empty frame with the types, then rows `start` to `stop`, a piece at a time."""
+    names = [column.name for column in columns]
+    own = pieces.c.dataset == dataset
     yield pl.DataFrame(schema={column.name: TYPES[column.type] for column in columns})
     with database.read() as connection:
         index = connection.execute(sa.select(pieces.c.n_rows, *_ORDER).where(own).order_by(*_ORDER))

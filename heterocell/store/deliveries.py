@@ -15,6 +15,7 @@ _LOGGED_ATTEMPTS = 100
 
 
 def connection_named(connection: sa.Connection, project: str, name: str, field: str) -> Row:
+    """Return the project's LIMS connection that has this name or id."""
     own = connections.c.project == project, connections.c.type != "webhook"
     rows = connection.execute(connections.select().where(*own)).all()
     for row in rows:
@@ -25,6 +26,7 @@ def connection_named(connection: sa.Connection, project: str, name: str, field: 
 
 
 def target_of(connection: sa.Connection, project: str, destination: Destination) -> str:
+    """Return the id of a destination's connection, after checking that its fields suit it."""
     row = connection_named(connection, project, destination.connection, "deliver.connection")
     given = set(destination.model_dump(exclude={"connection"}, exclude_none=True))
     if row.type == "elabftw" and given != {"experiment"}:
@@ -37,12 +39,16 @@ def target_of(connection: sa.Connection, project: str, destination: Destination)
 def add(
     connection: sa.Connection, project: str, job: str, to: str, destination: Any = None
 ) -> None:
+    """Store a delivery to the connection `to`. It waits until the job has ended."""
     row = {"id": new_id("delivery"), "project": project, "job": job, "connection": to}
     connection.execute(deliveries.insert(), row | {"status": "waiting", "destination": destination})
 
 
 def job_ended(connection: sa.Connection, job: str, succeeded: bool) -> None:
-    """In the transaction that ends the job, so that no crash loses one."""
+    """Make a job's deliveries due, and add one for each webhook of its project.
+
+    Call it in the transaction that ends the job, so that a crash loses none.
+    """
     waiting = deliveries.update().where(deliveries.c.job == job, deliveries.c.status == "waiting")
     if not succeeded:
         log = [{"at": now(), "outcome": "The job has no result to send."}]
@@ -58,26 +64,27 @@ def job_ended(connection: sa.Connection, job: str, succeeded: bool) -> None:
 
 
 def due(connection: sa.Connection, busy: list[str]) -> list[Row]:
-    """The oldest of each connection that is not busy."""
+    """Return the oldest due delivery of each connection that is not `busy`."""
     own = deliveries.c
     ready = own.status == "pending", own.due_at <= now(), own.connection.not_in(busy)
     first = sa.select(sa.func.min(own.serial)).where(*ready).group_by(own.connection)
     return list(connection.execute(deliveries.select().where(own.serial.in_(first))))
 
 
-def hold(connection: sa.Connection, delivery: str, was: int, attempt: int, seconds: float) -> bool:
-    """Takes or renews a lease: the delivery is due again if its holder falls silent."""
+def lease(connection: sa.Connection, delivery: str, was: int, attempt: int, seconds: float) -> bool:
+    """Take or renew a delivery's lease, if its attempt number still `was` that; tell if so."""
     own = deliveries.c.id == delivery, deliveries.c.attempt == was, deliveries.c.status == "pending"
-    lease = {"attempt": attempt, "due_at": now() + timedelta(seconds=seconds)}
-    return bool(connection.execute(deliveries.update().where(*own).values(lease)).rowcount)
+    state = {"attempt": attempt, "due_at": now() + timedelta(seconds=seconds)}
+    return bool(connection.execute(deliveries.update().where(*own).values(state)).rowcount)
 
 
 def record(
-    connection: sa.Connection, held: Row, status: str, outcome: str, pause: float | None
+    connection: sa.Connection, delivery: Row, status: str, outcome: str, pause: float | None
 ) -> None:
-    own = deliveries.c.id == held.id, deliveries.c.attempt == held.attempt + 1
-    log = [*held.log, {"at": now(), "outcome": outcome}][-_LOGGED_ATTEMPTS:]
+    """Log an attempt's outcome. With a `pause`, the next attempt is due in that many seconds."""
+    own = deliveries.c.id == delivery.id, deliveries.c.attempt == delivery.attempt + 1
+    log = [*delivery.log, {"at": now(), "outcome": outcome}][-_LOGGED_ATTEMPTS:]
     due_at = None if pause is None else now() + timedelta(seconds=pause)
     # A new attempt number, so that a late renewal of the lease does not move the time.
-    state = {"status": status, "log": log, "due_at": due_at, "attempt": held.attempt + 2}
+    state = {"status": status, "log": log, "due_at": due_at, "attempt": delivery.attempt + 2}
     connection.execute(deliveries.update().where(*own).values(state))

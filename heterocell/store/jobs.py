@@ -14,17 +14,22 @@ from heterocell.store.tables import chunks, datasets, job_inputs, jobs, now, pie
 
 
 class Input(NamedTuple):
+    """What a job refers to. `producer` is the job that it must wait for."""
+
     model: str | None = None
     dataset: str | None = None
     producer: str | None = None
 
 
 class NewDataset(NamedTuple):
+    """A dataset that a job declares, and that has no rows yet."""
+
     name: str
     columns: Sequence[Column]
 
 
 def count_unfinished(connection: sa.Connection, project: str) -> int:
+    """Count a project's queued and running jobs."""
     own = jobs.c.status.in_(UNFINISHED), jobs.c.project == project
     return connection.scalar(sa.select(sa.func.count()).where(*own)) or 0
 
@@ -37,6 +42,7 @@ def add(
     made: Mapping[str, NewDataset],
     parent: str | None = None,
 ) -> None:
+    """Store a new job, its tags, and the datasets that it will make, by their ids."""
     own = {"id": job, "project": project, "kind": request["kind"], "request": request}
     state = {"status": "queued", "progress": 0, "parent": parent}
     connection.execute(jobs.insert(), own | state)
@@ -46,26 +52,27 @@ def add(
         connection.execute(datasets.insert(), row | {"metadata": request.get("metadata", {})})
 
 
-def present_turn(connection: sa.Connection) -> int:
-    """The priority of the chunk that is next. Work that starts here neither waits nor jumps."""
+def head_priority(connection: sa.Connection) -> int:
+    """Return the priority of the next ready chunk, at which new work joins the queue."""
     first = sa.select(sa.func.min(chunks.c.priority)).where(chunks.c.state == "ready")
     return connection.scalar(first) or 0
 
 
-def _next_turn(connection: sa.Connection, project: str) -> int:
-    """Behind the project's own queued jobs, so that projects take turns."""
+def _next_priority(connection: sa.Connection, project: str) -> int:
+    """Return a priority behind the project's own queued jobs, so that projects take turns."""
     queued = chunks.c.state == "ready", chunks.c.step == "plan", jobs.c.project == project
     last = connection.scalar(sa.select(sa.func.max(chunks.c.priority)).join(jobs).where(*queued))
-    return present_turn(connection) if last is None else last + 1
+    return head_priority(connection) if last is None else last + 1
 
 
 def enqueue(connection: sa.Connection, job: str, project: str, inputs: Sequence[Input]) -> None:
+    """Queue a job's plan step, which is blocked until the jobs that make its inputs succeed."""
     rows = [{"job": job, "position": i, **each._asdict()} for i, each in enumerate(inputs)]
     if rows:
         connection.execute(job_inputs.insert(), rows)
     state = "blocked" if any(each.producer for each in inputs) else "ready"
     plan = {"job": job, "step": "plan", "round": 0, "position": 0, "state": state}
-    connection.execute(chunks.insert(), plan | {"priority": _next_turn(connection, project)})
+    connection.execute(chunks.insert(), plan | {"priority": _next_priority(connection, project)})
     if state == "blocked":
         unblock(connection, chunks.c.job == job)
 
@@ -81,24 +88,24 @@ def unblock(connection: sa.Connection, which: sa.ColumnElement[bool]) -> None:
     awaited: dict[str, dict[str, str]] = {}
     for job, producer, status in connection.execute(query.order_by(chunks.c.id)):
         awaited.setdefault(job, {})[status] = producer
-    doomed: dict[str, str] = {}
+    failing: dict[str, str] = {}
     for job, producers in awaited.items():
         if lost := producers.get("failed") or producers.get("cancelled"):
-            doomed[job] = lost
+            failing[job] = lost
         elif producers.keys() == {"succeeded"}:
             blocked = chunks.c.job == job, chunks.c.state == "blocked"
-            ready = {"state": "ready", "priority": present_turn(connection)}
+            ready = {"state": "ready", "priority": head_priority(connection)}
             connection.execute(chunks.update().where(*blocked).values(ready))
     # A loop, since a chain of jobs can be longer than the stack is deep.
-    while doomed:
-        job, lost = doomed.popitem()
+    while failing:
+        job, lost = failing.popitem()
         detail = f"Job {lost!r}, which this job needs, did not succeed."
         if _close(connection, job, "failed", Problem.of(HTTPStatus.FAILED_DEPENDENCY, detail)):
-            doomed |= dict.fromkeys(connection.scalars(_dependants(job)), job)
+            failing |= dict.fromkeys(connection.scalars(_dependants(job)), job)
 
 
 def end(connection: sa.Connection, job: str, status: Status, error: Problem | None = None) -> bool:
-    """False if the job had already ended."""
+    """End a job, and start or fail those that wait for it. Return False if it had ended before."""
     ended = _close(connection, job, status, error)
     if ended:
         unblock(connection, chunks.c.job.in_(_dependants(job).correlate(None)))

@@ -9,15 +9,13 @@ from heterocell.store.tables import fitted_parameters, marker_scores, results
 
 
 def add(connection: sa.Connection, job: str, result: BaseModel, kept: bytes | None) -> None:
-    connection.execute(
-        results.insert(), {"job": job, "json": result.model_dump_json(by_alias=True), "kept": kept}
-    )
-    for table, items in (
-        (fitted_parameters, _parameters(result)),
-        (marker_scores, _scores(result)),
-    ):
+    """Store a job's result, and the packed arrays that it keeps for later jobs."""
+    text = result.model_dump_json(by_alias=True)
+    connection.execute(results.insert(), {"job": job, "json": text, "kept": kept})
+    by_table = {fitted_parameters: _parameters(result), marker_scores: _scores(result)}
+    for table, items in by_table.items():
         rows = [
-            {name: item.get(name) for name in table.c.keys()} | {"job": job, "position": position}  # noqa: SIM118
+            {c.name: item.get(c.name) for c in table.c} | {"job": job, "position": position}
             for position, item in enumerate(items)
         ]
         if rows:

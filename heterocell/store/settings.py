@@ -10,6 +10,8 @@ _MEGABYTE = 2**20
 
 
 class Settings(BaseSettings):
+    """The settings of the API and the workers; docs/deployment.md describes each."""
+
     model_config = SettingsConfigDict(
         env_prefix="HETEROCELL_", env_ignore_empty=True, hide_input_in_errors=True
     )

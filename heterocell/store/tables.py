@@ -39,11 +39,12 @@ def _required(name: str, kind: Any, *more: Any, **options: Any) -> sa.Column[Any
 
 
 def _owner(name: str, target: str, **options: Any) -> sa.Column[str]:
-    """The row is deleted with its owner."""
+    """Return a foreign key by which a row is deleted with its owner."""
     return sa.Column(name, sa.Text, sa.ForeignKey(target, ondelete="CASCADE"), **options)
 
 
 def _resource(name: str, *columns: Any) -> sa.Table:
+    """Return a table of things that have an id and belong to a project."""
     return sa.Table(
         name,
         metadata,
@@ -198,7 +199,7 @@ tags = sa.Table(
     _required("digest", sa.Text, index=True),
 )
 
-# Webhooks too.
+# Connections to a LIMS, and webhooks.
 connections = _resource(
     "connections",
     *(_required(name, sa.Text) for name in ("name", "type", "url", "secret")),

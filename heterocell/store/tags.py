@@ -11,7 +11,7 @@ from heterocell.store.tables import datasets, jobs, tags
 
 
 def _digests(metadata: Mapping[str, JsonValue]) -> set[str]:
-    """A list is found by each of its items, and 17 also as "17"."""
+    """Return a hash for each name and value. A list is found by each item, and 17 also as "17"."""
     pairs = (
         [name, item if isinstance(item, str) else json.dumps(item, sort_keys=True)]
         for name, value in metadata.items()
@@ -21,11 +21,14 @@ def _digests(metadata: Mapping[str, JsonValue]) -> set[str]:
 
 
 def add(connection: sa.Connection, metadata: Mapping[str, JsonValue], **owner: str) -> None:
+    """Index the metadata of one owner, which is given as `job` or `dataset`."""
     if rows := [{"digest": digest, **owner} for digest in _digests(metadata)]:
         connection.execute(tags.insert(), rows)
 
 
 def filters(table: sa.Table, wanted: Mapping[str, JsonValue]) -> list[sa.ColumnElement[bool]]:
+    """Return the conditions under which a job or dataset has all the wanted metadata."""
+
     def tagged(owner: str, digest: str) -> sa.Select[str]:
         return sa.select(tags.c[owner]).where(tags.c.digest == digest)
 

@@ -36,12 +36,11 @@ def _client(connection: Row) -> Iterator[Any]:
         yield client
     except ApiException as error:
         if not error.status:
-            raise RemoteError.silent("eLabFTW", error) from None
-        raise RemoteError.answered(
-            "eLabFTW", error.status, error.headers.get("retry-after")
-        ) from None
+            raise RemoteError.unreachable("eLabFTW", error) from None
+        retry_after = error.headers.get("retry-after")
+        raise RemoteError.answered("eLabFTW", error.status, retry_after) from None
     except urllib3.exceptions.HTTPError as error:
-        raise RemoteError.silent("eLabFTW", error) from None
+        raise RemoteError.unreachable("eLabFTW", error) from None
     finally:
         client.rest_client.pool_manager.clear()
 
@@ -55,21 +54,16 @@ def _listed(read: Callable[..., Any], experiment: int | None) -> list[dict[str, 
 
 
 def fetch(connection: Row, request: ImportRequest) -> Iterator[bytes]:
+    """Yield the content of an experiment's attachment."""
     if request.experiment is None or request.attachment is None or request.query:
         raise InvalidInputError("From eLabFTW, give experiment and attachment, and no query.")
     with _client(connection) as client:
         api = elab.UploadsApi(client)
         files = _listed(api.read_uploads, request.experiment)
-        found = [
-            file["id"] for file in files if request.attachment in (file["id"], file["real_name"])
-        ]
+        found = [f["id"] for f in files if request.attachment in (f["id"], f["real_name"])]
         if len(found) != 1:
-            names = (file["real_name"] for file in files)
-            hint = (
-                f"Give one of the ids {found}."
-                if found
-                else suggestion(str(request.attachment), names)
-            )
+            closest = suggestion(str(request.attachment), (file["real_name"] for file in files))
+            hint = f"Give one of the ids {found}." if found else closest
             raise InvalidInputError(
                 f"attachment: the experiment has {len(found)} such files. {hint}"
             )
@@ -77,7 +71,7 @@ def fetch(connection: Row, request: ImportRequest) -> Iterator[bytes]:
         yield from api.read_upload(_EXPERIMENTS, request.experiment, found[0], **options).stream()
 
 
-def _written(path: Path, blocks: Iterable[bytes]) -> bool:
+def _write_within_limit(path: Path, blocks: Iterable[bytes]) -> bool:
     with path.open("wb") as file:
         for block in blocks:
             file.write(block)
@@ -87,28 +81,25 @@ def _written(path: Path, blocks: Iterable[bytes]) -> bool:
 
 
 def deliver(connection: Row, destination: Destination, report: Report) -> None:
-    """Each write is skipped if it is there already. The summary comes last, and marks the end."""
-    experiment, left_out = destination.experiment, []
+    """Attach a report's files to an experiment, and add its summary as a comment.
+
+    What is there already is skipped. The summary comes last, so it marks a complete delivery.
+    """
+    experiment = destination.experiment
+    left_out = []
     with _client(connection) as client, tempfile.TemporaryDirectory(prefix="heterocell-") as folder:
         uploads, comments = elab.UploadsApi(client), elab.CommentsApi(client)
-        if any(
-            report.title in each["comment"]
-            for each in _listed(comments.read_entity_comments, experiment)
-        ):
+        earlier = _listed(comments.read_entity_comments, experiment)
+        if any(report.title in each["comment"] for each in earlier):
             return
         present = {file["real_name"] for file in _listed(uploads.read_uploads, experiment)}
         for name, content in report.files().items():
             path = Path(folder, f"{report.job.id}-{name}")
             if path.name in present:
                 continue
-            if _written(path, content()):
-                uploads.post_upload(
-                    _EXPERIMENTS,
-                    experiment,
-                    file=str(path),
-                    comment=report.title,
-                    _request_timeout=_TIMEOUTS,
-                )
+            if _write_within_limit(path, content()):
+                upload = {"file": str(path), "comment": report.title}
+                uploads.post_upload(_EXPERIMENTS, experiment, **upload, _request_timeout=_TIMEOUTS)
             else:
                 left_out.append(f"{name} is too large to attach. Download it from heterocell.")
             path.unlink()

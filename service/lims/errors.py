@@ -10,23 +10,29 @@ _REMEDIES = {
 
 
 class RemoteError(RefusalError):
-    """Its message holds no secret. A `passing` fault is tried again, after `pause` seconds."""
+    """A failure of another system, whose message holds no secret.
+
+    A `transient` one is tried again, after at least `pause` seconds.
+    """
 
     status = 502
 
-    def __init__(self, message: str, passing: bool = False, pause: float = 0) -> None:
+    def __init__(self, message: str, transient: bool = False, pause: float = 0) -> None:
         super().__init__(message)
-        self.passing, self.pause = passing, pause
+        self.transient = transient
+        self.pause = pause
 
     @classmethod
     def answered(
-        cls, system: str, code: int, retry_after: str | None, said: str = ""
+        cls, system: str, code: int, retry_after: str | None, explanation: str = ""
     ) -> "RemoteError":
+        """Return the error for an HTTP status that is no success."""
         remedy = " Redirects are not followed." if code < 400 else _REMEDIES.get(code, "")
         pause = float(retry_after) if retry_after and retry_after.isdecimal() else 0
-        message = f"{system} answered {code}{f': {said[:300]}' if said else ''}.{remedy}"
+        quote = f": {explanation[:300]}" if explanation else ""
+        message = f"{system} answered {code}{quote}.{remedy}"
         return cls(message, code in (408, 429) or code >= 500, pause)
 
     @classmethod
-    def silent(cls, system: str, error: Exception) -> "RemoteError":
-        return cls(f"{system} cannot be reached ({type(error).__name__}).", passing=True)
+    def unreachable(cls, system: str, error: Exception) -> "RemoteError":
+        return cls(f"{system} cannot be reached ({type(error).__name__}).", transient=True)

@@ -21,59 +21,48 @@ from heterocell.service.lims.errors import RemoteError
 from heterocell.service.lims.report import Report, frame_of
 from heterocell.store.catalogue import Row
 
-_LISTS, _KEY, _JOB = "lists", "RowKey", "Job"
-_PAGE_ROWS, _BATCH_ROWS, _MOST_ROWS = 10_000, 1000, 1_000_000
+_LISTS = "lists"
+_KEY = "RowKey"
+_JOB = "Job"
+_PAGE_ROWS = 10_000
+_BATCH_ROWS = 1000
+_MOST_ROWS = 1_000_000
 _TIMEOUTS = (10, 300)
 _RANGES: dict[Any, str] = {pl.Float64: "double", pl.Int64: "int", pl.Boolean: "boolean"}
 # Every list has these of its own.
-_BUILT_IN = (
-    "created",
-    "createdby",
-    "modified",
-    "modifiedby",
-    "container",
-    "entityid",
-    "job",
-    "rowkey",
-)
+_BUILT_IN = {"created", "createdby", "modified", "modifiedby", "container", "entityid"}
 
 
 @contextmanager
 def _client(connection: Row) -> Iterator[Any]:
     address = urlsplit(connection.url)
-    api = APIWrapper(
-        address.netloc,
-        quote(connection.container),
-        address.path,
-        address.scheme == "https",
-        api_key=connection.secret,
-    )
+    folder = quote(connection.container)
+    use_ssl = address.scheme == "https"
+    api = APIWrapper(address.netloc, folder, address.path, use_ssl, api_key=connection.secret)
     # The client's first call would follow a redirect with the key, and wait for ever.
     session = api.server_context._session
-    session.max_redirects, session.request = 0, partial(session.request, timeout=_TIMEOUTS)
+    session.max_redirects = 0
+    session.request = partial(session.request, timeout=_TIMEOUTS)
     try:
         with session:
             yield api
     except RequestException as error:
-        reply = getattr(getattr(error, "exception", error), "response", None)
+        cause = getattr(error, "exception", error)
+        reply = getattr(cause, "response", None)
         if reply is None:
-            raise RemoteError.silent("LabKey", error) from None
-        said = str(
-            (getattr(getattr(error, "exception", error), "server_exception", None) or {}).get(
-                "exception", ""
-            )
-        )
-        said = said.replace(connection.secret, "(the key)")
-        raise RemoteError.answered(
-            "LabKey", reply.status_code, reply.headers.get("retry-after"), said
-        ) from None
+            raise RemoteError.unreachable("LabKey", error) from None
+        text = str((getattr(cause, "server_exception", None) or {}).get("exception", ""))
+        text = text.replace(connection.secret, "(the key)")
+        retry_after = reply.headers.get("retry-after")
+        raise RemoteError.answered("LabKey", reply.status_code, retry_after, text) from None
     except KeyError:
         raise RemoteError("The reply is not LabKey's. Check the connection's address.") from None
 
 
 def _select(api: Any, schema: str, query: str, **options: Any) -> Iterator[dict[str, Any]]:
-    """Page by page. A server may give fewer rows than were asked for."""
-    offset, totals = 0, set()
+    """Yield a query's rows, page by page. A server may give fewer than were asked for."""
+    offset = 0
+    totals = set()
     while True:
         reply = api.query.select_rows(
             schema, query, max_rows=_PAGE_ROWS, offset=offset, include_total_count=True, **options
@@ -82,7 +71,7 @@ def _select(api: Any, schema: str, query: str, **options: Any) -> Iterator[dict[
         offset += len(reply["rows"])
         if len(totals) > 1 or (not reply["rows"] and offset < reply["rowCount"]):
             raise RemoteError(
-                "LabKey's rows changed while they were read. Try again.", passing=True
+                "LabKey's rows changed while they were read. Try again.", transient=True
             )
         yield from reply["rows"]
         if offset >= reply["rowCount"]:
@@ -90,18 +79,17 @@ def _select(api: Any, schema: str, query: str, **options: Any) -> Iterator[dict[
 
 
 def fetch(connection: Row, request: ImportRequest) -> Iterator[bytes]:
-    """As JSON records, one on each line."""
+    """Yield a query's rows as JSON records, one on each line."""
     if request.query is None or request.experiment or request.attachment:
         raise InvalidInputError("From LabKey, give query, and no experiment or attachment.")
     schema, _, query = request.query.rpartition(".")
     filters = [QueryFilter(name, value) for name, value in request.filters.items()]
+    schema = schema or _LISTS
     row = None
     with _client(connection) as api:
         # LabKey ignores a filter on a column that it does not have.
-        _require(api, schema or _LISTS, query, list(request.filters), "filters")
-        for row in _select(
-            api, schema or _LISTS, query, view_name=request.view, filter_array=filters
-        ):
+        _require(api, schema, query, list(request.filters), "filters")
+        for row in _select(api, schema, query, view_name=request.view, filter_array=filters):
             yield to_json({k: v for k, v in row.items() if not k.startswith("_labkeyurl_")}) + b"\n"
     if row is None:
         raise InvalidInputError(f"query: {request.query!r} gives no rows.")
@@ -129,27 +117,31 @@ def _table(report: Report, name: str | None) -> pl.DataFrame:
 
 
 def _as_list(frame: pl.DataFrame, job: str) -> pl.DataFrame:
-    """With plain column names, no infinities, and a key that a second copy of a row would break."""
+    """Return the rows as a list takes them, with plain column names and no infinities.
+
+    Each row gets a unique key, so LabKey refuses a second copy of it.
+    """
     columns = {
         _KEY: f"{job}/" + pl.int_range(len(frame), eager=True).cast(pl.String),
         _JOB: pl.repeat(job, len(frame), eager=True),
     }
-    taken = set(_BUILT_IN)
+    taken = _BUILT_IN | {name.casefold() for name in columns}
     for values in frame:
         name = re.sub(r"\W+", "_", values.name)
         while name.casefold() in taken:
             name += "_"
         taken.add(name.casefold())
         plain = values.cast(pl.Float64) if values.dtype == pl.Null else values
-        columns[name] = (
-            plain.set(~plain.is_finite().fill_null(True), None) if plain.dtype.is_float() else plain
-        )
+        if plain.dtype.is_float():
+            plain = plain.set(~plain.is_finite().fill_null(True), None)
+        columns[name] = plain
     return pl.DataFrame(columns)
 
 
 def deliver(connection: Row, destination: Destination, report: Report) -> None:
-    """Makes the list if it is not there, and adds the job's rows that it lacks."""
-    name, frame = str(destination.list), _as_list(_table(report, destination.table), report.job.id)
+    """Make the list if it is not there, and add the job's rows that it lacks."""
+    name = str(destination.list)
+    frame = _as_list(_table(report, destination.table), report.job.id)
     with _client(connection) as api:
         try:
             # LabKey drops a value for which the list has no column.
@@ -160,16 +152,11 @@ def deliver(connection: Row, destination: Destination, report: Report) -> None:
                 for k, kind in frame.schema.items()
             ]
             options = {"keyName": _KEY, "keyType": "Varchar"}
-            api.domain.create(
-                {
-                    "kind": "VarList",
-                    "domainDesign": {"name": name, "fields": fields},
-                    "options": options,
-                }
-            )
+            design = {"name": name, "fields": fields}
+            api.domain.create({"kind": "VarList", "domainDesign": design, "options": options})
         own = {"columns": _KEY, "sort": _KEY, "filter_array": [QueryFilter(_JOB, report.job.id)]}
         present = [row[_KEY] for row in _select(api, _LISTS, name, ignore_filter=True, **own)]
         for batch in frame.filter(~frame[_KEY].is_in(present)).iter_slices(_BATCH_ROWS):
             reply = api.query.insert_rows(_LISTS, name, batch.to_dicts(), skip_reselect_rows=True)
             if reply.get("rowsAffected") != len(batch):
-                raise RemoteError("LabKey did not confirm the rows.", passing=True)
+                raise RemoteError("LabKey did not confirm the rows.", transient=True)

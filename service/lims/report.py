@@ -14,26 +14,29 @@ import polars as pl
 from pydantic_core import to_json
 
 from heterocell.engine.tables.formats.export import as_csv
-from heterocell.schemas.digest import Row, tables_of
 from heterocell.schemas.jobs import RESULTS
 from heterocell.schemas.resources import Dataset
+from heterocell.sdk.result_tables import Row, tables_of
 from heterocell.service.context import Context
 from heterocell.service.routes import plots
 from heterocell.service.routes.jobs import get_result, read_job
 from heterocell.store import datasets, tables
 
 _SUMMARY_ROWS, _SUMMARY_COLUMNS = 12, 7
+_CRATE_CONTEXT = "https://w3id.org/ro/crate/1.1/context"
 
 
 def frame_of(rows: list[Row]) -> pl.DataFrame:
+    """Return one of a result's flat tables as a frame."""
     return pl.DataFrame(rows, infer_schema_length=None, strict=False)
 
 
 class Report:
-    """Refuses a job that has not succeeded."""
+    """The files and the summary of a job, which must have succeeded."""
 
     def __init__(self, call: Context, job: str) -> None:
-        self._call, self.job = call, read_job(call, job)
+        self._call = call
+        self.job = read_job(call, job)
         self._json = bytes(get_result(call, job).body)
         self.tables = tables_of(RESULTS.validate_json(self._json))
         self.title = f"heterocell {self.job.kind} job {job}"
@@ -41,13 +44,12 @@ class Report:
             made = connection.execute(tables.datasets.select().where(tables.datasets.c.job == job))
             self.datasets = {row.name: Dataset(**row._mapping) for row in made}
 
-    def frames(self, dataset: str) -> Iterator[pl.DataFrame]:
-        return datasets.frames(
-            self._call.database, self.datasets[dataset].id, self.datasets[dataset].columns
-        )
+    def frames(self, name: str) -> Iterator[pl.DataFrame]:
+        dataset = self.datasets[name]
+        return datasets.frames(self._call.database, dataset.id, dataset.columns)
 
     def files(self) -> dict[str, Callable[[], Iterable[bytes]]]:
-        """By name: what gives its content. The result holds the provenance."""
+        """Return, by file name, a function that yields the content."""
 
         def table(name: str) -> Iterator[bytes]:
             return as_csv(iter([frame_of(self.tables[name])]))
@@ -64,12 +66,11 @@ class Report:
             "result.json": lambda: [self._json],
             **{f"{name}.csv": partial(table, name) for name in self.tables},
             **{f"{name}-rows.csv": partial(rows, name) for name in self.datasets},
-            **{
-                f"{re.sub(r'[^A-Za-z0-9_-]', '_', name)}.png": partial(plot, name) for name in names
-            },
+            **{re.sub(r"[^A-Za-z0-9_-]", "_", k) + ".png": partial(plot, k) for k in names},
         }
 
     def summary(self) -> str:
+        """Return the job's main figures and warnings, as a few lines of plain text."""
         lines = [self.title]
         for name in dict.fromkeys(["overview", next(iter(self.tables)), "warnings"]):
             for row in self.tables.get(name, [])[:_SUMMARY_ROWS]:
@@ -82,35 +83,27 @@ class Report:
         return "\n".join(lines)
 
     def write_archive(self, path: Path) -> None:
-        """An RO-Crate in one root folder, with the job as its one experiment."""
-        folder, files = f"./{self.job.kind}/", []
+        """Write an .eln file: an RO-Crate in one folder, with the job as its one experiment."""
+        folder = f"./{self.job.kind}/"
+        files = []
         with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
             for name, content in self.files().items():
-                digest, size = hashlib.sha256(), 0
-                with archive.open(
-                    f"{self.job.id}/{self.job.kind}/{name}", "w", force_zip64=True
-                ) as member:
+                digest = hashlib.sha256()
+                size = 0
+                inner_path = f"{self.job.id}/{self.job.kind}/{name}"
+                with archive.open(inner_path, "w", force_zip64=True) as member:
                     for block in content():
                         digest.update(block)
                         size += member.write(block)
                 about = {"encodingFormat": mimetypes.guess_type(name)[0], "contentSize": str(size)}
-                files.append(
-                    {
-                        "@id": folder + name,
-                        "@type": "File",
-                        "name": name,
-                        **about,
-                        "sha256": digest.hexdigest(),
-                    }
-                )
-            crate = {
-                "@context": "https://w3id.org/ro/crate/1.1/context",
-                "@graph": self._graph(folder, files),
-            }
+                entry = {"@id": folder + name, "@type": "File", "name": name}
+                files.append({**entry, **about, "sha256": digest.hexdigest()})
+            crate = {"@context": _CRATE_CONTEXT, "@graph": self._graph(folder, files)}
             archive.writestr(f"{self.job.id}/ro-crate-metadata.json", to_json(crate, indent=2))
 
     def _graph(self, folder: str, files: list[dict[str, Any]]) -> list[dict[str, Any]]:
-        job, software = self.job, {"@id": "#heterocell"}
+        job = self.job
+        software = {"@id": "#heterocell"}
         parts = [{"@id": file["@id"]} for file in files]
         dataset = {"@type": "Dataset", "name": self.title, "description": self.summary()}
         return [

@@ -1,8 +1,7 @@
 """The calls on webhooks, connections, imports, deliveries and archives."""
 
 import hashlib
-from importlib import import_module
-from typing import Annotated, Any
+from typing import Annotated
 
 import sqlalchemy as sa
 from fastapi.responses import FileResponse
@@ -19,12 +18,12 @@ from heterocell.schemas.lims import (
     WebhookPage,
     WebhookRequest,
 )
-from heterocell.schemas.problems import ConflictError, NotFoundError, TooLargeError, quoted
+from heterocell.schemas.problems import ConflictError, TooLargeError
 from heterocell.schemas.resources import Dataset
 from heterocell.service import routing
 from heterocell.service.context import Call, Cursor, Limit, short_text
 from heterocell.service.idempotency import IdempotencyKey, Store, once
-from heterocell.service.lims import webhooks
+from heterocell.service.lims import connector, webhooks
 from heterocell.service.lims.report import Report
 from heterocell.service.problems import documented
 from heterocell.service.routes import datasets
@@ -45,98 +44,86 @@ _MOST_WEBHOOKS = 20
 
 @_webhooks.post("", status_code=201)
 def create_webhook(call: Call, request: WebhookRequest, key: IdempotencyKey = None) -> NewWebhook:
-    """It is called whenever one of the project's jobs ends."""
+    """Add an address that is called whenever one of the project's jobs ends."""
     webhooks.check_allowed(request.url, call.settings)
     new = new_id("webhook")
 
     def store(connection: sa.Connection) -> None:
-        others = sa.select(sa.func.count()).where(
-            _own.project == call.project, _own.type == "webhook"
-        )
+        others = sa.select(sa.func.count()).where(*_webhooks_of(call))
         if (connection.scalar(others) or 0) >= _MOST_WEBHOOKS:
             raise ConflictError(f"The project has {_MOST_WEBHOOKS} webhooks. Delete one first.")
-        row = {
-            "id": new,
-            "project": call.project,
-            "name": new,
-            "type": "webhook",
-            "url": request.url,
-        }
-        connection.execute(tables.connections.insert(), row | {"secret": webhooks.new_secret()})
+        row = {"id": new, "project": call.project, "name": new, "type": "webhook"}
+        row |= {"url": request.url, "secret": webhooks.new_secret()}
+        connection.execute(tables.connections.insert(), row)
 
     made = once(call, key, request.url, new, lambda: store)
     with call.database.read() as connection:
-        return NewWebhook(
-            **catalogue.find(connection, tables.connections, call.project, made)._mapping
-        )
+        row = catalogue.find(connection, tables.connections, call.project, made)
+    return NewWebhook(**row._mapping)
 
 
 @_webhooks.get("")
 def list_webhooks(call: Call, cursor: Cursor = None, limit: Limit = 100) -> WebhookPage:
-    filters = [_own.project == call.project, _own.type == "webhook"]
+    """List the project's webhooks, newest first."""
+    filters = _webhooks_of(call)
     return catalogue.page(call.database, WebhookPage, tables.connections, filters, cursor, limit)
 
 
 @_webhooks.delete("/{id}", status_code=204)
 def delete_webhook(call: Call, id: str) -> None:
-    """With its deliveries."""
-    _delete(call, "webhook", id, _own.project == call.project, _own.type == "webhook")
-
-
-def _delete(call: Call, noun: str, id: str, *which: Any) -> None:
+    """Delete a webhook, with its deliveries."""
     with call.database.write() as connection:
-        if (
-            not id.isprintable()
-            or not connection.execute(
-                tables.connections.delete().where(_own.id == id, *which)
-            ).rowcount
-        ):
-            raise NotFoundError(f"There is no {noun} {quoted([id])}. GET /v1/{noun}s lists them.")
+        catalogue.delete_row(connection, tables.connections, "webhook", id, *_webhooks_of(call))
+
+
+def _webhooks_of(call: Call) -> list[sa.ColumnElement[bool]]:
+    return [_own.project == call.project, _own.type == "webhook"]
 
 
 @_connections.post("", status_code=201)
 def set_connection(call: AdminCall, request: ConnectionRequest) -> Connection:
-    """For the admin key. It replaces one of the same name, so it is safe to repeat."""
+    """Add a connection, or replace the one of the same name. Needs the admin key."""
     values = {**dict(request), "secret": request.secret.get_secret_value()}
     same = _own.project == request.project, _own.name == request.name, _own.type == request.type
     with call.database.write() as connection:
         if not connection.execute(tables.connections.update().where(*same).values(values)).rowcount:
             connection.execute(tables.connections.insert(), {"id": new_id("connection"), **values})
-        return Connection(
-            **connection.execute(tables.connections.select().where(*same)).one()._mapping
-        )
+        row = connection.execute(tables.connections.select().where(*same)).one()
+    return Connection(**row._mapping)
 
 
 @_connections.get("")
 def list_connections(call: Call, cursor: Cursor = None, limit: Limit = 100) -> ConnectionPage:
-    """The project's; for the admin key, all."""
+    """List the project's connections or, for the admin key, those of all projects."""
     filters = [_own.type != "webhook", sa.true() if call.is_admin else _own.project == call.project]
     return catalogue.page(call.database, ConnectionPage, tables.connections, filters, cursor, limit)
 
 
 @_connections.delete("/{id}", status_code=204)
 def delete_connection(call: AdminCall, id: str) -> None:
-    """For the admin key. Its deliveries go with it."""
-    _delete(call, "connection", id, _own.type != "webhook")
+    """Delete a connection, with its deliveries. Needs the admin key."""
+    is_lims = _own.type != "webhook"
+    with call.database.write() as connection:
+        catalogue.delete_row(connection, tables.connections, "connection", id, is_lims)
 
 
 @_imports.post("", status_code=201, responses=documented(502))
 def import_dataset(
     call: Call, request: ImportRequest, folder: Scratch, key: IdempotencyKey = None
 ) -> Dataset:
-    """A dataset from an eLabFTW attachment or a LabKey query."""
-    new, most = new_id("dataset"), call.settings.max_upload_bytes
+    """Make a dataset from an eLabFTW attachment or a LabKey query."""
+    new = new_id("dataset")
+    most = call.settings.max_upload_bytes
 
     def prepare() -> Store:
         with call.database.read() as connection:
             source = delivery_queries.connection_named(
                 connection, call.project, request.connection, "connection"
             )
-        path, digest = folder / "upload", hashlib.sha256()
+        path = folder / "upload"
+        digest = hashlib.sha256()
         with path.open("wb") as file:
-            for block in import_module(f"heterocell.service.lims.{source.type}").fetch(
-                source, request
-            ):
+            for block in connector(source.type).fetch(source, request):
                 digest.update(block)
                 file.write(block)
                 if file.tell() > most:
@@ -145,9 +132,8 @@ def import_dataset(
                     )
         received = Received(path, request.query or str(request.attachment), digest.hexdigest())
         origin = request.model_dump(exclude={"read", "metadata"}, exclude_defaults=True)
-        return datasets.prepare(
-            call, new, received, request.read, {"imported_from": origin, **request.metadata}
-        )
+        metadata = {"imported_from": origin, **request.metadata}
+        return datasets.prepare(call, new, received, request.read, metadata)
 
     return datasets.get_dataset(call, once(call, key, request.model_dump_json(), new, prepare))
 
@@ -160,9 +146,8 @@ def list_deliveries(
     cursor: Cursor = None,
     limit: Limit = 100,
 ) -> DeliveryPage:
-    """To webhooks and to a LIMS, each with the log of its attempts."""
-    wanted = {"project": call.project, "job": job, "status": status}
-    filters = [tables.deliveries.c[field] == value for field, value in wanted.items() if value]
+    """List the deliveries to webhooks and to a LIMS, each with the log of its attempts."""
+    filters = catalogue.filters(tables.deliveries, call.project, job=job, status=status)
     return catalogue.page(call.database, DeliveryPage, tables.deliveries, filters, cursor, limit)
 
 
@@ -183,6 +168,6 @@ def retry_delivery(call: Call, id: str) -> Delivery:
     responses={200: {"content": {_ARCHIVE: {"schema": {"type": "string", "format": "binary"}}}}},
 )
 def export_job(call: Call, id: str, folder: Scratch) -> FileResponse:
-    """Request, result with its provenance, tables and plots, as one RO-Crate archive."""
+    """Return a job's request, result, provenance, tables and plots as one RO-Crate archive."""
     Report(call, id).write_archive(folder / "archive")
     return FileResponse(folder / "archive", media_type=_ARCHIVE, filename=f"{id}.eln")

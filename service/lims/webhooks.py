@@ -17,11 +17,15 @@ _TIMEOUT_SECONDS = 15
 
 
 def new_secret() -> str:
+    """Return a signing secret in the format of Standard Webhooks."""
     return f"whsec_{base64.b64encode(secrets.token_bytes(32)).decode()}"
 
 
 def check_allowed(url: str, settings: Settings) -> None:
-    """An entry without a port allows the scheme's usual port only."""
+    """Refuse a URL whose host the admin has not listed.
+
+    An entry without a port allows only the scheme's usual port.
+    """
     try:
         host = httpx.URL(url).netloc.decode()
     except (httpx.InvalidURL, UnicodeError) as error:
@@ -33,11 +37,11 @@ def check_allowed(url: str, settings: Settings) -> None:
 
 
 def send(url: str, secret: str, message: str, job: Job, settings: Settings) -> None:
+    """Post a job's signed event. Every attempt has the same id, `message`."""
     check_allowed(url, settings)
     data = job.model_dump(include={"id", "kind", "status", "error", "metadata"})
-    body = to_json(
-        {"type": f"job.{job.status}", "timestamp": job.finished_at, "data": data}
-    ).decode()
+    event = {"type": f"job.{job.status}", "timestamp": job.finished_at, "data": data}
+    body = to_json(event).decode()
     time = now()
     headers = {
         "content-type": "application/json",
@@ -51,10 +55,9 @@ def send(url: str, secret: str, message: str, job: Job, settings: Settings) -> N
             "POST", url, content=body, headers=headers, timeout=_TIMEOUT_SECONDS
         ) as reply:
             if not reply.is_success:
-                error = RemoteError.answered(
-                    "The receiver", reply.status_code, reply.headers.get("retry-after")
-                )
-                error.passing = reply.status_code != httpx.codes.GONE
+                retry_after = reply.headers.get("retry-after")
+                error = RemoteError.answered("The receiver", reply.status_code, retry_after)
+                error.transient = reply.status_code != httpx.codes.GONE
                 raise error
     except httpx.HTTPError as error:
-        raise RemoteError.silent("The receiver", error) from None
+        raise RemoteError.unreachable("The receiver", error) from None

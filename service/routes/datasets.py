@@ -24,7 +24,9 @@ from heterocell.workers.inputs import StoredInputs
 
 router = routing.router("datasets")
 _MOST_PAGE_VALUES = 1_000_000
-_SHEET_ROWS, _SHEET_COLUMNS, _SHEET_VALUES = 1_048_575, 16_384, 10_000_000
+# Excel's limits, less a row for the header.
+_SHEET_ROWS, _SHEET_COLUMNS = 1_048_575, 16_384
+_SHEET_VALUES = 10_000_000
 _MEDIA_TYPES = {
     "csv": "text/csv",
     "parquet": "application/vnd.apache.parquet",
@@ -63,11 +65,10 @@ def upload_dataset(
     options: Annotated[ReadOptions, Depends(_read_options)],
     key: IdempotencyKey = None,
 ) -> Dataset:
-    """A table with one row per cell: CSV, a workbook, Parquet, JSON records or FCS."""
+    """Upload a table with one row per cell: CSV, a workbook, Parquet, JSON records or FCS."""
     new = new_id("dataset")
-    return get_dataset(
-        call, once(call, key, file.sha256, new, lambda: prepare(call, new, file, options, metadata))
-    )
+    made = once(call, key, file.sha256, new, lambda: prepare(call, new, file, options, metadata))
+    return get_dataset(call, made)
 
 
 def prepare(
@@ -77,6 +78,7 @@ def prepare(
     options: ReadOptions,
     metadata: dict[str, JsonValue],
 ) -> Store:
+    """Read a file in the sandbox, and return the function that stores it as `dataset`."""
     settings = call.settings
     read = call.services.sandbox.run(
         "table",
@@ -92,9 +94,7 @@ def prepare(
         row = {"id": dataset, "project": call.project, "name": file.name, "sha256": file.sha256}
         connection.execute(tables.datasets.insert(), {**row, **read, "metadata": metadata})
         tags.add(connection, metadata, dataset=dataset)
-        parts = (
-            datasets.Piece(n_rows, digest, path.read_bytes()) for n_rows, digest, path in pieces
-        )
+        parts = (datasets.Piece(n, digest, path.read_bytes()) for n, digest, path in pieces)
         datasets.append(connection, dataset, parts)
         datasets.complete(connection, dataset)
 
@@ -110,17 +110,15 @@ def list_datasets(
     cursor: Cursor = None,
     limit: Limit = 100,
 ) -> DatasetPage:
-    """Complete datasets, newest first."""
-    own = tables.datasets.c
-    filters = [own.project == call.project, own.n_rows.is_not(None)]
-    filters += [own[field] == value for field, value in (("name", name), ("job", job)) if value]
-    filters += tags.filters(tables.datasets, metadata)
+    """List the complete datasets, newest first."""
+    filters = catalogue.filters(tables.datasets, call.project, name=name, job=job)
+    filters += [tables.datasets.c.n_rows.is_not(None), *tags.filters(tables.datasets, metadata)]
     return catalogue.page(call.database, DatasetPage, tables.datasets, filters, cursor, limit)
 
 
 @router.get("/{id}")
 def get_dataset(call: Call, id: str) -> Dataset:
-    """Also by the id of the job that yields it."""
+    """Describe a dataset, given its id or that of the job that yields it."""
     return Dataset(**StoredInputs(call.database, call.project).dataset(id)._mapping)
 
 
@@ -135,7 +133,7 @@ def get_rows(
     cursor: Cursor = None,
     limit: Annotated[int, Query(ge=1, le=100_000, description="Rows in a JSON page.")] = 1000,
 ) -> Response:
-    """The table in its stored order. JSON is paged; the other formats are streamed whole."""
+    """Return the rows in their stored order. JSON is paged; other formats are streamed whole."""
     dataset = get_dataset(call, id)
     if dataset.n_rows is None:
         raise ConflictError(f"The dataset has no rows: job {dataset.job!r} has not succeeded.")
@@ -146,10 +144,8 @@ def get_rows(
         stop = start + min(limit, _MOST_PAGE_VALUES // len(columns))
         rows = pl.concat(datasets.frames(call.database, dataset.id, columns, start, stop))
         next_cursor = f'"{stop}"' if stop < dataset.n_rows else "null"
-        return Response(
-            f'{{"items":{rows.write_json()},"next_cursor":{next_cursor}}}',
-            media_type="application/json",
-        )
+        page = f'{{"items":{rows.write_json()},"next_cursor":{next_cursor}}}'
+        return Response(page, media_type="application/json")
     values = dataset.n_rows * len(columns)
     if format == "xlsx" and (
         dataset.n_rows > _SHEET_ROWS or len(columns) > _SHEET_COLUMNS or values > _SHEET_VALUES
@@ -169,7 +165,7 @@ def get_rows(
 
 @router.delete("/{id}", status_code=204)
 def delete_dataset(call: Call, id: str) -> None:
-    """An upload that no job refers to. What a job made goes with that job."""
+    """Delete an upload that no job refers to. What a job made is deleted with that job."""
     with call.database.write() as connection:
         catalogue.delete(connection, tables.datasets, call.project, id)
     call.database.free_space()

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import numpy as np
 from fastapi import APIRouter, Depends, Query, Response
+from PIL import Image
 from pydantic import TypeAdapter, ValidationError
 
 from heterocell.engine.tables.columns import find_column
@@ -17,14 +18,15 @@ from heterocell.schemas.plots import MAX_AXES, ColourClass, Density
 from heterocell.schemas.problems import InvalidInputError, NotFoundError
 from heterocell.service import routing
 from heterocell.service.context import Call
-from heterocell.service.populations import population, releasing
-from heterocell.service.routes.jobs import checking
+from heterocell.service.plot_cache import plotted_cells, trim_cache
+from heterocell.service.routes.jobs import parsing_lock
 from heterocell.workers.inputs import StoredInputs
 
 if TYPE_CHECKING:
     from heterocell.engine.plots.parallel.painting import Pixels
 
-page, drawing = APIRouter(include_in_schema=False), routing.router("datasets")
+page = APIRouter(include_in_schema=False)
+drawing = routing.router("datasets")
 routers = [page, drawing]
 
 _WHERE: TypeAdapter[Where] = TypeAdapter(Where)
@@ -58,7 +60,7 @@ def get_static_file(name: str) -> Response:
 
 
 def _inputs_with(call: Call, id: str) -> StoredInputs:
-    """As a dependency, it answers 404 before any parameter is judged."""
+    """Check that the dataset exists. As a dependency, this comes before the parameters' checks."""
     inputs = StoredInputs(call.database, call.project)
     inputs.dataset(id)
     return inputs
@@ -68,7 +70,7 @@ def _names(description: str) -> object:
     return Query(max_length=MAX_AXES, description=f"{description} Repeat it for each.")
 
 
-@drawing.get("/{id}/density", dependencies=[Depends(releasing)])
+@drawing.get("/{id}/density", dependencies=[Depends(trim_cache)])
 def get_density(
     inputs: Annotated[StoredInputs, Depends(_inputs_with)],
     id: str,
@@ -82,10 +84,11 @@ def get_density(
     width: Annotated[int, Query(ge=2 * MAX_AXES, le=3000, description="In pixels.")] = 1000,
     height: Annotated[int, Query(ge=16, le=1000)] = 400,
 ) -> Density:
-    """Every cell as a line in parallel coordinates. What is left out is chosen to suit the data."""
+    """Draw every cell as a line in parallel coordinates. Options left out suit the data."""
+    # Imported here because numba would slow the service's start.
     from heterocell.engine.plots.parallel.painting import paint
 
-    cells = population(inputs, id)
+    cells = plotted_cells(inputs, id)
 
     def found(names: list[str] | None, field: str) -> list[str]:
         return [find_column(name, cells.columns, field).name for name in names or ()]
@@ -94,9 +97,10 @@ def get_density(
     colour = colour and find_column(colour, cells.columns, "colour").name
     logs = dict.fromkeys(found(linear, "linear"), False) | dict.fromkeys(found(log, "log"), True)
     dimensions = cells.dimensions(found(axis, "axis") or cells.default_axes(colour), logs)
-    classes, rows = cells.classes(colour), None
+    classes = cells.classes(colour)
+    rows = None
     if where:
-        with checking:
+        with parsing_lock:
             brush = RowFilter(_brush(where), cells.columns)
         rows = cells.rows(brush)
     brushed = classes.sizes
@@ -126,8 +130,7 @@ def _brush(where: str) -> Where:
 
 
 def _data_url(pixels: "Pixels") -> str:
-    """JPEG takes a tenth of PNG's time and bytes here."""
-    from PIL import Image
+    """Return an image as a JPEG data URL, which takes a tenth of PNG's time and bytes here."""
 
     buffer = io.BytesIO()
     Image.fromarray(pixels).save(buffer, "jpeg", quality=92, subsampling=0)

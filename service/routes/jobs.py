@@ -24,7 +24,7 @@ router = routing.router("jobs")
 _log = logging.getLogger(__name__)
 _LONGEST_WAIT_SECONDS = 3600
 # libSBML and the table of expressions are not safe across threads.
-checking = threading.Lock()
+parsing_lock = threading.Lock()
 
 
 def _job(row: catalogue.Row) -> Job:
@@ -33,11 +33,13 @@ def _job(row: catalogue.Row) -> Job:
 
 
 def read_job(call: Context, job: str) -> Job:
+    """Return one of the project's jobs, or refuse an unknown id."""
     with call.database.read() as connection:
         return _job(catalogue.find(connection, tables.jobs, call.project, job))
 
 
 def _prepare(call: Context, job: str, request: AnyRequest) -> Store:
+    """Check a request against its inputs, and return the function that stores and queues it."""
     with call.database.read() as connection:
         backlog = jobs.count_unfinished(connection, call.project)
         targets = [deliveries.target_of(connection, call.project, each) for each in request.deliver]
@@ -47,7 +49,7 @@ def _prepare(call: Context, job: str, request: AnyRequest) -> Store:
         # Small enough for JavaScript, R and spreadsheets to hold exactly.
         request = request.model_copy(update={"seed": secrets.randbelow(2**31)})
     stored = StoredInputs(call.database, call.project)
-    with checking:
+    with parsing_lock:
         kind = kind_named(request.kind)(job, request, stored)
         inputs = [stored.resolve(reference) for reference in kind.references()]
         made = new_datasets(job, kind.declare())
@@ -68,7 +70,7 @@ def submit_job(
     response: Response,
     key: IdempotencyKey = None,
 ) -> Job:
-    """A job that names an unfinished job waits for it, and fails if it fails."""
+    """Queue a job. One that names an unfinished job waits for it, and fails if that fails."""
     new = new_id("job")
     job = once(call, key, request.model_dump_json(), new, lambda: _prepare(call, new, request))
     call.services.wake(1)
@@ -86,9 +88,8 @@ def list_jobs(
     cursor: Cursor = None,
     limit: Limit = 100,
 ) -> JobPage:
-    """Newest first."""
-    wanted = {"project": call.project, "status": status, "kind": kind}
-    filters = [tables.jobs.c[field] == value for field, value in wanted.items() if value]
+    """List the project's jobs, newest first."""
+    filters = catalogue.filters(tables.jobs, call.project, status=status, kind=kind)
     filters += tags.filters(tables.jobs, metadata)
     return catalogue.page(call.database, JobPage, tables.jobs, filters, cursor, limit, _job)
 
@@ -101,6 +102,7 @@ async def get_job(
         float, Query(ge=0, le=_LONGEST_WAIT_SECONDS, description="Seconds to wait for its end.")
     ] = 0,
 ) -> Job:
+    """Return a job, at once or, with `wait`, as soon as it has ended."""
     job = await run_in_threadpool(read_job, call, id)
     if not wait or job.status not in UNFINISHED:
         return job
@@ -110,7 +112,7 @@ async def get_job(
 
 @router.get("/{id}/result", response_model=AnyResult)
 def get_result(call: Call, id: str) -> Response:
-    """409 unless the job has succeeded."""
+    """Return a job's result; 409 unless the job has succeeded."""
     own = tables.results.c
     with call.database.read() as connection:
         job = _job(catalogue.find(connection, tables.jobs, call.project, id))
@@ -118,15 +120,14 @@ def get_result(call: Call, id: str) -> Response:
     if text is None:
         remedy = f"Wait with GET /v1/jobs/{id}?wait=30." if job.status in UNFINISHED else ""
         cause = job.error.detail if job.error else remedy
-        raise ConflictError(
-            f"There is no result: the job's status is {job.status}. {cause}".strip()
-        )
+        message = f"There is no result: the job's status is {job.status}. {cause}"
+        raise ConflictError(message.strip())
     return Response(text, media_type="application/json")
 
 
 @router.post("/{id}/cancel")
 def cancel_job(call: Call, id: str) -> Job:
-    """Jobs that wait for it fail. One that has ended stays as it is, so this is safe to repeat."""
+    """Cancel a job, which fails those that wait for it. One that has ended stays as it is."""
     with call.database.write() as connection:
         catalogue.find(connection, tables.jobs, call.project, id, tables.jobs.c.id)
         jobs.end(connection, id, "cancelled")
@@ -135,7 +136,7 @@ def cancel_job(call: Call, id: str) -> Job:
 
 @router.delete("/{id}", status_code=204)
 def delete_job(call: Call, id: str) -> None:
-    """With all that it made; a running job is stopped. 409 while another job refers to it."""
+    """Stop and delete a job, with all that it made; 409 while another job refers to it."""
     with call.database.write() as connection:
         catalogue.delete(connection, tables.jobs, call.project, id)
     call.database.free_space()

@@ -5,8 +5,8 @@ from typing import Annotated
 import sqlalchemy as sa
 from fastapi import Depends
 
-from heterocell.schemas.keys import KeyPage, KeyRequest, NewKey
 from heterocell.schemas.problems import ForbiddenError
+from heterocell.schemas.resources import KeyPage, KeyRequest, NewKey
 from heterocell.service import routing
 from heterocell.service.context import Call, Context, Cursor, Limit, short_text
 from heterocell.service.idempotency import IdempotencyKey, once
@@ -27,7 +27,9 @@ AdminCall = Annotated[Context, Depends(_admin)]
 
 @router.post("", status_code=201)
 def create_key(call: AdminCall, request: KeyRequest, key: IdempotencyKey = None) -> NewKey:
-    new, secret = new_id("key"), keys.new_secret()
+    """Make a key for a project. Only this reply shows its secret."""
+    new = new_id("key")
+    secret = keys.new_secret()
 
     def store(connection: sa.Connection) -> None:
         keys.add(connection, new, secret, request)
@@ -45,11 +47,13 @@ def list_keys(
     cursor: Cursor = None,
     limit: Limit = 100,
 ) -> KeyPage:
-    filters = [tables.keys.c.project == project] if project else []
+    """List the keys, newest first, without their secrets."""
+    filters = catalogue.filters(tables.keys, project) if project else []
     return catalogue.page(call.database, KeyPage, tables.keys, filters, cursor, limit)
 
 
 @router.delete("/{id}", status_code=204)
 def revoke_key(call: AdminCall, id: str) -> None:
+    """Revoke a key."""
     with call.database.write() as connection:
-        keys.revoke(connection, id)
+        catalogue.delete_row(connection, tables.keys, "key", id)

@@ -3,8 +3,6 @@
 from functools import cache
 from typing import Annotated
 
-import sqlalchemy as sa
-
 from heterocell.engine.models.model_files import BUILT_IN, built_in_sbml, read_model
 from heterocell.schemas.problems import ConflictError
 from heterocell.schemas.resources import Model, ModelPage
@@ -32,13 +30,12 @@ def _built_in(name: str) -> Model:
 
 @router.post("", status_code=201, openapi_extra=file_body("A -> ; k * A\nA = 10; k = 0.1"))
 def upload_model(call: Call, file: ReceivedFile, key: IdempotencyKey = None) -> Model:
-    """SBML or Antimony."""
+    """Upload a model in SBML or Antimony."""
     model = new_id("model")
 
     def prepare() -> Store:
-        read = call.services.sandbox.run(
-            "model", call.settings.max_model_seconds, path=str(file.path)
-        )
+        seconds = call.settings.max_model_seconds
+        read = call.services.sandbox.run("model", seconds, path=str(file.path))
         row = {"id": model, "project": call.project, "name": file.name, "sha256": file.sha256}
         content = {**read, "source": file.path.read_bytes()}
         return lambda connection: connection.execute(models.insert(), row | content)
@@ -53,14 +50,14 @@ def list_models(
     cursor: Cursor = None,
     limit: Limit = 100,
 ) -> ModelPage:
-    """Uploaded models, newest first."""
-    filters = [models.c.project == call.project, models.c.name == name if name else sa.true()]
+    """List the uploaded models, newest first."""
+    filters = catalogue.filters(models, call.project, name=name)
     return catalogue.page(call.database, ModelPage, models, filters, cursor, limit, _model, *_SHOWN)
 
 
 @router.get("/{id}")
 def get_model(call: Call, id: str) -> Model:
-    """Also by a built-in name, such as `caspase`."""
+    """Describe a model, given its id or a built-in name such as `caspase`."""
     if id in BUILT_IN:
         return _built_in(id)
     with call.database.read() as connection:
@@ -69,6 +66,7 @@ def get_model(call: Call, id: str) -> Model:
 
 @router.delete("/{id}", status_code=204)
 def delete_model(call: Call, id: str) -> None:
+    """Delete an uploaded model that no job refers to."""
     if id in BUILT_IN:
         raise ConflictError(f"{id!r} is built in, and cannot be deleted.")
     with call.database.write() as connection:

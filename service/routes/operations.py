@@ -45,15 +45,14 @@ def readiness(request: Request) -> Health | Response:
     services = request.app.state.services
     with services.database.read() as connection:
         if not live_workers(connection):
-            return problem(
-                HTTPStatus.SERVICE_UNAVAILABLE, "No worker is alive. Run heterocell worker."
-            )
+            detail = "No worker is alive. Run heterocell worker."
+            return problem(HTTPStatus.SERVICE_UNAVAILABLE, detail)
     if not services.wake.is_connected():
         return problem(HTTPStatus.SERVICE_UNAVAILABLE, "The broker does not answer.")
     return Health()
 
 
-class _Queue(Collector):
+class _QueueGauges(Collector):
     def __init__(self, database: Database) -> None:
         self._database = database
 
@@ -62,18 +61,15 @@ class _Queue(Collector):
         with self._database.read() as connection:
             for column, labels in ((jobs.c.status, get_args(Status)), (chunks.c.state, states)):
                 noun = column.table.name
-                gauge = GaugeMetricFamily(
-                    f"heterocell_{noun}", f"Stored {noun}.", labels=[column.name]
-                )
-                counts = dict(
-                    connection.execute(sa.select(column, sa.func.count()).group_by(column)).all()
-                )
+                metric = f"heterocell_{noun}"
+                gauge = GaugeMetricFamily(metric, f"Stored {noun}.", labels=[column.name])
+                query = sa.select(column, sa.func.count()).group_by(column)
+                counts = dict(connection.execute(query).all())
                 for label in labels:
                     gauge.add_metric([label], counts.get(label, 0))
                 yield gauge
-            yield GaugeMetricFamily(
-                "heterocell_workers", "Live worker processes.", live_workers(connection)
-            )
+            workers = live_workers(connection)
+            yield GaugeMetricFamily("heterocell_workers", "Live worker processes.", workers)
 
 
 @metrics.get(
@@ -82,14 +78,16 @@ class _Queue(Collector):
     responses={200: {"content": {"text/plain": {"schema": {"type": "string"}}}}},
 )
 def get_metrics(call: AdminCall) -> Response:
-    """For Prometheus. They span all projects, so they need the admin key."""
+    """Return metrics for Prometheus. They span all projects, so they need the admin key."""
     registry = CollectorRegistry()
     registry.register(_LATENCY)
-    registry.register(_Queue(call.database))
+    registry.register(_QueueGauges(call.database))
     return Response(generate_latest(registry), media_type=CONTENT_TYPE_LATEST)
 
 
-class Stopwatch:
+class LatencyMiddleware:
+    """Records the time until each reply begins, and adds the `nosniff` header to it."""
+
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
 

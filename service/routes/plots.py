@@ -1,4 +1,4 @@
-"""The calls on a job's plots. matplotlib is loaded by the first of them."""
+"""The calls on a job's plots. They import matplotlib late, which would slow the service's start."""
 
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -9,7 +9,7 @@ from heterocell.schemas.plots import PlotNames
 from heterocell.schemas.problems import NotFoundError, suggestion
 from heterocell.service import routing
 from heterocell.service.context import Call, Context
-from heterocell.service.populations import releasing
+from heterocell.service.plot_cache import trim_cache
 from heterocell.service.routes.jobs import get_result
 from heterocell.workers.inputs import StoredInputs
 
@@ -17,8 +17,7 @@ if TYPE_CHECKING:
     from heterocell.engine.plots.gallery import Drawing
 
 router = routing.router("jobs")
-router.dependencies.append(Depends(releasing))
-routers = [router]
+router.dependencies.append(Depends(trim_cache))
 _MEDIA_TYPES = {"png": "image/png", "svg": "image/svg+xml"}
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
@@ -48,17 +47,17 @@ def _plot(call: Context, job: str, name: str, format: Literal["png", "svg"]) -> 
 
 @router.get("/{id}/plots")
 def list_plots(call: Call, id: str) -> PlotNames:
-    """409 unless the job has succeeded."""
+    """List the names of a job's plots; 409 unless the job has succeeded."""
     return PlotNames(list(_gallery(call, id)))
 
 
 @router.get("/{id}/plots/{name}.png", **_documented("png"))
 def get_plot_as_png(call: Call, id: str, name: str) -> Response:
-    """At 200 dots per inch."""
+    """Draw a plot as PNG, at 200 dots per inch."""
     return _plot(call, id, name, "png")
 
 
 @router.get("/{id}/plots/{name}.svg", **_documented("svg"))
 def get_plot_as_svg(call: Call, id: str, name: str) -> Response:
-    """Its text stays text, so it can be edited."""
+    """Draw a plot as SVG, whose text can still be edited."""
     return _plot(call, id, name, "svg")

@@ -66,7 +66,7 @@ def labkey(service, project):
         yield server
 
 
-def settled(sdk, job):
+def finished_deliveries(sdk, job):
     until(lambda: all(each.status in ("delivered", "failed") for each in sdk.deliveries(job)))
     return list(sdk.deliveries(job))
 
@@ -80,7 +80,7 @@ def test_from_an_attachment_through_a_fit_to_the_experiment_and_a_webhook(sdk, e
     fit = sdk.fit_mixture(
         dataset, "minutes", **FIT, deliver=[destination], metadata={"sample": "S-17"}
     )
-    assert [each.status for each in settled(sdk, fit.id)] == ["delivered"] * 2
+    assert [each.status for each in finished_deliveries(sdk, fit.id)] == ["delivered"] * 2
 
     files = {each["real_name"].removeprefix(f"{fit.id}-"): each["content"] for each in elab.uploads}
     assert len(files) == len(elab.uploads)
@@ -111,7 +111,7 @@ def test_a_delivery_outlasts_an_outage_and_a_crash(service, sdk, elab):
     service.stop(signal.SIGKILL)
     elab.is_down = False
     service.start()
-    [delivery] = settled(sdk, job)
+    [delivery] = finished_deliveries(sdk, job)
     assert (delivery.status, delivery.log[0].outcome, len(elab.comments)) == (
         "delivered",
         "eLabFTW answered 503.",
@@ -124,7 +124,7 @@ def test_a_webhook_is_retried_under_one_id_and_follows_no_redirect(sdk, receiver
     receiver.faults += [307, 500, 429]
     job = sdk.submit(caspase(50_000_000))
     sdk.cancel(job)
-    [delivery] = settled(sdk, job)
+    [delivery] = finished_deliveries(sdk, job)
     assert [attempt.outcome[:25] for attempt in delivery.log] == [
         *(f"The receiver answered {s}" for s in (307, 500, 429)),
         "Delivered.",
@@ -192,7 +192,7 @@ def test_rows_reach_a_labkey_list_once(sdk, labkey):
         {"connection": "lims", "list": "Cells", "table": "dataset"},
     ]
     fit = sdk.fit_mixture(pd.DataFrame({"minutes": TIMES}), "minutes", **FIT, deliver=lists)
-    assert [each.status for each in settled(sdk, fit.id)] == ["delivered"] * 2
+    assert [each.status for each in finished_deliveries(sdk, fit.id)] == ["delivered"] * 2
     assert [(row["Job"], row["name"], row["estimate"]) for row in labkey.rows["Fits"]] == [
         (fit.id, name, each.estimate) for name, each in fit.parameters.items()
     ]
@@ -208,12 +208,12 @@ def test_a_refused_delivery_stops_and_can_be_retried(service, sdk, project, labk
     set_secret("stale")
     lists = [{"connection": "lims", "list": name} for name in ("Times", "Runs")]
     job = sdk.submit(caspase(20, deliver=lists))
-    refused = settled(sdk, job)
+    refused = finished_deliveries(sdk, job)
     assert [(each.status, len(each.log)) for each in refused] == [("failed", 1)] * 2
     set_secret(SECRET)
     for each in refused:
         sdk.retry(each)
-    runs, times = settled(sdk, job)
+    runs, times = finished_deliveries(sdk, job)
     assert (runs.status, len(labkey.rows["Runs"])) == ("delivered", 2)
     assert (times.status, len(labkey.rows["Times"])) == ("failed", len(TIMES))
     assert "no column 'RowKey'" in times.log[-1].outcome

@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 
 from heterocell import Client, RequestError, UnreachableError
-from heterocell.schemas.digest import tables_of
 from heterocell.schemas.jobs import RESULTS
+from heterocell.sdk.result_tables import tables_of
 from heterocell.sdk.results import Result, kind_of
 
 from service_support import CLOSED, caspase

@@ -103,14 +103,14 @@ def test_only_the_latest_claim_can_store(database):
         stale = chunks.claim_next(connection, "first", seconds=-1)
         assert chunks.claim_next(connection, "second", seconds=60) is None
         assert chunks.expired(connection) == [stale]
-        chunks.take_back(connection, stale)
+        chunks.requeue_expired(connection, stale)
         fresh = chunks.claim_next(connection, "second", seconds=60)
         assert chunks.expired(connection) == []
         with pytest.raises(LostClaimError):
-            chunks.settle(connection, stale)
-        chunks.settle(connection, fresh)
+            chunks.mark_done(connection, stale)
+        chunks.mark_done(connection, fresh)
         with pytest.raises(LostClaimError):
-            chunks.settle(connection, fresh)
+            chunks.mark_done(connection, fresh)
 
 
 def test_a_job_waits_for_all_its_inputs_and_a_failure_runs_down_a_long_chain(database):

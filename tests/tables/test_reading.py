@@ -174,6 +174,12 @@ def test_the_reading_is_reported(read):
     assert (reading.header_line, reading.empty_rows) == (3, 1)
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("name", ["t °C", "±", "×", "dose (µM)"])
+def test_a_short_file_is_decoded_like_a_long_one(read, name, encoding):
+    assert read(f"{name}\n37\n".encode(encoding))[0].to_dicts() == [{name: 37}]
+
+
 def test_a_late_cell_decides_type_and_encoding_across_blocks(read, monkeypatch):
     monkeypatch.setattr(delimited, "_BLOCK_CHARACTERS", 10_001)
     rows = [f'{i},"a\nb"' for i in range(20_000)]

@@ -9,7 +9,7 @@ from heterocell.engine.formulas.expression import evaluate, symbol
 from heterocell.engine.formulas.parser import parse
 from heterocell.engine.tables.combining import Table
 from heterocell.engine.tables.deriving import derive
-from heterocell.engine.tables.ranges import ValueRange, settled
+from heterocell.engine.tables.ranges import ValueRange, definite_values
 from heterocell.schemas.problems import InvalidInputError
 from heterocell.schemas.resources import Bins, Column, Detector
 
@@ -125,7 +125,7 @@ FORMULAS = st.recursive(
 @given(FORMULAS, st.floats(-5, 5))
 def test_a_settled_value_holds_all_over_the_range(text, bound):
     formula, x = parse(text, "formula"), symbol("x")
-    [value] = settled(formula, {x: ValueRange(np.array([bound]), np.array([np.inf]))}, 1)
+    [value] = definite_values(formula, {x: ValueRange(np.array([bound]), np.array([np.inf]))}, 1)
     inside = evaluate([formula], {x: bound + np.linspace(0, 20, 81)})[0]
     assert np.isnan(value) or (inside == value).all()
 

@@ -10,7 +10,7 @@ from heterocell.schemas.problems import InvalidInputError, quoted, suggestion
 from heterocell.schemas.resources import Column
 
 TRUTHS = {"true": True, "yes": True, "false": False, "no": False}
-# Exactly as a float: larger whole numbers keep their float spelling.
+# A float holds every whole number up to here. Larger ones keep their float spelling.
 _LARGEST_WHOLE = 2**53
 # Labels that agree in this many digits differ by arithmetic alone, as 0.1 + 0.2 and 0.3 do.
 _DIGITS = 12
@@ -18,7 +18,7 @@ _PLAIN = r"(?i)^(-?(0|[1-9][0-9]*)(\.0+)?|true|false)$"
 
 
 def match_name(name: str, names: Iterable[str]) -> str | None:
-    """The name itself, or the only one that differs from it in letter case alone."""
+    """Return the name itself or else the only one that differs in letter case, or None."""
     alike = [
         other for other in names if other.casefold() == name.strip().casefold() or other == name
     ]
@@ -26,6 +26,7 @@ def match_name(name: str, names: Iterable[str]) -> str | None:
 
 
 def find_column(name: str, columns: Sequence[Column], field: str) -> Column:
+    """Return the column of a name. The refusal of an unknown one names the request's `field`."""
     by_name = {column.name: column for column in columns}
     found = match_name(name, by_name)
     if found is None:
@@ -35,7 +36,10 @@ def find_column(name: str, columns: Sequence[Column], field: str) -> Column:
 
 
 def numbers(series: pl.Series, field: str, rows: pl.Series | None = None) -> Floats:
-    """NaN where empty. `rows` holds each value's row in its dataset, from 0, for the message."""
+    """Return a column as floats, with NaN where it is empty. Text that is no number is refused.
+
+    `rows` holds each value's row in its dataset, from 0, for the message.
+    """
     if series.dtype == pl.String and series.str.to_lowercase().is_in(list(TRUTHS)).all():
         series = truths(series, field)
     values = series.cast(pl.Float64, strict=False)
@@ -44,7 +48,7 @@ def numbers(series: pl.Series, field: str, rows: pl.Series | None = None) -> Flo
 
 
 def bounded_numbers(text: pl.Series) -> tuple[pl.Series, Bools, Bools]:
-    """Of cells such as 3, <5 and >9: the number or null; and which lie below it, and above it."""
+    """Split cells such as 3, <5 and >9 into a number or null, and flags for below and above."""
     below, above = (
         text.str.contains(sign).fill_null(False).to_numpy() for sign in ("^[<≤]", "^[>≥]")
     )
@@ -52,7 +56,7 @@ def bounded_numbers(text: pl.Series) -> tuple[pl.Series, Bools, Bools]:
 
 
 def truths(series: pl.Series, field: str, rows: pl.Series | None = None) -> pl.Series:
-    """From true and false, yes and no, or 1 and 0. Any other coding is refused."""
+    """Return booleans for true and false, yes and no, or 1 and 0. Other codings are refused."""
     if series.dtype == pl.Boolean:
         return series
     if series.dtype == pl.String:
@@ -79,6 +83,7 @@ def refuse_first(
     rows: pl.Series | None = None,
     remedy: str = "leave the row out with where",
 ) -> None:
+    """Raise an error that quotes the first `faulty` value and its row, if there is one."""
     if faulty.any():
         index = faulty.arg_true()[0]
         row = (index if rows is None else rows[index]) + 1
@@ -89,7 +94,7 @@ def refuse_first(
 
 
 def labels(series: pl.Series) -> pl.Series:
-    """As text, with 2.0 spelled 2, so that a label does not depend on how its file was saved."""
+    """Return a column as text, with 2.0 spelled 2, so that no label depends on the file format."""
     text = series.cast(pl.String)
     if not series.dtype.is_float():
         return text
@@ -98,7 +103,7 @@ def labels(series: pl.Series) -> pl.Series:
 
 
 def match_label(wanted: Label, present: Sequence[str]) -> str | None:
-    """Which of a column's `labels` a request means by a value."""
+    """Return the one of a column's `labels` that a request's value means, or None."""
     if isinstance(wanted, str) and (found := match_name(wanted, present)) is not None:
         return found
     meaning = _meaning(str(wanted))
@@ -112,6 +117,7 @@ def spellings(wanted: Label, present: Sequence[str]) -> list[str]:
 
 
 def _meaning(label: str) -> float | None:
+    """Return the number that a label stands for, or None for other text."""
     try:
         value = float(TRUTHS.get(label.strip().lower(), label))
     except ValueError:
@@ -164,7 +170,10 @@ def _meanings(text: pl.Series, only_plain: bool) -> pl.DataFrame:
 
 
 def lookalike_warnings(column: str, present: Iterable[str]) -> list[Notice]:
-    """`WT` beside `wt` is often a slip, but `Aa` beside `aa` is not."""
+    """Warn of labels that differ only in letter case.
+
+    They are kept apart: `WT` beside `wt` is often a slip, but `Aa` beside `aa` is not.
+    """
     groups: dict[str, list[str]] = {}
     for label in present:
         groups.setdefault(label.casefold(), []).append(label)

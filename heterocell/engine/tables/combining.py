@@ -1,4 +1,4 @@
-"""Tables set under one another, or side by side."""
+"""Stacking, recoding and joining tables."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
@@ -25,7 +25,10 @@ _MOST_SPELLINGS = 10_000
 
 
 class Table(NamedTuple):
-    """An empty frame is enough to check a step, and to learn the columns that it gives."""
+    """Rows with the description of their columns.
+
+    An empty frame is enough to check a step, and to learn the columns that it gives.
+    """
 
     columns: list[Column]
     frame: pl.DataFrame
@@ -35,6 +38,7 @@ class Table(NamedTuple):
         return cls(columns, pl.DataFrame(schema={c.name: TYPES[c.type] for c in columns}))
 
     def extended(self, column: Column, values: pl.Series, field: str) -> "Table":
+        """Return the table with one more column, whose name must be new."""
         if column.name in self.frame.columns:
             raise InvalidInputError(
                 f"{field}: there is a column {column.name!r} already. Take another name."
@@ -43,10 +47,12 @@ class Table(NamedTuple):
 
 
 def common_type(types: set[ColumnType]) -> ColumnType:
+    """Return the narrowest type that can hold the values of all these types."""
     return "number" if types == {"number", "integer"} else "text" if len(types) > 1 else min(types)
 
 
 def as_type(values: pl.Series, kind: ColumnType) -> pl.Series:
+    """Cast values to a column type; as text, they are spelled as `labels`."""
     return labels(values) if kind == "text" else values.cast(TYPES[kind])
 
 
@@ -55,22 +61,22 @@ def _repeated(value: Label | None, kind: ColumnType, table: Table) -> pl.Series:
 
 
 def stack(parts: Sequence[tuple[Table, Mapping[str, Label]]]) -> Table:
-    """Columns are matched by name, in any letter case. One that a part lacks is empty there."""
+    """Return the rows of all parts, each with its constant columns added.
+
+    Columns are matched by name, in any letter case. One that a part lacks is empty there.
+    """
     by_name: dict[str, dict[int, tuple[Column, pl.Series]]] = {}
     spelled: dict[str, str] = {}
     for number, (table, constants) in enumerate(parts):
         for name, value in constants.items():
             column = Column(name=name, type=_TYPE_NAMES[type(value)], role="group")
-            table = table.extended(
-                column,
-                _repeated(value, column.type, table),
-                "stack",
-            )
+            table = table.extended(column, _repeated(value, column.type, table), "stack")
         for column in table.columns:
             first = spelled.setdefault(column.name.casefold(), column.name)
             name = column.name if first in table.frame.columns else first
             by_name.setdefault(name, {})[number] = column, table.frame[column.name]
-    columns, series = [], {}
+    columns = []
+    series = {}
     for name, found in by_name.items():
         alike = [column for column, _ in found.values()]
         if len({column.censored for column in alike}) > 1:
@@ -107,9 +113,8 @@ def _spelled_alike(parts: dict[int, pl.Series]) -> dict[int, pl.Series]:
     for i in (*texts, *(i for i in parts if i not in texts)):
         spelled[i] = respelled(parts[i], known)
         if len(known) < _MOST_SPELLINGS:
-            known = pl.concat(
-                [known, spelled[i].unique(maintain_order=True).head(_MOST_SPELLINGS)]
-            ).unique(maintain_order=True)
+            distinct = spelled[i].unique(maintain_order=True).head(_MOST_SPELLINGS)
+            known = pl.concat([known, distinct]).unique(maintain_order=True)
     return spelled
 
 
@@ -124,7 +129,7 @@ def _common_gate(parts: Sequence[tuple[Column, pl.Series]]) -> Gate | None:
 
 
 def _common_detector(columns: Sequence[Column]) -> Detector | None:
-    """The narrowest limits: to censor a value that one file did measure loses only a little."""
+    """Return the narrowest limits, since censoring a value that was measured loses little."""
     detectors = [column.detector for column in columns if column.detector]
     if not detectors:
         return None
@@ -137,7 +142,10 @@ def _common_detector(columns: Sequence[Column]) -> Detector | None:
 
 
 def recode(table: Table, name: str, replacements: Mapping[str, str]) -> Table:
-    """Labels match in any letter case, unless the list itself tells two spellings apart."""
+    """Return the table with labels of one column replaced.
+
+    Labels match in any letter case, unless `replacements` itself tells two spellings apart.
+    """
     column = find_column(name, table.columns, "recode")
     if column.type != "text":
         raise InvalidInputError(f"recode: column {column.name!r} holds no text. Use derive.")
@@ -160,22 +168,19 @@ def _depends(column: Column, source: Column, table: Table) -> bool:
 
 
 def join(table: Table, other: Table, spec: Join) -> tuple[Table, pl.Series]:
-    """The table with the other's columns, and whether each of its rows has a match."""
+    """Return the table with the other's columns added, and whether each row has a match."""
     own, theirs = (
         [find_column(name, side.columns, "join.on").name for name in spec.on]
         for side in (table, other)
     )
-    keys = _keys(
-        respelled(table.frame[a], other.frame[b]) for a, b in zip(own, theirs, strict=True)
-    )
+    pairs = zip(own, theirs, strict=True)
+    keys = _keys(respelled(table.frame[a], other.frame[b]) for a, b in pairs)
     choices = _keys(labels(other.frame[name]) for name in theirs)
-    if not _loosely(choices).drop_nulls().is_duplicated().any():
-        keys, choices = _loosely(keys), _loosely(choices)
+    if not _normalised(choices).drop_nulls().is_duplicated().any():
+        keys, choices = _normalised(keys), _normalised(choices)
     if (repeated := choices.is_duplicated() & choices.is_not_null()).any():
-        twice = other.frame[theirs].row(repeated.arg_true()[0])
-        raise InvalidInputError(
-            f"join: its dataset has several rows for {quoted(twice)}. Keep one."
-        )
+        twice = quoted(other.frame[theirs].row(repeated.arg_true()[0]))
+        raise InvalidInputError(f"join: its dataset has several rows for {twice}. Keep one.")
     places = choices.is_not_null().arg_true()
     rows = keys.replace_strict(choices[places], places, default=None, return_dtype=pl.UInt32)
     if spec.unmatched == "refuse" and rows.has_nulls():
@@ -196,6 +201,6 @@ def _keys(columns: Iterable[pl.Series]) -> pl.Series:
     return parts.select(pl.concat_str(pl.all(), separator="\x1f")).to_series()
 
 
-def _loosely(keys: pl.Series) -> pl.Series:
-    """Well a1 is well A01."""
+def _normalised(keys: pl.Series) -> pl.Series:
+    """Drop letter case and leading zeros from keys, so that well a1 matches well A01."""
     return keys.str.to_lowercase().str.replace_all(r"(^|\x1f)([a-z]{0,2})0+([0-9])", "$1$2$3")

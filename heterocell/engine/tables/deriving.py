@@ -1,4 +1,4 @@
-"""A new column from a formula. A censored value stays censored, or is given up; never exact."""
+"""A new column from a formula. A censored value stays censored or becomes empty, never exact."""
 
 from collections.abc import Iterator, Mapping
 from functools import partial
@@ -13,22 +13,27 @@ from heterocell.engine.tables.censored_times import companions
 from heterocell.engine.tables.columns import labels
 from heterocell.engine.tables.combining import Table
 from heterocell.engine.tables.gate_ranges import function_of, mapped_gate
-from heterocell.engine.tables.ranges import ValueRange, recorded, settled
+from heterocell.engine.tables.ranges import ValueRange, definite_values, recorded
 from heterocell.engine.tables.row_formulas import RowFormula
 from heterocell.schemas.base import Notice
 from heterocell.schemas.problems import InvalidInputError
 from heterocell.schemas.resources import Bins, Column, Detector
 
-# Monotony is tested at this many observed values, and at these multiples of their size beyond.
+# Monotonicity is tested at this many observed values, and at these multiples of their size beyond.
 _PROBES = 33
 _BEYOND = np.geomspace(1e-3, 1e12, 46)
 
 
-def derive(table: Table, name: str, text: str, give_up: bool) -> tuple[Table, list[Notice]]:
-    field, size = f"derive.{name}", len(table.frame)
+def derive(table: Table, name: str, text: str, drop_censored: bool) -> tuple[Table, list[Notice]]:
+    """Return the table with a column computed by the formula `text`, and any warnings.
+
+    A row whose censoring the formula cannot carry is refused or, with `drop_censored`, left empty.
+    """
+    field = f"derive.{name}"
+    size = len(table.frame)
     formula = RowFormula(text, table.columns, field)
     spans = formula.spans(table.frame, strict=formula.is_truth)
-    values = settled(formula.expression, spans, size)
+    values = definite_values(formula.expression, spans, size)
     values[np.isinf(values)] = np.nan
     missing = np.any([np.zeros(size), *(np.isnan(span.low) for span in spans.values())], axis=0)
     censored = np.sum([np.zeros(size), *(span.low < span.high for span in spans.values())], axis=0)
@@ -38,12 +43,12 @@ def derive(table: Table, name: str, text: str, give_up: bool) -> tuple[Table, li
     for symbol, span in spans.items() if not formula.is_truth else ():
         rows = np.isnan(values) & ~missing & (censored == 1) & (span.low < span.high)
         if rows.any():
-            values[rows], sides[rows] = _carried(formula.expression, spans, symbol, rows)
+            values[rows], sides[rows] = _censored_bounds(formula.expression, spans, symbol, rows)
     warnings = formula.warnings
-    lost, undefined = (
-        int((np.isnan(values) & ~missing & rows).sum()) for rows in (censored > 0, censored == 0)
-    )
-    if lost and not give_up:
+    emptied = np.isnan(values) & ~missing
+    lost = int((emptied & (censored > 0)).sum())
+    undefined = int(emptied.sum()) - lost
+    if lost and not drop_censored:
         raise InvalidInputError(
             f"{field}: in {lost:,} rows the formula is not monotone in a single censored value. "
             'Change it, leave those rows out first, or give "censored": "missing".'
@@ -53,21 +58,23 @@ def derive(table: Table, name: str, text: str, give_up: bool) -> tuple[Table, li
         ("formula_undefined", undefined, "it is infinite or undefined"),
     ):
         if count:
-            warnings.append(
-                Notice(code=code, message=f"{name!r} is empty in {count:,} rows, where {cause}.")
-            )
+            message = f"{name!r} is empty in {count:,} rows, where {cause}."
+            warnings.append(Notice(code=code, message=message))
     if len(spans) == len(formula.numeric) == 1 and not formula.is_truth:
         [(symbol, source)] = formula.numeric.items()
         column.detector = _mapped_detector(formula, spans)
-        image = partial(function_of, formula.expression, symbol)
-        column.gate = mapped_gate(source.gate, source.name, image, recorded(spans[symbol]))
-    for each, series in _stored(column, values, sides):
+        function = partial(function_of, formula.expression, symbol)
+        column.gate = mapped_gate(source.gate, source.name, function, recorded(spans[symbol]))
+    for each, series in _output_columns(column, values, sides):
         table = table.extended(each, series, field)
     return table, warnings
 
 
 def _probes(span: ValueRange) -> Floats:
-    """Rising, and across all that the column may hold. Values that are all positive stay so."""
+    """Return rising test values that span all that the column may hold.
+
+    They stay positive if all of its values are.
+    """
     ends = np.concatenate(span)
     known = np.quantile(ends[np.isfinite(ends)], np.linspace(0, 1, _PROBES))
     size = max(abs(known[0]), abs(known[-1])) or 1
@@ -80,7 +87,7 @@ def _probes(span: ValueRange) -> Floats:
 def _direction(
     formula: Expr, others: Mapping[Expr, Floats], symbol: Expr, probes: Floats
 ) -> Floats:
-    """1 where the formula only rises with the symbol, -1 where it only falls, else 0."""
+    """Return, by row, 1 if the formula only rises with the symbol, -1 if it only falls, else 0."""
     moving = ex.depending_on([formula], [symbol])
     # min and max compare too, but make no jump.
     conditions = {node.args[0] for node in moving if node.op == "select"}
@@ -91,64 +98,65 @@ def _direction(
     with np.errstate(invalid="ignore"):
         for probe in probes:
             value = ex.evaluate([formula], {**others, symbol: probe})[0]
-            change, rounding = value - last, 1e-12 * np.abs(last)
+            change = value - last
+            rounding = 1e-12 * np.abs(last)
             rises, falls = rises | (change > rounding), falls | (change < -rounding)
             last = np.where(np.isnan(value), last, value)
     return np.asarray(rises.astype(float) - falls)
 
 
-def _carried(
+def _censored_bounds(
     formula: Expr, spans: Mapping[Expr, ValueRange], symbol: Expr, rows: Bools
 ) -> tuple[Floats, Floats]:
-    """The formula at each row's bound, and on which side of that its value lies."""
+    """Return the formula at each row's censoring bound, and the side on which its value lies."""
     others = {name: span.low[rows] for name, span in spans.items() if name is not symbol}
     low, high = (end[rows] for end in spans[symbol])
-    sides = np.where(np.isinf(high), 1, -1) * _direction(
-        formula, others, symbol, _probes(spans[symbol])
-    )
+    direction = _direction(formula, others, symbol, _probes(spans[symbol]))
+    sides = np.where(np.isinf(high), 1, -1) * direction
     bounds = ex.evaluate([formula], {**others, symbol: np.where(np.isinf(high), low, high)})[0]
     sides[~np.isfinite(bounds)] = 0
     return np.where(sides == 0, np.nan, bounds), sides
 
 
 def _mapped_detector(formula: RowFormula, spans: Mapping[Expr, ValueRange]) -> Detector | None:
+    """Return the limits and bins of a monotone function of one column that has a detector."""
     [(symbol, column)] = formula.numeric.items()
     if not (detector := column.detector) or np.isnan(spans[symbol].low).all():
         return None
-    image = partial(function_of, formula.expression, symbol)
+    function = partial(function_of, formula.expression, symbol)
     limits = np.array([detector.lower, detector.upper], dtype=float)
     probes = _probes(spans[symbol])
     direction = _direction(formula.expression, {}, symbol, np.unique(np.append(probes, limits)))[0]
     if not direction:
         return None
-    lower, upper = (
-        each if np.isfinite(each) else None for each in image(limits)[:: int(direction)]
-    )
+    ends = function(limits)[:: int(direction)]
+    lower, upper = (each if np.isfinite(each) else None for each in ends)
     bins = None
     if detector.bins:
         inside = probes[(probes > limits[0]) & (probes < limits[1])]
         step = detector.bins.step
-        here, beside = (
-            image(inside),
-            image(inside * 10**step if detector.bins.scale == "log" else inside + step),
-        )
-        bins = _even_bins(here, beside)
+        neighbours = inside * 10**step if detector.bins.scale == "log" else inside + step
+        bins = _even_bins(function(inside), function(neighbours))
     return Detector(lower=lower, upper=upper, bins=bins)
 
 
 def _even_bins(values: Floats, neighbours: Floats) -> Bins | None:
+    """Return the bins if all values are one step from their neighbours, linearly or in log10."""
     with np.errstate(all="ignore"):
-        for scale, steps in (
-            ("linear", neighbours - values),
-            ("log", np.log10(neighbours / values)),
-        ):
+        by_scale = {"linear": neighbours - values, "log": np.log10(neighbours / values)}
+        for scale, steps in by_scale.items():
             if len(steps) > 1 and np.allclose(steps, steps[0], rtol=1e-6, atol=0) and steps[0]:
                 return Bins.model_validate({"scale": scale, "step": abs(steps[0])})
     return None
 
 
-def _stored(column: Column, values: Floats, sides: Floats) -> Iterator[tuple[Column, pl.Series]]:
-    """Censoring is kept as limits, as a time with its companions, or else as `<5` and `>9`."""
+def _output_columns(
+    column: Column, values: Floats, sides: Floats
+) -> Iterator[tuple[Column, pl.Series]]:
+    """Yield the columns that store the values.
+
+    Censoring is kept as a detector's limits, as a time with its companions, or as `<5` and `>9`.
+    """
     series = pl.Series(values, nan_to_null=True)
     if column.detector or not sides.any():
         yield column, series.cast(pl.Boolean) if column.type == "boolean" else series

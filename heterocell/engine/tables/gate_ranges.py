@@ -10,7 +10,7 @@ from heterocell.engine.formulas.expression import Expr, evaluate
 from heterocell.schemas.resources import Column, Gate
 
 Function = Callable[[Floats], Floats]
-# Monotony is tested at about this many of the observed values.
+# Monotonicity is tested at about this many of the observed values.
 _PROBES = 1000
 
 
@@ -31,10 +31,9 @@ def between(lower: float, upper: float) -> Gate | None:
 
 
 def _ends(gate: Gate | None) -> tuple[float, float]:
-    return (
-        -math.inf if gate is None or gate.lower is None else gate.lower,
-        math.inf if gate is None or gate.upper is None else gate.upper,
-    )
+    lower = -math.inf if gate is None or gate.lower is None else gate.lower
+    upper = math.inf if gate is None or gate.upper is None else gate.upper
+    return lower, upper
 
 
 def intersection(gates: Iterable[Gate | None]) -> Gate | None:
@@ -92,10 +91,10 @@ def mapped_gate(gate: Gate | None, source: str, function: Function, kept: Floats
         outside = function(np.nextafter(ends, outward))[order]
     # Rounding must neither let in the value that a strict bound left out, nor put a kept one out.
     inside = np.where(inside == outside, np.nextafter(inside, -outward), inside)
-    return holding(between(*inside), function(kept))
+    return widened_gate(between(*inside), function(kept))
 
 
-def holding(gate: Gate | None, values: Floats) -> Gate | None:
+def widened_gate(gate: Gate | None, values: Floats) -> Gate | None:
     """Widen a gate as far as it takes to hold the values."""
     if gate is None or gate.ambiguous:
         return gate

@@ -14,16 +14,19 @@ MAX_LEVELS = 5000
 
 
 class Levels(NamedTuple):
+    """The labels of a column, and `codes`, shape (rows,): each row's index among them."""
+
     labels: list[str]
     codes: Ints
 
 
 def is_empty(series: pl.Series) -> Bools:
+    """Return which values are null or NaN."""
     return (series.fill_nan(None) if series.dtype.is_float() else series).is_null().to_numpy()
 
 
 def coded(series: pl.Series) -> tuple[list[str], Ints]:
-    """The labels in rising order, and each row's place among them; 0 for an empty one."""
+    """Return the labels in rising order, and each row's index among them; 0 for an empty row."""
     distinct = series.drop_nulls().unique().sort()
     if series.dtype == pl.String:
         codes = series.cast(pl.Enum(distinct)).to_physical()
@@ -33,6 +36,7 @@ def coded(series: pl.Series) -> tuple[list[str], Ints]:
 
 
 def levels_of(selection: SelectedRows, column: str, field: str) -> Levels:
+    """Return a selected column as labels and codes. One with too many values is refused."""
     series = selection.frame[column]
     if len(series) > MAX_LEVELS and series.n_unique() > MAX_LEVELS:
         raise InvalidInputError(
@@ -44,17 +48,18 @@ def levels_of(selection: SelectedRows, column: str, field: str) -> Levels:
 
 
 def partition(selection: SelectedRows, column: str) -> dict[str, Ints]:
-    """The places of the rows that have each label."""
+    """Return, for each label of the `by` column, the indices of the selected rows that have it."""
     labels, codes = levels_of(selection, column, "by")
     return dict(zip(labels, places_by_code(codes), strict=True))
 
 
 def places_by_code(codes: Ints) -> list[Ints]:
+    """Return the row indices that have each code, from 0 to the largest."""
     return np.split(np.argsort(codes, kind="stable"), np.bincount(codes).cumsum()[:-1])
 
 
 def subset(selection: SelectedRows, places: Ints) -> SelectedRows:
+    """Return the selected rows at these indices, as a selection of their own."""
     counts = selection.counts.model_copy(update={"used": len(places), "missing": 0})
-    return SelectedRows(
-        selection.frame[places], selection.rows[places], counts, [], selection.gates
-    )
+    frame = selection.frame[places]
+    return SelectedRows(frame, selection.rows[places], counts, [], selection.gates)

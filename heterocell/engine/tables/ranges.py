@@ -15,7 +15,10 @@ from heterocell.schemas.resources import Column
 
 
 class ValueRange(NamedTuple):
-    """By row: equal ends for an exact value, an infinite one if censored, and NaN if missing."""
+    """What is known of each row's value, as two arrays of shape (rows,).
+
+    The ends are equal for an exact value, one is infinite for a censored one, and NaN is missing.
+    """
 
     low: Floats
     high: Floats
@@ -27,12 +30,15 @@ def recorded(span: ValueRange) -> Floats:
 
 
 def columns_of(column: Column) -> list[str]:
-    """What `span_of` reads."""
+    """Return the names of the columns that `span_of` reads for this one."""
     return [column.name, column.name + UNTIL] if column.censored else [column.name]
 
 
 def span_of(frame: pl.DataFrame, column: Column, field: str, strict: bool = False) -> ValueRange:
-    """With `strict`, "later than 720" leaves 720 itself out."""
+    """Return the range of each value of a column, given its censoring and its detector.
+
+    With `strict`, "later than 720" leaves 720 itself out.
+    """
     series = frame[column.name]
     below = above = open_end = np.zeros(len(series), dtype=bool)
     if series.dtype == pl.String:
@@ -54,29 +60,34 @@ def span_of(frame: pl.DataFrame, column: Column, field: str, strict: bool = Fals
     if strict:
         values = np.where(open_end, np.nextafter(values, np.where(above, np.inf, -np.inf)), values)
     known = ~np.isnan(values)
-    return ValueRange(
-        np.where(below & known, -np.inf, values), np.where(above & known, np.inf, values)
-    )
+    low = np.where(below & known, -np.inf, values)
+    return ValueRange(low, np.where(above & known, np.inf, values))
 
 
-def settled(formula: Expr, spans: Mapping[Expr, ValueRange], size: int) -> Floats:
-    """The formula's value where all values in the ranges give the same one, else NaN."""
+def definite_values(formula: Expr, spans: Mapping[Expr, ValueRange], size: int) -> Floats:
+    """Return the formula's value by row, or NaN where it varies within the row's ranges."""
     exact = ex.evaluate([formula], {name: span.low for name, span in spans.items()})[0]
     values = np.array(np.broadcast_to(exact, size), dtype=float)
-    vague = np.flatnonzero(np.any([span.low != span.high for span in spans.values()], axis=0))
-    if len(vague):
-        ends = {name: _widened(span.low[vague], span.high[vague]) for name, span in spans.items()}
+    inexact = np.flatnonzero(np.any([span.low != span.high for span in spans.values()], axis=0))
+    if len(inexact):
+        ends = {
+            name: _widened(span.low[inexact], span.high[inexact]) for name, span in spans.items()
+        }
         low, high = _enclose(formula, ends)
-        values[vague] = np.where((low == high) & np.isfinite(low), low, np.nan)
+        values[inexact] = np.where((low == high) & np.isfinite(low), low, np.nan)
     return values
 
 
 def _widened(low: Any, high: Any) -> ValueRange:
+    """Return the range with unknown (NaN) ends made infinite."""
     return ValueRange(np.where(np.isnan(low), -np.inf, low), np.where(np.isnan(high), np.inf, high))
 
 
 def _enclose(formula: Expr, spans: Mapping[Expr, ValueRange]) -> ValueRange:
-    """Interval arithmetic: the result may be wider than the truth, and is never narrower."""
+    """Bound a formula by interval arithmetic (Moore 1966, Interval Analysis).
+
+    The result may be wider than the true range, and is never narrower.
+    """
     known = dict(spans)
     with np.errstate(all="ignore"):
         for node in ex.walk([formula]):
@@ -97,7 +108,7 @@ def _unless(unknown: Any, ends: tuple[Any, Any]) -> tuple[Any, Any]:
 
 
 def _truth(a: ValueRange) -> tuple[Any, Any]:
-    """Whether it is surely true, and whether it may be."""
+    """Return where a value is surely true, and where it may be."""
     return (a.low > 0) | (a.high < 0), (a.low != 0) | (a.high != 0)
 
 

@@ -22,13 +22,17 @@ from heterocell.schemas.resources import Column
 
 
 class RowFormula:
-    """Building it checks the names."""
+    """A formula or a `where`, parsed against a dataset's columns. Unknown names are refused.
+
+    `numeric` has the column of each numeric symbol, and `needed` the names of the columns to read.
+    """
 
     def __init__(self, given: Where | None, columns: Sequence[Column], field: str) -> None:
-        self._columns, self._field = columns, field
+        self._columns = columns
+        self._field = field
         # By symbol: a column, and the labels for which the symbol is true.
         self.choices: dict[Expr, tuple[str, list[Label]]] = {}
-        self.expression = self._parsed(given) if isinstance(given, str) else self._ranges(given)
+        self.expression = self._parsed(given) if isinstance(given, str) else self._of_dict(given)
         used = (each for each in ex.symbols_in([self.expression]) if each not in self.choices)
         self.numeric = {each: find_column(each.value, columns, field) for each in used}
         self.is_truth = self.expression.op in ex.TRUTH_VALUED or self.expression in self.choices
@@ -37,6 +41,7 @@ class RowFormula:
         self.warnings: list[Notice] = []
 
     def spans(self, frame: pl.DataFrame, strict: bool) -> dict[Expr, ValueRange]:
+        """Return the range of each symbol's value in each row; see `span_of` for `strict`."""
         spans = {
             name: span_of(frame, column, self._field, strict)
             for name, column in self.numeric.items()
@@ -51,7 +56,7 @@ class RowFormula:
         self.choices[name] = (column, values)
         return name
 
-    def _ranges(self, where: Where | None) -> Expr:
+    def _of_dict(self, where: Where | None) -> Expr:
         terms = []
         for name, choice in where.items() if isinstance(where, dict) else ():
             column = find_column(name, self._columns, self._field).name
@@ -82,8 +87,10 @@ class RowFormula:
         return expression
 
     def _among(self, values: pl.Series, wanted: list[Label]) -> pl.Series:
+        """Return which rows have one of the wanted labels. A label that no row has is refused."""
         present = values.drop_nulls().unique().sort().to_list()
-        exact, chosen = set(present), []
+        exact = set(present)
+        chosen = []
         for value in wanted if len(values) else ():
             if not isinstance(value, str) and (alike := spellings(value, present)):
                 chosen += alike
@@ -96,7 +103,6 @@ class RowFormula:
                     f"{self._field}: no row has {value!r} in column {values.name!r}. {hint}"
                 )
             chosen.append(label)
-        self.warnings += [
-            w for w in lookalike_warnings(values.name, present) if w not in self.warnings
-        ]
+        lookalikes = lookalike_warnings(values.name, present)
+        self.warnings += [each for each in lookalikes if each not in self.warnings]
         return values.is_in(chosen)

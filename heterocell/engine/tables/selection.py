@@ -1,13 +1,13 @@
 """The rows of a dataset that a job works on."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import numpy as np
 import polars as pl
 
 from heterocell.engine.arrays import Bools
-from heterocell.engine.tables.ranges import settled
+from heterocell.engine.tables.ranges import definite_values
 from heterocell.engine.tables.row_formulas import RowFormula
 from heterocell.engine.tables.truncation import Cuts
 from heterocell.schemas.base import Notice, RowCounts, Where
@@ -16,11 +16,13 @@ from heterocell.schemas.resources import Column, Gate
 
 
 class NoRowsError(InvalidInputError):
-    pass
+    """`where` and the failed cells leave no row."""
 
 
 @dataclass
 class SelectedRows:
+    """The rows that passed a `RowFilter`, and what became of the others."""
+
     frame: pl.DataFrame
     # Each row's place in the dataset, from 0.
     rows: pl.Series
@@ -30,15 +32,17 @@ class SelectedRows:
     gates: dict[str, Gate] = field(default_factory=dict)
 
     def without_missing(self, missing: Bools) -> "SelectedRows":
+        """Return the selection without the rows marked `missing`, which are counted as such."""
         dropped = int(missing.sum())
         if not dropped:
             return self
         if dropped == len(missing):
             raise InvalidInputError("Every row lacks a value that the job needs.")
         change = {"used": len(missing) - dropped, "missing": self.counts.missing + dropped}
-        kept, counts = pl.Series(~missing), self.counts.model_copy(update=change)
-        return replace(
-            self, frame=self.frame.filter(kept), rows=self.rows.filter(kept), counts=counts
+        kept = pl.Series(~missing)
+        counts = self.counts.model_copy(update=change)
+        return SelectedRows(
+            self.frame.filter(kept), self.rows.filter(kept), counts, self.warnings, self.gates
         )
 
 
@@ -53,15 +57,19 @@ class RowFilter:
     def select(
         self, read: Callable[[list[str]], pl.DataFrame], names: Iterable[str]
     ) -> SelectedRows:
-        """`read` gives the named columns of the dataset; the selection has those in `names`."""
-        formula, names = self._formula, list(dict.fromkeys(names))
+        """Return the rows that pass, with the columns in `names`.
+
+        `read` returns the named columns of the dataset, with all rows.
+        """
+        formula = self._formula
+        names = list(dict.fromkeys(names))
         cuts = Cuts(formula, self._columns, names)
         frame = read(list(dict.fromkeys([*names, *formula.needed, *cuts.needed, *self._status])))
         failed = np.zeros(len(frame), dtype=bool)
         for name in self._status:
             failed |= (frame[name] != "ok").fill_null(False).to_numpy()
         spans = formula.spans(frame, strict=True)
-        truth = settled(formula.expression, spans, len(frame))
+        truth = definite_values(formula.expression, spans, len(frame))
         filtered, unknown = truth == 0, np.isnan(truth)
         used = ~(filtered | unknown | failed)
         counts = RowCounts(
@@ -75,7 +83,8 @@ class RowFilter:
                 f"No row is left: where leaves out {counts.filtered + counts.missing:,}, "
                 f"and {counts.failed:,} cells failed."
             )
-        chosen, mask = pl.DataFrame([frame[name] for name in names]), pl.Series(used)
+        chosen = pl.DataFrame([frame[name] for name in names])
+        mask = pl.Series(used)
         kept = chosen if used.all() else chosen.filter(mask)
         gates = cuts.gates(frame, spans, used, failed)
         return SelectedRows(kept, mask.arg_true(), counts, list(formula.warnings), gates)

@@ -15,11 +15,17 @@ from heterocell.engine.tables.gate_ranges import (
     between,
     common_gate,
     function_of,
-    holding,
     intersection,
     mapped_gate,
+    widened_gate,
 )
-from heterocell.engine.tables.ranges import ValueRange, columns_of, recorded, settled, span_of
+from heterocell.engine.tables.ranges import (
+    ValueRange,
+    columns_of,
+    definite_values,
+    recorded,
+    span_of,
+)
 from heterocell.engine.tables.row_formulas import RowFormula
 from heterocell.schemas.problems import InvalidInputError
 from heterocell.schemas.resources import Column, Gate
@@ -29,10 +35,10 @@ _MOST_THRESHOLDS = 4
 # Two columns are taken as one quantity on two scales only with this much evidence.
 _FEWEST_ROWS = 20
 _FEWEST_VALUES = 5
-# Two unrelated columns mostly show it within this many rows.
-_FIRST_LOOK = 200
+# A sample of this many rows usually shows that two columns are unrelated.
+_SAMPLE_ROWS = 200
 # Formulas are followed through this many derived columns.
-_DEEPEST = 50
+_MAX_DEPTH = 50
 
 
 class Cuts:
@@ -54,7 +60,7 @@ class Cuts:
             self._follow([ex.symbol(name) for name in (*(c.name for c in named), *names)], columns)
 
     def _follow(self, symbols: list[Expr], columns: Sequence[Column]) -> None:
-        for _ in range(_DEEPEST):
+        for _ in range(_MAX_DEPTH):
             sources: list[Expr] = []
             for symbol in symbols:
                 column = self.columns[symbol.value]
@@ -75,7 +81,7 @@ class Cuts:
         """Give each named column's gate, earlier ones included. `frame` still has all rows."""
         found = {name: self.columns[name].gate for name in self._names}
         if self._may_cut and not (used | failed).all():
-            search = _Search(self, frame, dict(spans), used, failed)
+            search = _GateSearch(self, frame, dict(spans), used, failed)
             found = {
                 name: intersection([earlier, search.gate(ex.symbol(name))])
                 for name, earlier in found.items()
@@ -83,7 +89,7 @@ class Cuts:
         return {name: gate for name, gate in found.items() if gate}
 
 
-class _Search:
+class _GateSearch:
     """Looks for the gates in one table, whose `used` rows have passed the `where`."""
 
     def __init__(
@@ -124,22 +130,22 @@ class _Search:
             if not _has_inequality(term):
                 self._eligible = self._eligible & (np.abs(self._evaluate(term)) > 0) | used
 
-    def gate(self, symbol: Expr, held: frozenset[Expr] = frozenset()) -> Gate | None:
-        """Find a column's gate. Conditions on the derived columns in `held` are left aside."""
+    def gate(self, symbol: Expr, unexpanded: frozenset[Expr] = frozenset()) -> Gate | None:
+        """Find a column's gate, without conditions on the derived columns in `unexpanded`."""
         column = self._columns[symbol.value]
         is_numeric = column.type in ("number", "integer") or symbol in self._spans
         if column.type == "boolean" or not (is_numeric or symbol in self._formulas):
             return None
-        gates = [self._own_gate(symbol, held)]
-        if symbol in self._formulas and symbol not in held:
+        gates = [self._own_gate(symbol, unexpanded)]
+        if symbol in self._formulas and symbol not in unexpanded:
             [source] = ex.symbols_in([self._formulas[symbol]])
             function = partial(function_of, self._formulas[symbol], source)
-            gates.append(self._mapped(self.gate(source, held | {symbol}), source, function))
+            gates.append(self._mapped(self.gate(source, unexpanded | {symbol}), source, function))
         else:
             for other in self._compared:
                 if other is not symbol and (rescaling := self._rescaling(other, symbol)):
-                    gate = self._mapped(self._own_gate(other, held), other, rescaling)
-                    gates.append(holding(gate, recorded(self._span(symbol))[self._used]))
+                    gate = self._mapped(self._own_gate(other, unexpanded), other, rescaling)
+                    gates.append(widened_gate(gate, recorded(self._span(symbol))[self._used]))
         return intersection(gates)
 
     def _mapped(self, gate: Gate | None, source: Expr, function: Function) -> Gate | None:
@@ -154,38 +160,38 @@ class _Search:
 
     def _evaluate(self, node: Expr) -> Floats:
         spans = {symbol: self._span(symbol) for symbol in ex.symbols_in([node])}
-        return settled(node, spans, len(self._frame))
+        return definite_values(node, spans, len(self._frame))
 
-    def _terms(self, held: frozenset[Expr]) -> list[Expr]:
+    def _terms(self, unexpanded: frozenset[Expr]) -> list[Expr]:
         """List the conditions that must all hold, with formulas in place of derived columns."""
-        formulas = {name: each for name, each in self._formulas.items() if name not in held}
+        formulas = {name: each for name, each in self._formulas.items() if name not in unexpanded}
         expression = self._where
-        for _ in range(_DEEPEST):
+        for _ in range(_MAX_DEPTH):
             if formulas.keys().isdisjoint(ex.symbols_in([expression])):
                 break
             [expression] = ex.substitute([expression], formulas)
         return list(_conjuncts(expression))
 
-    def _own_gate(self, symbol: Expr, held: frozenset[Expr]) -> Gate | None:
+    def _own_gate(self, symbol: Expr, unexpanded: frozenset[Expr]) -> Gate | None:
         """Find the gate from conditions on the column itself, and on those derived from it."""
         if symbol not in self._compared and symbol not in self._formulas:
             return None
-        if (symbol, held) not in self._own_gates:
-            self._own_gates[symbol, held] = self._find_own_gate(symbol, held)
-        return self._own_gates[symbol, held]
+        if (symbol, unexpanded) not in self._own_gates:
+            self._own_gates[symbol, unexpanded] = self._find_own_gate(symbol, unexpanded)
+        return self._own_gates[symbol, unexpanded]
 
-    def _find_own_gate(self, symbol: Expr, held: frozenset[Expr]) -> Gate | None:
+    def _find_own_gate(self, symbol: Expr, unexpanded: frozenset[Expr]) -> Gate | None:
         condition = ex.ONE
         labels: dict[Expr, Floats] = {}
-        for term in self._terms(held | {symbol}):
-            moving = ex.depending_on([term], [symbol])
-            if not any(node.op in ("lt", "le") for node in moving):
+        for term in self._terms(unexpanded | {symbol}):
+            dependent = ex.depending_on([term], [symbol])
+            if not any(node.op in ("lt", "le") for node in dependent):
                 continue
             others = [
                 (arg, node)
-                for node in moving
+                for node in dependent
                 for arg in node.args
-                if arg not in moving and arg.op != "constant"
+                if arg not in dependent and arg.op != "constant"
             ]
             if all(self._is_label(*other) for other in others):
                 condition = ex.apply("and", condition, term)
@@ -193,8 +199,10 @@ class _Search:
         if condition is ex.ONE:
             return None
         # Single values that are named with == or != make no range.
-        moving = ex.depending_on([condition], [symbol])
-        single = {node: ex.ZERO for node in moving if node.op == "eq" and not _compared_truth(node)}
+        dependent = ex.depending_on([condition], [symbol])
+        single = {
+            node: ex.ZERO for node in dependent if node.op == "eq" and not _compared_truth(node)
+        }
         span = self._span(symbol)
         parts = []
         for rows, constants in self._groups(labels, ~np.isnan(span.low)):
@@ -237,7 +245,7 @@ class _Search:
         column = self._columns[target.value]
         if column.type == "text":
             return None
-        for stride in (max(1, len(self._frame) // _FIRST_LOOK), 1):
+        for stride in (max(1, len(self._frame) // _SAMPLE_ROWS), 1):
             x, high = (end[::stride] for end in self._span(source))
             y = self._frame[column.name].gather_every(stride).cast(pl.Float64).to_numpy()
             known = (x == high) & np.isfinite(x) & np.isfinite(y)
@@ -265,12 +273,12 @@ def _has_inequality(term: Expr) -> bool:
 def _conjuncts(condition: Expr) -> Iterator[Expr]:
     """Split a condition into those that must all hold, by De Morgan's laws."""
     waiting = [(condition, False)]
-    seen = set()
+    visited = set()
     while waiting:
         node, negated = entry = waiting.pop()
-        if entry in seen:
+        if entry in visited:
             continue
-        seen.add(entry)
+        visited.add(entry)
         if node.op == "eq" and (truth := _compared_truth(node)):
             waiting.append((truth[0], negated == truth[1]))
         elif node.op == "not":
@@ -282,7 +290,7 @@ def _conjuncts(condition: Expr) -> Iterator[Expr]:
 
 
 def _compared_truth(node: Expr) -> tuple[Expr, bool] | None:
-    """Of `condition == true` or `condition == false`, give the condition and that truth value."""
+    """Split `condition == true` or `condition == false` into the condition and that value."""
     for condition, value in (node.args, node.args[::-1]):
         if condition.op in ex.TRUTH_VALUED and value in (ex.ZERO, ex.ONE):
             return condition, value is ex.ONE

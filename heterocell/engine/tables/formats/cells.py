@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence, Set
 import polars as pl
 
 from heterocell.engine.tables.formats.header import column_names
-from heterocell.engine.tables.formats.spelling import Census
+from heterocell.engine.tables.formats.spelling import TypeInference
 from heterocell.engine.tables.formats.upload import Upload, UploadLimits
 from heterocell.schemas.problems import InvalidInputError, quoted
 from heterocell.schemas.resources import Column, Reading, ReadOptions
@@ -18,7 +18,7 @@ _SUMMARY = re.compile(r"(?i)((grand |sub)?totals?|sum|mean|average|avg|median|sd
 
 
 def block_of(rows: Iterable[Sequence[str]], width: int) -> pl.DataFrame:
-    """With one column more, where a row with too many cells shows."""
+    """Return rows of text as a frame of `width` + 1 columns; the last holds any excess cells."""
     cells = [[*row[:width], *[""] * (width - len(row)), "".join(row[width:])] for row in rows]
     return pl.DataFrame(cells, {str(i): pl.String for i in range(width + 1)}, orient="row")
 
@@ -30,41 +30,45 @@ def from_text(
     options: ReadOptions,
     limits: UploadLimits,
 ) -> Upload:
-    """Two passes, since a column's type can depend on its last cell.
+    """Return typed columns from blocks of text cells.
 
-    `blocks` may give the columns that it is told are numeric as numbers. That set grows meanwhile.
+    It takes two passes, since a column's type can depend on its last cell. `blocks` gets the set of
+    columns that it may parse as numbers at once; that set grows during the first pass.
     """
     limits.check(len(header))
     names = column_names(header)
-    census, rows, size, held = Census(names), 0, 0, list[pl.DataFrame]()
+    inference = TypeInference(names)
+    rows = size = 0
+    held: list[pl.DataFrame] = []
     last = pl.DataFrame()
-    for raw in blocks(census.plain):
+    for raw in blocks(inference.plain):
         block = _tidy(raw, names, rows)
-        rows, reading.empty_rows = rows + len(block), reading.empty_rows + len(raw) - len(block)
+        rows += len(block)
+        reading.empty_rows += len(raw) - len(block)
         size += int(block.estimated_size())
         held = [*held, block] if size < _HELD_BYTES else []
-        census.count(block)
+        inference.count(block)
         last = block if len(block) else last
     _refuse_summary(last, rows)
-    types = census.decide(reading.separator or "", options.decimal and _MARKS[options.decimal])
-    reading.decimal = census.decimal
-    kept = [i for i, name in enumerate(header) if name.strip() or not census.is_empty(i)]
-    numeric = {i for i in census.plain if types[i] == "number"}
+    types = inference.decide(reading.separator or "", options.decimal and _MARKS[options.decimal])
+    reading.decimal = inference.decimal
+    kept = [i for i, name in enumerate(header) if name.strip() or not inference.is_empty(i)]
+    numeric = {i for i in inference.plain if types[i] == "number"}
     again = (_tidy(raw, names, 0) for raw in blocks(numeric))
-    converted = map(census.convert, held if held and numeric == census.plain else again)
+    converted = map(inference.convert, held if held and numeric == inference.plain else again)
     chosen = ([block[i] for i in kept] for block in converted)
     return Upload([Column(name=names[i], type=types[i]) for i in kept], reading, chosen)
 
 
 def _refuse_summary(last: pl.DataFrame, rows: int) -> None:
-    """A total under the table would pass for a cell. A label that other rows have too is data."""
+    """Refuse a total or mean under the table, which would pass for a cell.
+
+    A label that other rows have too is taken as data.
+    """
     for back, cells in enumerate(reversed(last.tail(_SUMMARY_ROWS).rows())):
         column, label = next((i, cell) for i, cell in enumerate(cells) if cell not in ("", None))
-        if (
-            isinstance(label, str)
-            and _SUMMARY.fullmatch(label)
-            and (last.to_series(column) == label).sum() == 1
-        ):
+        is_summary = isinstance(label, str) and _SUMMARY.fullmatch(label)
+        if is_summary and (last.to_series(column) == label).sum() == 1:
             raise InvalidInputError(
                 f"Row {rows - back} begins with {label!r}, so it may be a summary, not a cell. "
                 "Delete it, or give it another label."
@@ -73,9 +77,8 @@ def _refuse_summary(last: pl.DataFrame, rows: int) -> None:
 
 def _tidy(raw: pl.DataFrame, names: Sequence[str], rows_before: int) -> pl.DataFrame:
     block = raw.with_columns(pl.col(pl.String).str.strip_chars().fill_null(""))
-    block = block.filter(
-        pl.any_horizontal(pl.col(pl.String) != "", pl.col(pl.Float64).is_not_null())
-    )
+    filled = pl.any_horizontal(pl.col(pl.String) != "", pl.col(pl.Float64).is_not_null())
+    block = block.filter(filled)
     if (beyond := block.to_series(len(names)) != "").any():
         row = beyond.arg_true()[0]
         raise InvalidInputError(

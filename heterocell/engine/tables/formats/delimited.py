@@ -21,13 +21,15 @@ from heterocell.schemas.resources import Reading, ReadOptions
 # In order of preference: a comma may be a decimal mark, the others hardly stand in a value.
 _SEPARATORS = "\t;|,"
 _SAMPLE_BYTES = 2**16
-_BLOCK_CHARACTERS, _LONGEST_ROW = 8 * 2**20, 32 * 2**20
+_BLOCK_CHARACTERS = 8 * 2**20
+_LONGEST_ROW = 32 * 2**20
 # A byte order mark, and the line by which Excel is told the separator.
 _PREAMBLE = re.compile(r'\A\ufeff?("?sep=."?(?=\n))?')
 _DECIMAL_COMMA = re.compile(r"[<>]?[-+]?\d+(,\d+)?([eE][-+]?\d+)?")
 
 
 def read_delimited(path: Path, options: ReadOptions, limits: UploadLimits) -> Upload:
+    """Read a text table, whose encoding, separator and header row are found from its content."""
     try:
         file = _DelimitedFile(path, bool(options.names_to))
         reading = Reading(format="csv", encoding=file.encoding, header_line=file.header_line)
@@ -39,7 +41,8 @@ def read_delimited(path: Path, options: ReadOptions, limits: UploadLimits) -> Up
 
 class _DelimitedFile:
     def __init__(self, path: Path, is_wide: bool) -> None:
-        self._path, self.encoding = path, encoding_of(_telling_sample(path))
+        self._path = path
+        self.encoding = encoding_of(_encoding_sample(path))
         with self._open() as file:
             head = "".join(islice(iter(lambda: file.readline(_LONGEST_ROW), ""), HEAD_ROWS))
         head = _PREAMBLE.sub("", check_is_text(head))
@@ -55,7 +58,7 @@ class _DelimitedFile:
     def blocks(self, numeric: Set[int]) -> Iterator[pl.DataFrame]:
         schema = {str(i): pl.String for i in range(len(self.header) + 1)}
         # Its first line sets a block's width for the parser.
-        ruler = self.separator.join(schema) + "\n"
+        first_line = self.separator.join(schema) + "\n"
         with self._open() as file:
             for _ in range(self.header_line):
                 file.readline()
@@ -63,16 +66,18 @@ class _DelimitedFile:
             for size in chain([_SAMPLE_BYTES], repeat(_BLOCK_CHARACTERS)):
                 if not (text := file.read(min(size, _BLOCK_CHARACTERS))):
                     return
-                lines, quotes = [text, file.readline(_LONGEST_ROW)], text.count('"')
-                quotes, added = quotes + lines[1].count('"'), len(lines[1])
+                lines = [text, file.readline(_LONGEST_ROW)]
+                quotes = sum(line.count('"') for line in lines)
+                added = len(lines[1])
                 while quotes % 2 and added < _LONGEST_ROW and (line := file.readline(_LONGEST_ROW)):
                     lines.append(line)
-                    quotes, added = quotes + line.count('"'), added + len(line)
+                    quotes += line.count('"')
+                    added += len(line)
                 if added >= _LONGEST_ROW:
                     raise TooLargeError(
                         f"A row is over {_LONGEST_ROW:,} characters long. Is a quote left open?"
                     )
-                yield self._parse("".join([ruler, *lines]), len(schema), numeric)
+                yield self._parse("".join([first_line, *lines]), len(schema), numeric)
 
     def _parse(self, text: str, width: int, numeric: Set[int]) -> pl.DataFrame:
         check_is_text(text)
@@ -91,8 +96,8 @@ class _DelimitedFile:
         return self._path.open(encoding=self.encoding)
 
 
-def _telling_sample(path: Path) -> bytes:
-    """From the first part that is not plain ASCII, up to a line's end."""
+def _encoding_sample(path: Path) -> bytes:
+    """Return the first block that is not plain ASCII, up to a line's end."""
     with path.open("rb") as file:
         blocks = iter(lambda: file.read(_SAMPLE_BYTES), b"")
         block = next((each for each in blocks if not each.isascii()), b"")
@@ -102,10 +107,9 @@ def _telling_sample(path: Path) -> bytes:
 
 
 def _rows(text: str, separator: str, strict: bool = False) -> list[tuple[int, list[str]]]:
-    """Each with the number of its last line."""
-    reader = csv.reader(
-        io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=strict
-    )
+    """Return the rows of CSV text, each with the number of its last line."""
+    file = io.StringIO(text)
+    reader = csv.reader(file, delimiter=separator, skipinitialspace=True, strict=strict)
     try:
         return [(reader.line_num, cells) for cells in reader]
     except csv.Error as error:
@@ -127,7 +131,7 @@ def _separator(head: str) -> str:
 
 
 def _is_one_column(rows: list[list[str]]) -> bool:
-    """A name, then numbers with decimal commas."""
+    """Tell whether the rows are one name and then numbers with decimal commas."""
     first_split = next(i for i, cells in enumerate(rows) if len(cells) > 1)
     values = (",".join(cells).strip() for cells in rows[first_split:] if len(cells) > 1)
     return first_split > 0 and all(map(_DECIMAL_COMMA.fullmatch, values))

@@ -24,7 +24,7 @@ def _as_text(cells: pl.Series) -> pl.Series:
 
 
 def as_csv(frames: Iterator[pl.DataFrame]) -> Iterator[bytes]:
-    """Text that a spreadsheet would run gets a leading apostrophe, which an upload takes off."""
+    """Yield CSV. Text that a spreadsheet would run gets an apostrophe, which an upload removes."""
     for number, frame in enumerate(frames):
         safe = pl.DataFrame([_as_text(s) if s.dtype == pl.String else s for s in frame])
         if number == 0:
@@ -41,7 +41,8 @@ def _csv(frame: pl.DataFrame) -> bytes:
 
 
 def as_parquet(frames: Iterator[pl.DataFrame], columns: Sequence[Column]) -> Iterator[bytes]:
-    sink = _Drain()
+    """Yield a Parquet file whose fields keep each column's detector and gate."""
+    sink = _StreamBuffer()
     schema = pa.schema(map(described_field, next(frames).to_arrow().schema, columns))
     with pq.ParquetWriter(sink, schema, use_dictionary=False, write_statistics=False) as writer:
         for frame in frames:
@@ -51,16 +52,16 @@ def as_parquet(frames: Iterator[pl.DataFrame], columns: Sequence[Column]) -> Ite
 
 
 def as_workbook(frames: Iterator[pl.DataFrame]) -> Iterator[bytes]:
-    """Text is written as text, so none of it runs. A sheet has no infinity: that is text too."""
+    """Yield an .xlsx file. Text is never written as a formula, and infinity becomes text."""
     with tempfile.TemporaryFile() as file:
         with xlsxwriter.Workbook(file, {"constant_memory": True}) as book:
-            sheet, header = book.add_worksheet("cells"), next(frames).columns
+            sheet = book.add_worksheet("cells")
+            header = next(frames).columns
             rows = chain([header], (row for frame in frames for row in frame.iter_rows()))
             for number, row in enumerate(rows):
                 for column, cell in enumerate(row):
-                    if isinstance(cell, str) or (
-                        isinstance(cell, float) and not math.isfinite(cell)
-                    ):
+                    is_non_finite = isinstance(cell, float) and not math.isfinite(cell)
+                    if isinstance(cell, str) or is_non_finite:
                         sheet.write_string(number, column, str(cell))
                     elif cell is not None:
                         sheet.write(number, column, cell)
@@ -68,7 +69,7 @@ def as_workbook(frames: Iterator[pl.DataFrame]) -> Iterator[bytes]:
         yield from iter(lambda: file.read(2**20), b"")
 
 
-class _Drain(io.BytesIO):
+class _StreamBuffer(io.BytesIO):
     def take(self) -> bytes:
         content = self.getvalue()
         self.seek(0)

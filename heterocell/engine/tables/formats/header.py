@@ -16,7 +16,7 @@ _ESCAPED = re.compile(r"\A'(?=[-=+@\t\r])")
 
 
 def find_header(rows: Sequence[Sequence[str]], is_wide: bool) -> int:
-    """The first row that names the columns in use, unless it is set apart as a title.
+    """Return the index of the first row that names the columns in use and is not a title.
 
     The columns of a wide sheet may be named by numbers, such as doses.
     """
@@ -51,6 +51,7 @@ def find_header(rows: Sequence[Sequence[str]], is_wide: bool) -> int:
 
 
 def column_names(header: Sequence[str]) -> list[str]:
+    """Return the header's cells as names. Blank ones get a number; repeated ones are refused."""
     names = [
         _ESCAPED.sub("", " ".join(cell.split())) or f"column_{i + 1}"
         for i, cell in enumerate(header)

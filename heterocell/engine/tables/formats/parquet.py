@@ -51,6 +51,8 @@ def _is_possible(column: Column) -> bool:
 
 
 def read_parquet(path: Path, limits: UploadLimits) -> Upload:
+    """Read a Parquet file in blocks, with the detectors and gates that an export wrote."""
+
     def unreadable(error: Exception) -> InvalidInputError:
         return InvalidInputError(f"The file cannot be read as Parquet: {str(error)[:200]}")
 
@@ -58,10 +60,7 @@ def read_parquet(path: Path, limits: UploadLimits) -> Upload:
         try:
             for batch in file.iter_batches(max(BLOCK_VALUES // len(types), 1)):
                 batch.validate(full=True)
-                yield [
-                    _plain(pl.Series(values), kind)
-                    for values, kind in zip(batch.columns, types, strict=True)
-                ]
+                yield list(map(_plain, map(pl.Series, batch.columns), types))
         except (pa.ArrowException, pl.exceptions.PolarsError, OSError, UnicodeError) as error:
             raise unreadable(error) from None
 
@@ -77,33 +76,23 @@ def read_parquet(path: Path, limits: UploadLimits) -> Upload:
     unpacked = sum(group.total_byte_size for group in groups)
     limits.check(len(fields), max(8 * file.metadata.num_rows * len(fields), unpacked))
     types = [_type_of(field.name, field.type) for field in fields]
-    columns = [
-        Column(name=k, type=kind) for k, kind in zip(column_names(header), types, strict=True)
-    ]
-    columns = list(map(_restored, columns, fields))
+    plain = zip(column_names(header), types, strict=True)
+    columns = list(map(_restored, (Column(name=name, type=kind) for name, kind in plain), fields))
     return Upload(columns, Reading(format="parquet"), blocks())
 
 
 def _type_of(name: str, kind: pa.DataType) -> ColumnType:
     kind = kind.value_type if pa.types.is_dictionary(kind) else kind
-    if (
-        pa.types.is_nested(kind)
-        or pa.types.is_duration(kind)
-        or "binary" in str(kind)
-        or "extension" in str(kind)
-    ):
+    is_opaque = "binary" in str(kind) or "extension" in str(kind)
+    if is_opaque or pa.types.is_nested(kind) or pa.types.is_duration(kind):
         raise InvalidInputError(
             f"Column {name!r} holds {kind}. Give numbers, text or truth values."
         )
     if pa.types.is_floating(kind) or pa.types.is_decimal(kind) or pa.types.is_null(kind):
         return "number"
-    return (
-        "integer"
-        if pa.types.is_integer(kind)
-        else "boolean"
-        if pa.types.is_boolean(kind)
-        else "text"
-    )
+    if pa.types.is_integer(kind):
+        return "integer"
+    return "boolean" if pa.types.is_boolean(kind) else "text"
 
 
 def _plain(values: pl.Series, kind: ColumnType) -> pl.Series:

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import polars as pl
 
-from heterocell.engine.tables.censored_times import REACHED, UNTIL
-from heterocell.engine.tables.columns import find_column, match_name
+from heterocell.engine.tables.censored_times import mark_censored
+from heterocell.engine.tables.columns import find_column
 from heterocell.engine.tables.combining import as_type, common_type
 from heterocell.engine.tables.formats.delimited import read_delimited
 from heterocell.engine.tables.formats.fcs import read_fcs
@@ -22,13 +22,14 @@ _RECORDS = re.compile(rb'(\xef\xbb\xbf)?\s*(\[\s*[{\]]|\{\s*")')
 
 
 def read_table(path: Path, options: ReadOptions, limits: UploadLimits) -> Upload:
+    """Read a file in the format that its first bytes show. Its blocks are read lazily."""
     upload = _by_content(path, options, limits)
     for option, only_for in (("sheet", "workbook"), ("compensate", "fcs")):
         if getattr(options, option) and upload.reading.format != only_for:
             raise InvalidInputError(f"{option}: the file is {upload.reading.format}. Leave it out.")
     if options.names_to and options.values_to:
-        upload = _lengthened(upload, options.keep, options.names_to, options.values_to)
-    return Upload(_with_censoring(upload.columns), upload.reading, _checked(upload, limits))
+        upload = _wide_to_long(upload, options.keep, options.names_to, options.values_to)
+    return Upload(mark_censored(upload.columns), upload.reading, _checked(upload, limits))
 
 
 def _by_content(path: Path, options: ReadOptions, limits: UploadLimits) -> Upload:
@@ -48,15 +49,16 @@ def _by_content(path: Path, options: ReadOptions, limits: UploadLimits) -> Uploa
 def _checked(upload: Upload, limits: UploadLimits) -> Iterator[pl.DataFrame]:
     size = rows = 0
     for frame in upload.frames():
-        size, rows = size + int(frame.estimated_size()), rows + len(frame)
+        size += int(frame.estimated_size())
+        rows += len(frame)
         limits.check(size=size)
         yield frame
     if not rows:
         raise InvalidInputError("The table has column names, but no rows.")
 
 
-def _lengthened(wide: Upload, keep: list[str], names_to: str, values_to: str) -> Upload:
-    """One row for each cell that holds a value."""
+def _wide_to_long(wide: Upload, keep: list[str], names_to: str, values_to: str) -> Upload:
+    """Return a wide sheet in long form, with one row for each cell that holds a value."""
     kept = [find_column(name, wide.columns, "keep") for name in keep]
     spread = [column for column in wide.columns if column not in kept]
     if not spread:
@@ -69,28 +71,8 @@ def _lengthened(wide: Upload, keep: list[str], names_to: str, values_to: str) ->
             stacked = pl.concat(as_type(frame[column.name], kind) for column in spread)
             present = stacked.is_not_null().arg_true()
             names = pl.Series([column.name for column in spread])[present // len(frame)]
-            yield [
-                *(frame[column.name][present % len(frame)] for column in kept),
-                names,
-                stacked[present],
-            ]
+            repeated = (frame[column.name][present % len(frame)] for column in kept)
+            yield [*repeated, names, stacked[present]]
 
     new = [Column(name=names_to, type="text"), Column(name=values_to, type=kind)]
     return Upload([*kept, *new], wide.reading, blocks())
-
-
-def _with_censoring(columns: list[Column]) -> list[Column]:
-    """An exported time with its NAME_reached and NAME_until is censored, as it was before."""
-    by_name = {column.name: column for column in columns}
-    for until in [column for column in columns if column.name.lower().endswith(UNTIL)]:
-        stem = until.name[: -len(UNTIL)]
-        time, reached = (by_name.get(match_name(k, by_name) or "") for k in (stem, stem + REACHED))
-        if (
-            time
-            and reached
-            and reached.type == "boolean"
-            and {time.type, until.type} <= {"number", "integer"}
-        ):
-            time.censored, time.type, until.type = True, "number", "number"
-            reached.name, until.name = time.name + REACHED, time.name + UNTIL
-    return columns

@@ -39,14 +39,14 @@ def _upload(
     def blocks(_: object) -> Iterator[pl.DataFrame]:
         step = max(BLOCK_VALUES // 4 // len(header), 1)
         for start in range(0, len(rows), step):
-            yield block_of(
-                (list(map(_text, row)) for row in rows[start : start + step]), len(header)
-            )
+            cells = (list(map(_text, row)) for row in rows[start : start + step])
+            yield block_of(cells, len(header))
 
     return from_text(header, blocks, reading, options, limits)
 
 
 def read_workbook(path: Path, options: ReadOptions, limits: UploadLimits) -> Upload:
+    """Read one sheet of an Excel workbook: the named one, or the only one with cells."""
     try:
         if zipfile.is_zipfile(path):
             with zipfile.ZipFile(path) as archive:
@@ -61,29 +61,21 @@ def read_workbook(path: Path, options: ReadOptions, limits: UploadLimits) -> Upl
     index = find_header([list(map(_text, row)) for row in rows[:HEAD_ROWS]], bool(options.names_to))
     # A label that is merged over several rows holds for each.
     for (first, column), (last, _) in sheet.merged_cell_ranges or ():
-        for row in (
-            rows[first - top : last - top + 1]
-            if first - top > index and 0 <= column - left < sheet.width
-            else ()
-        ):
-            row[column - left] = rows[first - top][column - left]
+        if first - top > index and 0 <= column - left < sheet.width:
+            for row in rows[first - top : last - top + 1]:
+                row[column - left] = rows[first - top][column - left]
     reading = Reading(format="workbook", sheet=sheet.name, header_line=top + index + 1)
-    header = [
-        _text(cell) if not isinstance(cell, float) else f"{cell:.15g}" for cell in rows[index]
-    ]
+    header = [f"{cell:.15g}" if isinstance(cell, float) else _text(cell) for cell in rows[index]]
     return _upload(header, rows[index + 1 :], reading, options, limits)
 
 
 def _sheet(book: CalamineWorkbook, wanted: str | None) -> CalamineSheet:
     if wanted:
         if (name := match_name(wanted, book.sheet_names)) is None:
-            raise InvalidInputError(
-                f"sheet: there is no sheet {wanted!r}. {suggestion(wanted, book.sheet_names)}"
-            )
+            hint = suggestion(wanted, book.sheet_names)
+            raise InvalidInputError(f"sheet: there is no sheet {wanted!r}. {hint}")
         return book.get_sheet_by_name(name, load_merged_cells=True)
-    visible = [
-        each.name for each in book.sheets_metadata if each.visible == SheetVisibleEnum.Visible
-    ]
+    visible = [s.name for s in book.sheets_metadata if s.visible == SheetVisibleEnum.Visible]
     sheets = (book.get_sheet_by_name(name, load_merged_cells=True) for name in visible)
     filled = [sheet for sheet in sheets if sheet.height]
     if len(filled) > 1:
@@ -96,7 +88,7 @@ def _sheet(book: CalamineWorkbook, wanted: str | None) -> CalamineSheet:
 
 
 def read_records(path: Path, options: ReadOptions, limits: UploadLimits) -> Upload:
-    """A list of objects, or one object on each line."""
+    """Read JSON records: a list of objects, or one object on each line."""
     text = decode(path.read_bytes()).strip()
     try:
         lines = [line for line in text.split("\n") if line.strip()]

@@ -21,6 +21,8 @@ _LEADING = r"[1-9][0-9]{0,2}"
 
 
 class Cell(IntEnum):
+    """The classes of text cells, from which a column's type is decided."""
+
     MISSING = 0
     BLANK = 1
     TRUTH = 2
@@ -37,6 +39,10 @@ class Cell(IntEnum):
     MARKLESS = 10
     # Counted besides the cell's own class: <5.
     BOUND = 11
+
+
+_MARKS = {".": Cell.POINT, ",": Cell.COMMA}
+_AMBIGUOUS_MARKS = {".": Cell.POINT_OR_GROUP, ",": Cell.COMMA_OR_GROUP}
 
 
 def _decimal(mark: str, group: str) -> str:
@@ -58,7 +64,7 @@ _PLAIN = r"^-?(?:0|[1-9][0-9]{0,17})(?:\.[0-9]{4,}|\.[0-9]{1,2})?$"
 
 
 def _classes(cells: pl.Series) -> np.ndarray:
-    """Plain numbers take a short cut; every other spelling is looked at once."""
+    """Return the `Cell` class of each cell. Each distinct unusual spelling is matched once."""
     cell = pl.col("cell")
     kind: Any = pl.when(cell.str.to_lowercase().is_in(_MISSING)).then(Cell.MISSING.value)
     for words, meaning in ((_BLANKS, Cell.BLANK), (list(TRUTHS), Cell.TRUTH)):
@@ -74,53 +80,52 @@ def _classes(cells: pl.Series) -> np.ndarray:
     return classes
 
 
-class Census:
+class TypeInference:
     """Counts the classes of each column's cells, block by block, then converts the blocks."""
 
     def __init__(self, names: Sequence[str]) -> None:
         self._names = names
         self._counts = np.zeros((len(names), len(Cell)), dtype=np.int64)
-        self._doubtful: dict[int, str] = {}
+        # By column: its first cell whose mark is ambiguous, for the message.
+        self._examples: dict[int, str] = {}
         # Columns whose first blocks hold numbers with a decimal point, and nothing else.
         self.plain: set[int] = set()
 
     def count(self, block: pl.DataFrame) -> None:
-        """Text cells are stripped, and none is null."""
+        """Add a block to the counts. Its text cells must be stripped, and not null."""
         is_text = np.array([kind == pl.String for kind in block.dtypes])
         self._counts[~is_text, Cell.POINT] += np.array(block.count().row(0))[~is_text]
         if is_text.any() and block.height:
             self._count_text(block.select(pl.col(pl.String)), np.flatnonzero(is_text))
-        others = self._counts[
-            :, [Cell.TRUTH, Cell.TEXT, Cell.COMMA, Cell.COMMA_OR_GROUP, Cell.BOUND]
-        ]
-        self.plain.update(
-            np.flatnonzero((self._counts[:, Cell.POINT] > 0) & ~others.any(axis=1)).tolist()
-        )
+        unusual = [Cell.TRUTH, Cell.TEXT, Cell.COMMA, Cell.COMMA_OR_GROUP, Cell.BOUND]
+        plain = (self._counts[:, Cell.POINT] > 0) & ~self._counts[:, unusual].any(axis=1)
+        self.plain.update(np.flatnonzero(plain).tolist())
 
     def _count_text(self, block: pl.DataFrame, places: Ints) -> None:
         cells = pl.concat(block.get_columns(), rechunk=True)
-        classes, column = _classes(cells), places.repeat(block.height)
+        classes = _classes(cells)
+        column = places.repeat(block.height)
         bounds = cells.str.contains("^[<>≤≥]").to_numpy() & (classes >= Cell.WHOLE)
         counts = np.bincount(column * len(Cell) + classes, minlength=self._counts.size)
         self._counts += counts.reshape(self._counts.shape)
         self._counts[places, Cell.BOUND] += bounds.reshape(block.width, -1).sum(axis=1)
-        doubtful = np.flatnonzero(
-            (classes == Cell.POINT_OR_GROUP) | (classes == Cell.COMMA_OR_GROUP)
-        )
-        for index in doubtful[np.unique(column[doubtful], return_index=True)[1]].tolist():
-            self._doubtful.setdefault(int(column[index]), cells[index])
+        is_ambiguous = (classes == Cell.POINT_OR_GROUP) | (classes == Cell.COMMA_OR_GROUP)
+        ambiguous = np.flatnonzero(is_ambiguous)
+        for index in ambiguous[np.unique(column[ambiguous], return_index=True)[1]].tolist():
+            self._examples.setdefault(int(column[index]), cells[index])
 
     def is_empty(self, column: int) -> bool:
         return not self._counts[column, Cell.BLANK :].any()
 
     def decide(self, separator: str, decimal: str | None) -> list[ColumnType]:
+        """Return each column's type, once all blocks are counted; `decimal` is the stated mark."""
         counts = self._counts
         numeric = counts[:, Cell.WHOLE : Cell.BOUND].sum(axis=1)
         words = counts[:, Cell.TRUTH] + counts[:, Cell.TEXT]
         # A few words among numbers leave the column text, but its numbers still get one spelling.
         self._numeric = (numeric > 0) & (numeric >= words)
-        seen = counts[self._numeric].sum(axis=0)
-        marks = {mark for mark, kind in ((".", Cell.POINT), (",", Cell.COMMA)) if seen[kind]}
+        totals = counts[self._numeric].sum(axis=0)
+        marks = {mark for mark, kind in _MARKS.items() if totals[kind]}
         self._marks = [
             self._mark(column, marks, separator, decimal) if self._numeric[column] else None
             for column in range(len(counts))
@@ -136,33 +141,28 @@ class Census:
         present = {kind for kind in Cell if self._counts[column, kind]} - {Cell.MISSING, Cell.BLANK}
         if present == {Cell.TRUTH}:
             return "boolean"
-        if present & {Cell.TRUTH, Cell.TEXT, Cell.BOUND} or (
-            not present and self._counts[column, Cell.BLANK]
-        ):
+        only_blanks = not present and self._counts[column, Cell.BLANK]
+        if only_blanks or present & {Cell.TRUTH, Cell.TEXT, Cell.BOUND}:
             return "text"
         if present <= {Cell.WHOLE, Cell.CODE} and present:
             return "text" if Cell.CODE in present else "integer"
         return "number"
 
     def _mark(self, column: int, in_file: set[str], separator: str, stated: str | None) -> str:
-        """The column's decimal mark; empty where it has both, and no value is in doubt."""
+        """Return the column's decimal mark; empty if it has both and no value is ambiguous."""
         counts = self._counts[column]
-        own = {mark for mark, kind in ((".", Cell.POINT), (",", Cell.COMMA)) if counts[kind]}
-        doubts = {
-            mark
-            for mark, kind in ((".", Cell.POINT_OR_GROUP), (",", Cell.COMMA_OR_GROUP))
-            if counts[kind]
-        }
-        if not doubts:
+        own = {mark for mark, kind in _MARKS.items() if counts[kind]}
+        ambiguous = {mark for mark, kind in _AMBIGUOUS_MARKS.items() if counts[kind]}
+        if not ambiguous:
             return "" if len(own) > 1 else next(iter(own), ".")
         if stated and own <= {stated}:
             return stated
         likely = own or in_file or {"," if separator == ";" else "."}
         # A mark is taken to separate thousands only where its own column shows the other one.
-        if len(likely) == 1 and (own or doubts == likely or (in_file and separator == ",")):
+        if len(likely) == 1 and (own or ambiguous == likely or (in_file and separator == ",")):
             return next(iter(likely))
         raise InvalidInputError(
-            f"Column {self._names[column]!r} holds {self._doubtful[column]!r}, whose mark could be "
+            f"Column {self._names[column]!r} holds {self._examples[column]!r}, whose mark could be "
             "a decimal mark or separate thousands. Upload with decimal=point or decimal=comma, "
             "and use one mark in a column."
         )
@@ -173,19 +173,18 @@ def _convert(cells: pl.Series, kind: ColumnType, mark: str | None) -> pl.Series:
         return cells.fill_nan(None)
     target = pl.Int64 if kind == "integer" else pl.Float64
     if kind == "boolean":
-        return cells.str.to_lowercase().replace_strict(
-            TRUTHS, default=None, return_dtype=pl.Boolean
-        )
+        words = cells.str.to_lowercase()
+        return words.replace_strict(TRUTHS, default=None, return_dtype=pl.Boolean)
     if kind != "text" and mark != ",":
         values = cells.cast(target, strict=False)
         if values.null_count() == (cells == "").sum():
             return values.fill_nan(None) if kind == "number" else values
-    cell, missing = pl.col("cell"), _MISSING if mark is None else _MISSING + _BLANKS
+    cell = pl.col("cell")
+    missing = _MISSING if mark is None else _MISSING + _BLANKS
     text = cell.str.replace("^'([-=+@\t\r])", "$1")
     if mark is not None:
-        digits = cell.str.replace_all(_SPACER, "").str.replace_many(
-            ["−", "≤", "≥"], ["-", "<=", ">="]
-        )
+        digits = cell.str.replace_all(_SPACER, "")
+        digits = digits.str.replace_many(["−", "≤", "≥"], ["-", "<=", ">="])
         by_comma = cell.str.contains(_PATTERNS[Cell.COMMA]) if mark == "" else pl.lit(mark == ",")
         pointed = digits.str.replace_all(".", "", literal=True).str.replace(",", ".")
         number = pl.when(by_comma).then(pointed).otherwise(digits.str.replace_all(",", ""))

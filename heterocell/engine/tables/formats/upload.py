@@ -13,6 +13,8 @@ BLOCK_VALUES = 2_000_000
 
 
 class UploadLimits(NamedTuple):
+    """The most columns, and the most bytes once unpacked, that a table may have."""
+
     columns: int
     bytes: int
 
@@ -27,7 +29,10 @@ class UploadLimits(NamedTuple):
 
 @dataclass
 class Upload:
-    """A block holds the columns in their order, under any names. Reading it can raise a refusal."""
+    """A table that is being read.
+
+    Each block holds the columns in their order, under any names. Reading one can raise a refusal.
+    """
 
     columns: list[Column]
     reading: Reading

@@ -14,7 +14,8 @@ _recent: OrderedDict[str, PlottedCells] = OrderedDict()
 _lock = threading.Lock()
 
 
-def population(inputs: StoredInputs, dataset: str) -> PlottedCells:
+def plotted_cells(inputs: StoredInputs, dataset: str) -> PlottedCells:
+    """Return a dataset's cells for drawing, from the cache if they are there."""
     row = inputs.dataset(dataset)
     if row.n_rows is None:
         raise ConflictError(f"The dataset has no rows: job {row.job!r} has not succeeded.")
@@ -27,8 +28,8 @@ def population(inputs: StoredInputs, dataset: str) -> PlottedCells:
     return cells
 
 
-async def releasing() -> AsyncIterator[None]:
-    """A dependency of calls that draw: populations have grown by the time that those end."""
+async def trim_cache() -> AsyncIterator[None]:
+    """Evict the oldest datasets when a call that draws has ended, and so has read its columns."""
     try:
         yield
     finally:

@@ -18,7 +18,10 @@ _LONGEST_LIST = 20
 
 
 def tables_of(result: JobResult) -> dict[str, list[Row]]:
-    """The main table comes first. `overview` has the single values. Long lists are left out."""
+    """Return a result's tables by name, the main one first.
+
+    `overview` has the single values. Long lists are left out.
+    """
     tables: dict[str, list[Row]] = {}
     single: Row = {}
     fields = result.model_dump(mode="json", by_alias=True, exclude={"provenance"})
