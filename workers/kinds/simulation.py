@@ -4,17 +4,14 @@ from collections.abc import Iterable, Iterator
 from functools import cached_property, partial
 
 import numpy as np
-import polars as pl
 
 from heterocell.engine.arrays import Floats
 from heterocell.engine.models.model_files import built_in_sbml
-from heterocell.engine.populations import bands
 from heterocell.engine.populations.design import Design
 from heterocell.engine.populations.experiment import Experiment
 from heterocell.engine.populations.sampling import CellSampler, fitted_distributions
 from heterocell.engine.populations.summary import summarise
 from heterocell.engine.tables.selection import RowFilter, SelectedRows
-from heterocell.schemas.base import Notice
 from heterocell.schemas.mixture import MixtureRequest
 from heterocell.schemas.mixture_results import MixtureResult
 from heterocell.schemas.population import Fitted
@@ -60,20 +57,10 @@ class SimulationJob(Kind[SimulationRequest]):
         return Output(tables=experiment.run(*task, given, self.cancelled))
 
     def merge(self, current: Round, outputs: Iterable[Output]) -> Finished:
-        experiment, wanted, tables = self._experiment, self.request.trajectories, {}
         ids = {name: self.dataset_id(name) for name in self._design.tables()}
-        if wanted and wanted.quantiles:
-            sketches = pl.concat(output.tables[bands.SKETCH] for output in outputs)
-            table = bands.combine(sketches, experiment.condition_names, experiment.times, wanted)
-            tables["bands"] = table if self.request.conditions else table.drop("condition")
-        whole, conditions, warnings = summarise(
-            experiment, partial(self.inputs.frame, ids["dataset"])
-        )
-        if self._selection:
-            warnings += self._selection.warnings
-            if count := self._selection.counts.failed + self._selection.counts.missing:
-                message = f"{count:,} rows failed earlier, or lack a value that where needs."
-                warnings.append(Notice(code="rows_left_out", message=message))
+        bands = self._experiment.band_table(output.tables for output in outputs)
+        read = partial(self.inputs.frame, ids["dataset"])
+        whole, conditions, warnings = summarise(self._experiment, read, self._selection)
         result = SimulationResult(
             **dict(whole),
             conditions=conditions,
@@ -83,7 +70,7 @@ class SimulationJob(Kind[SimulationRequest]):
             seed=self.seed,
             warnings=warnings,
         )
-        return Finished(result, tables)
+        return Finished(result, {} if bands is None else {"bands": bands})
 
     @classmethod
     def warm_up(cls) -> None:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from heterocell.engine.formulas.expression import ONE, ZERO, Expr, symbol
+from heterocell.schemas.problems import InvalidInputError, suggestion
 
 TIME = symbol(("time",))
 
@@ -55,3 +56,12 @@ class Network:
     reactions: dict[str, Reaction] = field(default_factory=dict)
     events: list[Event] = field(default_factory=list)
     time_units: str | None = None
+
+    def symbol_named(self, name: str) -> Expr:
+        """Return the symbol of a variable, a reaction's rate or the time, for a user's formula."""
+        if name in self.variables or name in self.reactions:
+            return symbol(name)
+        if name == "time":
+            return TIME
+        hint = suggestion(name, [*self.variables, *self.reactions, "time"])
+        raise InvalidInputError(f"the model has no symbol {name!r}. {hint}")

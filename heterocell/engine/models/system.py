@@ -18,6 +18,10 @@ def stored(name: str) -> Expr:
     return symbol(("stored", name))
 
 
+def given_input(name: str) -> Expr:
+    return symbol(("given", name))
+
+
 class Resolver:
     """Writes out rules, reaction rates and rateOf; `leaf` gives the variables without a rule."""
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
+from threading import RLock
 from typing import Any, TypeVar, cast
 
 import llvmlite.binding as llvm
@@ -19,26 +20,44 @@ FEATURES = llvm.get_host_cpu_features()
 # Two registers' worth, so that each chain of dependent operations has a twin to overlap with.
 WIDTH = 16 if FEATURES.get("avx512f") else 8
 _CACHE_LINE = 64
-
-
 _OPTIONS = {"error_model": "numpy", "fastmath": {"contract"}, "no_cfunc_wrapper": True}
+# numba takes a function's cache folder from a global setting.
+_choosing_folder = RLock()
 
 
 @cache
 def _cache_folder(module: str) -> str:
-    """numba checks only a function's own file, but its callees and constants may be in others."""
+    """Return a folder named after the source of a module and of all that it imports.
+
+    numba checks only a function's own file, but its callees and constants may be in others.
+    """
     digest = source_digest(module, Path(__file__).parents[3])
     return str(platformdirs.user_cache_path("heterocell") / digest)
 
 
 def compiled(function: Function) -> Function:
-    """Compile on first use and keep on disk. Runs without the GIL; 1/0 is infinity."""
-    numba.config.CACHE_DIR = _cache_folder(function.__module__)
-    return cast(Function, numba.njit(cache=True, nogil=True, **_OPTIONS)(function))
+    """Compile a function on first use and keep it on disk. It frees the GIL; 1/0 is infinity."""
+    with _choosing_folder:
+        numba.config.CACHE_DIR = _cache_folder(function.__module__)
+        return cast(Function, numba.njit(cache=True, nogil=True, **_OPTIONS)(function))
+
+
+def c_function(function: Callable[..., None]) -> Callable[..., Any]:
+    """Return what compiles `function` for some argument types, to a C function kept on disk."""
+    # The source is hashed now, while it is still the source that was imported.
+    folder = _cache_folder(function.__module__)
+
+    @cache
+    def compile_for(*arguments: Any) -> Any:
+        with _choosing_folder:
+            numba.config.CACHE_DIR = folder
+            return numba.cfunc(numba.void(*arguments), cache=True, _nrt=False, **_OPTIONS)(function)
+
+    return compile_for
 
 
 def inner(function: Function) -> Function:
-    """For compiled callers only. It counts no references, so it cannot allocate."""
+    """Compile a function for compiled callers. It counts no references, so it cannot allocate."""
     dispatcher = numba.njit(_nrt=False, no_cpython_wrapper=True, **_OPTIONS)(function)
     # numba would compile it again for each constant that it is called with.
     template = dispatcher.get_call_template
@@ -49,7 +68,7 @@ def inner(function: Function) -> Function:
 
 
 def lane_array(*shape: int) -> Floats:
-    """Zeros with a last axis of lanes, placed so that no row straddles a cache line."""
+    """Return zeros of shape (*shape, WIDTH), placed so that no row straddles a cache line."""
     size = WIDTH * int(np.prod(shape))
     padded = np.zeros(size + _CACHE_LINE)
     start = -padded.ctypes.data % _CACHE_LINE // padded.itemsize

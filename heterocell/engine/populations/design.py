@@ -68,7 +68,7 @@ class Design:
         self.equations = equations_for(self._outline(sbml, [*drawn, *self.shown, *self.at_rest]))
         if request.method != "ode":
             self._check_counts()
-            _ = self.equations.program
+            self.equations.observed.program()
         self.columns = self._own_columns(varied)
         # By column of those datasets: its name in the result.
         self.carried_cells = self._carry(cell_columns, list(self.from_cells.values()))

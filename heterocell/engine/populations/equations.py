@@ -2,18 +2,17 @@
 
 import math
 from dataclasses import replace
-from functools import cached_property, lru_cache, partial
+from functools import cached_property, lru_cache
 from typing import NamedTuple, TypeVar
 
 from heterocell.engine.formulas import expression as ex
 from heterocell.engine.formulas.expression import ZERO, Expr, symbol
 from heterocell.engine.formulas.parser import parse
-from heterocell.engine.models.network import TIME, Event, Network
+from heterocell.engine.models.network import TIME, Event
 from heterocell.engine.models.sbml import read_network
-from heterocell.engine.models.system import build_system, stored
-from heterocell.engine.solvers import noise
-from heterocell.engine.solvers.program import Program, Watched
-from heterocell.schemas.problems import InvalidInputError, suggestion
+from heterocell.engine.models.system import build_system, given_input, stored
+from heterocell.engine.solvers.noise import Noise, channels_of
+from heterocell.engine.solvers.program import ObservedSystem, Watched
 from heterocell.schemas.simulation import Crossing, Intervention, Method, Readout, ValueAt
 
 # A value within rounding of a threshold has reached it.
@@ -49,41 +48,23 @@ class Outline(NamedTuple):
     resting: tuple[str, ...] | None
 
 
-def given_input(name: str) -> Expr:
-    return symbol(("given", name))
-
-
-def rested_input(state: Expr) -> Expr:
-    return symbol(("rested", state.value))
-
-
-def meaning(network: Network, name: str) -> Expr:
-    if name in network.variables or name in network.reactions:
-        return symbol(name)
-    if name == "time":
-        return TIME
-    hint = suggestion(name, [*network.variables, *network.reactions, "time"])
-    raise InvalidInputError(f"the model has no symbol {name!r}. {hint}")
-
-
 class Equations:
     def __init__(self, outline: Outline) -> None:
-        self.outline, self.network = outline, read_network(outline.sbml)
+        self.outline = outline
+        self.network = read_network(outline.sbml)
         given = {name: given_input(name) for name in outline.given}
-        self.inputs = [*given.values(), noise.LONGEST_STEP]
+        self.inputs = list(given.values())
         events = [self._event(treatment) for treatment in outline.treatments]
-        self._system = build_system(self.network, given, events, outline.molecules_per_unit)
-        self.system = replace(
-            self._system, initial={**self._system.initial}, rates={**self._system.rates}
+        self._system = system = build_system(
+            self.network, given, events, outline.molecules_per_unit
         )
-        self.rested: dict[int, Expr] = {}
+        self.system = replace(system, initial=dict(system.initial), rates=dict(system.rates))
+        self.steady_inputs: dict[int, Expr] = {}
         if outline.resting is not None:
             reset = {stored(name) for name in outline.resting}
-            states = enumerate(self.system.rates)
-            self.rested = {i: rested_input(state) for i, state in states if state not in reset}
-            self.system.initial.update(
-                {list(self.system.rates)[i]: v for i, v in self.rested.items()}
-            )
+            for i, state in enumerate(system.rates):
+                if state not in reset:
+                    self.steady_inputs[i] = self.system.initial[state] = symbol(("steady", i))
         self.watched = Watched()
         # Each readout's place among the crossings, the peaks or the sampled values.
         self.places = {name: self._watch(name, readout) for name, readout in outline.readouts}
@@ -93,39 +74,40 @@ class Equations:
         ]
 
     @cached_property
-    def program(self) -> Program:
-        outline, channels = self.outline, []
-        if outline.method != "ode":
-            channels = noise.channels_of(self.network, self._system, outline.molecules_per_unit)
-        inputs = [*self.inputs, *self.rested.values()]
-        return Program(self.system, inputs, self.watched, outline.method, channels)
+    def observed(self) -> ObservedSystem:
+        """The system of the run itself. Its inputs are `inputs`, then `steady_inputs`."""
+        noise = None
+        if self.outline.method != "ode":
+            channels = channels_of(self.network, self._system, self.outline.molecules_per_unit)
+            noise = Noise(channels, jumps=self.outline.method == "ssa")
+        inputs = [*self.inputs, *self.steady_inputs.values()]
+        return ObservedSystem(self.system, inputs, self.watched, noise)
 
     @cached_property
-    def resting_program(self) -> Program:
-        """Time stands still, and no event fires."""
+    def at_rest(self) -> ObservedSystem:
+        """The system that leads to the steady state: time stands still, and no event fires."""
         states = list(self._system.rates)
         rates = ex.substitute(list(self._system.rates.values()), {TIME: ZERO})
         system = replace(self._system, rates=dict(zip(states, rates, strict=True)), events=[])
-        return Program(system, self.inputs, Watched(sampled=states))
+        return ObservedSystem(system, self.inputs, Watched(sampled=states))
 
     def _event(self, treatment: Treatment) -> Event:
-        self.inputs += [
-            treatment.input(),
-            *(treatment.input(k) for k, f in treatment.formulas if not f),
-        ]
-        resolve = partial(meaning, self.network)
-        assignments = {
-            name: parse(formula, f"interventions: {name}", resolve)
-            if formula
-            else treatment.input(name)
-            for name, formula in treatment.formulas
-        }
+        """Return the event of a treatment, and add its time and its numbers to the inputs."""
+        self.inputs.append(delay := treatment.input())
+        assignments = {}
+        for name, formula in treatment.formulas:
+            if formula:
+                field = f"interventions: {name}"
+                assignments[name] = parse(formula, field, self.network.symbol_named)
+            else:
+                assignments[name] = treatment.input(name)
+                self.inputs.append(assignments[name])
         # Triggered at the start and delayed, it needs no watching in each step.
-        delay, first = treatment.input(), ex.constant(math.inf)
-        return Event(ex.ONE, assignments, delay, first, values_from_trigger_time=False)
+        priority = ex.constant(math.inf)
+        return Event(ex.ONE, assignments, delay, priority, values_from_trigger_time=False)
 
     def _formula(self, formula: str, field: str) -> Expr:
-        return self.system.resolve(parse(formula, field, partial(meaning, self.network)))
+        return self.system.resolve(parse(formula, field, self.network.symbol_named))
 
     def _watch(self, name: str, readout: Readout) -> int:
         value = self._formula(readout.of, f"readouts.{name}.of")

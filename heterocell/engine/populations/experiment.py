@@ -1,6 +1,7 @@
 """Simulates a range of a job's rows. Rows run through all cells of one condition, then the next."""
 
 import math
+from collections.abc import Iterable
 
 import numpy as np
 import polars as pl
@@ -8,20 +9,24 @@ import polars as pl
 from heterocell.engine.arrays import Floats, Ints
 from heterocell.engine.formulas import expression as ex
 from heterocell.engine.formulas.expression import Expr, symbol
-from heterocell.engine.models.system import Resolver
+from heterocell.engine.models.system import Resolver, given_input
 from heterocell.engine.populations import bands
 from heterocell.engine.populations.design import Design, treatments_of
-from heterocell.engine.populations.equations import given_input
 from heterocell.engine.populations.sampling import CellSampler
-from heterocell.engine.solvers import noise
-from heterocell.engine.solvers.runner import Runner, rest, settings_for
+from heterocell.engine.solvers.solve import SolverOptions, solve
+from heterocell.engine.solvers.steady_state import steady_state
 from heterocell.engine.solvers.workspace import Status
 from heterocell.engine.tables.censored_times import REACHED, UNTIL
 from heterocell.engine.tables.columns import labels
 from heterocell.schemas.problems import InvalidInputError
 
 _STATUS_NAMES = pl.Series([status.name.lower() for status in Status])
-_LANGEVIN_STEPS = 1000
+# The field of a `Solution` that holds each type of readout. The other types are samples.
+_RECORDED_IN = {
+    **dict.fromkeys(["reaches", "time_to"], "crossing_times"),
+    **dict.fromkeys(["max", "min"], "peaks"),
+    "time_of_max": "peak_times",
+}
 # Chunks: enough to share out, each worth its overhead, none large in memory.
 _CHUNKS, _LEAST_WORK, _MOST_VALUES, _MOST_ROWS = 16, 250_000, 8_000_000, 131_072
 
@@ -32,8 +37,14 @@ class Experiment:
     def __init__(
         self, design: Design, population: CellSampler, cells: int, conditions: pl.DataFrame | None
     ) -> None:
-        self.design, self.request, self.cells = design, design.request, cells
-        self.equations, self._conditions = design.equations, conditions
+        self.design = design
+        self.request = request = design.request
+        self.equations = design.equations
+        self.cells = cells
+        self._conditions = conditions
+        self._options = SolverOptions(
+            request.t_end, (), request.rtol, request.atol, request.max_step
+        )
         self._population = population
         self.condition_names = list(self.request.inline_conditions()) or [""]
         if conditions is not None:
@@ -46,7 +57,7 @@ class Experiment:
         network, wanted = self.design.network, self.request.trajectories
         work = len(self.equations.system.rates) + len(network.reactions) + 1
         work *= 1 if self.request.method == "ode" else 100
-        width = len(self.design.columns) + len(self.equations.inputs)
+        width = len(self.design.columns) + len(self.equations.inputs) + 1
         width += len(self.times) * len(wanted.of) if wanted and wanted.quantiles else 0
         size = max(self.rows / _CHUNKS, _LEAST_WORK / work, 128)
         size = min(size, _MOST_ROWS, _MOST_VALUES / width)
@@ -82,8 +93,15 @@ class Experiment:
         inputs = self._inputs(values, conditions, at_rest=False)
         random = self._population.random_states(cells)
         if self.request.steady_state:
-            inputs |= self._rested(values, conditions, random, statuses, cancelled)
-        matrix = np.column_stack(list(inputs.values()))
+            good = statuses == Status.OK
+            at_rest = _matrix(self._inputs(values, conditions, at_rest=True), len(cells))[good]
+            states, statuses[good] = steady_state(
+                self.equations.at_rest, at_rest, self._options, cancelled
+            )
+            for i, name in self.equations.steady_inputs.items():
+                inputs[name] = np.zeros(len(cells))
+                inputs[name][good] = states[:, i]
+        matrix = _matrix(inputs, len(cells))
         readouts, paths = self._simulate(matrix, random, cells, statuses, cancelled)
         columns = {
             "condition": pl.Series(self.condition_names)[conditions],
@@ -105,6 +123,15 @@ class Experiment:
                 tables[name] = pl.DataFrame([tables[name][column.name] for column in declared])
         return tables
 
+    def band_table(self, chunks: Iterable[dict[str, pl.DataFrame]]) -> pl.DataFrame | None:
+        """Return the quantile bands, if the request asks for any, from the tables of all chunks."""
+        wanted = self.request.trajectories
+        if not wanted or not wanted.quantiles:
+            return None
+        sketches = pl.concat(tables[bands.SKETCH] for tables in chunks)
+        table = bands.combine(sketches, self.condition_names, self.times, wanted)
+        return table if self.request.conditions else table.drop("condition")
+
     def _inputs(
         self, values: dict[str, Floats], conditions: Ints, at_rest: bool
     ) -> dict[Expr, Floats]:
@@ -115,7 +142,6 @@ class Experiment:
         known |= {symbol(("scale", name)): np.ones(count) for name in names}
         # An intervention that a condition lacks comes after the end.
         inputs = {name: np.full(count, 2 * request.t_end) for name in self.equations.inputs}
-        inputs[noise.LONGEST_STEP][:] = request.max_step or request.t_end / _LANGEVIN_STEPS
         inline = list(request.inline_conditions().values())
         for number in range(conditions[0], conditions[-1] + 1) if inline else [None]:
             rows, interventions = slice(None), request.interventions
@@ -145,22 +171,6 @@ class Experiment:
             inputs[given_input(name)][:] = value
         return inputs
 
-    def _rested(
-        self,
-        values: dict[str, Floats],
-        conditions: Ints,
-        random: Ints,
-        statuses: Ints,
-        cancelled: Ints,
-    ) -> dict[Expr, Floats]:
-        program, good = self.equations.resting_program, statuses == Status.OK
-        inputs = np.column_stack(list(self._inputs(values, conditions, at_rest=True).values()))
-        states = np.zeros((len(inputs), len(program.states)))
-        states[good], statuses[good] = rest(
-            program, settings_for(self.request, program), inputs[good], random[good], cancelled
-        )
-        return {name: states[:, i] for i, name in self.equations.rested.items()}
-
     def _followed(self, cells: Ints) -> np.ndarray:
         chosen = self.request.trajectories.cells if self.request.trajectories else 0
         return np.isin(cells, chosen) if isinstance(chosen, list) else cells < chosen
@@ -169,42 +179,37 @@ class Experiment:
         self, inputs: Floats, random: Ints, cells: Ints, statuses: Ints, cancelled: Ints
     ) -> tuple[dict[str, pl.Series], Floats]:
         """The readouts, and the paths of all cells if bands need them, else of those followed."""
-        request, equations, program = self.request, self.equations, self.equations.program
+        request, equations = self.request, self.equations
         sampled = {
             name: (request.window_of(readout)[1], equations.places[name])
             for name, readout in request.readouts.items()
-            if readout.type in ("at", "final", "integral")
+            if readout.type not in _RECORDED_IN
         }
+        places = equations.places | {name: place for place, name in enumerate(sampled)}
         grid = [(time, place) for time in self.times for place in equations.trajectory_places]
         banded = bool(request.trajectories and request.trajectories.quantiles)
         with_paths = self._followed(cells) | banded
-        first_sample = program.code.n_crossings + 2 * program.code.n_peaks
-        results = np.full((len(cells), first_sample + len(sampled)), math.nan)
+        values = {name: np.full(len(cells), math.nan) for name in request.readouts}
         paths = np.full((with_paths.sum(), len(grid)), math.nan)
         runnable = statuses == Status.OK
         for rows, more in ((runnable & with_paths, grid), (runnable & ~with_paths, [])):
-            if rows.any():
-                samples = [*sampled.values(), *more]
-                runner = Runner(program, settings_for(request, program), samples, cancelled)
-                chosen = slice(None) if rows.all() else rows
-                outcome, statuses[chosen] = runner.run(inputs[chosen], random[chosen])
-                outcome[statuses[chosen] != Status.OK] = math.nan
-                results[chosen] = outcome[:, : results.shape[1]]
-                if more:
-                    paths[rows[with_paths]] = outcome[:, results.shape[1] :]
-        samples_at = {name: first_sample + index for index, name in enumerate(sampled)}
-        return self._readouts(results, samples_at, statuses), paths
+            if not rows.any():
+                continue
+            chosen = slice(None) if rows.all() else rows
+            options = self._options._replace(samples=[*sampled.values(), *more])
+            solution = solve(equations.observed, inputs[chosen], options, random[chosen], cancelled)
+            statuses[chosen] = solution.statuses
+            for name, readout in request.readouts.items():
+                recorded = getattr(solution, _RECORDED_IN.get(readout.type, "samples"))
+                values[name][chosen] = recorded[:, places[name]]
+            if more:
+                paths[rows[with_paths]] = solution.samples[:, len(sampled) :]
+        return self._readouts(values, np.flatnonzero(statuses)), paths
 
-    def _readouts(
-        self, results: Floats, samples_at: dict[str, int], statuses: Ints
-    ) -> dict[str, pl.Series]:
-        code, failed = self.equations.program.code, np.flatnonzero(statuses)
-        offsets = {"max": code.n_crossings, "min": code.n_crossings}
-        offsets["time_of_max"] = code.n_crossings + code.n_peaks
+    def _readouts(self, values: dict[str, Floats], failed: Ints) -> dict[str, pl.Series]:
         columns: dict[str, np.ndarray] = {}
         for name, readout in self.request.readouts.items():
-            place = samples_at.get(name, offsets.get(readout.type, 0) + self.equations.places[name])
-            value = 0 - results[:, place] if readout.type == "min" else results[:, place]
+            value = 0 - values[name] if readout.type == "min" else values[name]
             start, end = self.request.window_of(readout)
             if readout.type in ("time_to", "time_of_max"):
                 # A step's end can lie a rounding error beyond the window's.
@@ -236,6 +241,10 @@ class Experiment:
                 paths, conditions, self.cells, len(self.condition_names), start
             )
         return tables
+
+
+def _matrix(inputs: dict[Expr, Floats], cells: int) -> Floats:
+    return np.column_stack([np.empty((cells, 0)), *inputs.values()])
 
 
 def _condition_names(conditions: pl.DataFrame, column: str | None) -> list[str]:

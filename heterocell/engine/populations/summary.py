@@ -10,6 +10,7 @@ from heterocell.engine.arrays import Floats
 from heterocell.engine.populations.experiment import Experiment
 from heterocell.engine.solvers.workspace import Status
 from heterocell.engine.statistics import quantiles_of
+from heterocell.engine.tables.selection import SelectedRows
 from heterocell.schemas.base import Notice
 from heterocell.schemas.simulation import (
     Crossing,
@@ -39,7 +40,7 @@ Read = Callable[[list[str], int, int], pl.DataFrame]
 
 
 def summarise(
-    experiment: Experiment, read: Read
+    experiment: Experiment, read: Read, selection: SelectedRows | None
 ) -> tuple[Outcome, dict[str, Outcome], list[Notice]]:
     """The whole, each condition, and warnings."""
     request, warnings = experiment.request, list(experiment.design.warnings)
@@ -68,6 +69,11 @@ def summarise(
         if cells and (warning := _warning(name, request.readouts[name], known, cells)):
             warnings.append(warning)
         del values, known
+    if selection:
+        warnings += selection.warnings
+        if count := selection.counts.failed + selection.counts.missing:
+            message = f"{count:,} rows failed earlier, or lack a value that where needs."
+            warnings.append(Notice(code="rows_left_out", message=message))
     return outcomes[-1], dict(zip(names, outcomes, strict=False)), warnings
 
 

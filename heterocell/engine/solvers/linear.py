@@ -10,7 +10,7 @@ from heterocell.engine.formulas.expression import ZERO, Expr
 from heterocell.schemas.problems import InvalidInputError
 
 MAX_OPERATIONS = 200_000
-_UNBOUNDED_SLOPE = {"sqrt", "pow", "asin", "acos", "acosh"}
+_UNBOUNDED_DERIVATIVE = {"sqrt", "pow", "asin", "acos", "acosh"}
 
 
 @dataclass
@@ -20,10 +20,10 @@ class Factors:
     entries: dict[tuple[int, int], Expr]
 
 
-def finite_slopes(jacobian: Sequence[Gradient]) -> list[Gradient]:
+def finite_jacobian(jacobian: Sequence[Gradient]) -> list[Gradient]:
     """A root's slope at 0 is infinite. Take it as 0; error control then shortens the step."""
-    slopes = [slope for row in jacobian for slope in row.values()]
-    risky = ex.depending_on(slopes, (n for n in ex.walk(slopes) if n.op in _UNBOUNDED_SLOPE))
+    entries = [entry for row in jacobian for entry in row.values()]
+    risky = ex.depending_on(entries, (n for n in ex.walk(entries) if n.op in _UNBOUNDED_DERIVATIVE))
     return [
         {j: ex.select(abs(s) < math.inf, s, 0) if s in risky else s for j, s in row.items()}
         for row in jacobian
@@ -31,7 +31,7 @@ def finite_slopes(jacobian: Sequence[Gradient]) -> list[Gradient]:
 
 
 def factorize(jacobian: Sequence[Gradient], shift: Expr) -> Factors:
-    rows = {i: {j: -slope for j, slope in row.items()} for i, row in enumerate(jacobian)}
+    rows = {i: {j: -entry for j, entry in row.items()} for i, row in enumerate(jacobian)}
     columns: dict[int, dict[int, None]] = {i: {} for i in rows}
     for i, row in rows.items():
         row[i] = shift + row.get(i, ZERO)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
 from itertools import accumulate
+from typing import NamedTuple
 
 from heterocell.engine.formulas import expression as ex
 from heterocell.engine.formulas.derivatives import gradients
@@ -12,12 +13,13 @@ from heterocell.engine.formulas.expression import ONE, ZERO, Expr, apply, select
 from heterocell.engine.models.network import TIME, Network
 from heterocell.engine.models.system import System, stored
 from heterocell.engine.solvers import linear
+from heterocell.engine.solvers.step import StepKernels
 from heterocell.engine.solvers.switches import Guard
 from heterocell.engine.solvers.workspace import Status
 from heterocell.schemas.problems import InvalidInputError
 
-TIME_LEFT = symbol(("time left",))
-LONGEST_STEP = symbol(("longest step",))
+_TIME_LEFT = symbol(("time left",))
+_LONGEST_STEP = symbol(("longest step",))
 # A Langevin step's drift moves no species by more than this share of its count plus ten.
 _LARGEST_DRIFT = 0.03
 # In standard deviations of a Poisson count.
@@ -33,7 +35,27 @@ class Channel:
     changes: dict[Expr, float]
 
 
-def uniform(index: int) -> Expr:
+class Noise(NamedTuple):
+    """The reactions that fire at random: one at a time if `jumps`, else in the Langevin limit."""
+
+    channels: Sequence[Channel]
+    jumps: bool
+
+
+def step_kernels(
+    noise: Noise, rates: dict[Expr, Expr], species: set[Expr], guards: Sequence[Guard]
+) -> StepKernels:
+    """Return a stage that is the whole step: it gives the new states, the step and a status.
+
+    Its inputs are the time left, the longest step allowed, and uniform random numbers.
+    """
+    build = _gillespie_step if noise.jumps else _langevin_step
+    uniforms = map(_uniform, range(2 if noise.jumps else 2 * len(noise.channels)))
+    stage = build(noise.channels, rates, species, guards)
+    return StepKernels(stage, [_TIME_LEFT, _LONGEST_STEP, *uniforms])
+
+
+def _uniform(index: int) -> Expr:
     return symbol(("uniform", index))
 
 
@@ -100,16 +122,16 @@ def _is_reverse_flow(network: Network, name: str, subtracted: Expr) -> bool:
 
 def _until_switch(guards: Sequence[Guard]) -> Expr:
     """The time left, or less if a switch on time comes first."""
-    left = TIME_LEFT
-    for guard, slopes in zip(guards, gradients([g.excess for g in guards], [TIME]), strict=True):
-        slope = slopes.get(0, ZERO)
-        if TIME in ex.symbols_in([slope]):
+    left = _TIME_LEFT
+    for guard, gradient in zip(guards, gradients([g.excess for g in guards], [TIME]), strict=True):
+        speed = gradient.get(0, ZERO)
+        if TIME in ex.symbols_in([speed]):
             raise InvalidInputError(
                 "method: a condition in the model is not linear in time, "
                 "so its switching cannot be timed exactly. Use 'ode'."
             )
-        wait = 1e-15 * TIME + (guard.margin() - guard.excess) / slope
-        left = ex.minimum(left, select(slope > 0, wait, math.inf))
+        wait = 1e-15 * TIME + (guard.margin() - guard.excess) / speed
+        left = ex.minimum(left, select(speed > 0, wait, math.inf))
     return left
 
 
@@ -120,7 +142,7 @@ def _status(total: Expr, rates: Sequence[Expr], counts: Sequence[Expr]) -> Expr:
     return select(abs(total) < math.inf, status, Status.NOT_FINITE)
 
 
-def gillespie_step(
+def _gillespie_step(
     channels: Sequence[Channel],
     rates: dict[Expr, Expr],
     species: set[Expr],
@@ -128,11 +150,11 @@ def gillespie_step(
 ) -> list[Expr]:
     """States that are not species are integrals, whose rate is constant between jumps."""
     propensities = [channel.propensity for channel in channels]
-    running = list(accumulate(propensities, initial=ZERO))
-    wait, left = -ex.log(uniform(0)) / abs(running[-1]), _until_switch(guards)
+    cumulative = list(accumulate(propensities, initial=ZERO))
+    wait, left = -ex.log(_uniform(0)) / abs(cumulative[-1]), _until_switch(guards)
     step = ex.minimum(left, wait)
-    dart = select(wait < left, uniform(1) * running[-1], math.inf)
-    passed = [ONE * (dart < bound) for bound in running]
+    drawn = select(wait < left, _uniform(1) * cumulative[-1], math.inf)
+    passed = [ONE * (drawn < bound) for bound in cumulative]
     changes = {state: ZERO if state in species else step * rates[state] for state in rates}
     for index, channel in enumerate(channels):
         chosen = apply("and", passed[index + 1], apply("not", passed[index]))
@@ -140,19 +162,19 @@ def gillespie_step(
             changes[state] = select(chosen, change, changes[state])
     ahead = {state: state + change for state, change in changes.items()}
     counts = [value for state, value in ahead.items() if state in species]
-    return [*ahead.values(), step, _status(running[-1], propensities, counts)]
+    return [*ahead.values(), step, _status(cumulative[-1], propensities, counts)]
 
 
 def _normal(index: int) -> Expr:
     """Box and Muller's, with the sine as a series so that it runs on all lanes."""
-    angle = math.pi * (uniform(2 * index + 1) - 0.5)
+    angle = math.pi * (_uniform(2 * index + 1) - 0.5)
     sine = ex.total(
         angle ** (2 * k + 1) * ((-1) ** k / math.factorial(2 * k + 1)) for k in range(7)
     )
-    return (-2 * ex.log(uniform(2 * index))) ** 0.5 * sine
+    return (-2 * ex.log(_uniform(2 * index))) ** 0.5 * sine
 
 
-def langevin_step(
+def _langevin_step(
     channels: Sequence[Channel],
     rates: dict[Expr, Expr],
     species: set[Expr],
@@ -163,22 +185,22 @@ def langevin_step(
     clipped = {state: ex.maximum(state, 0) for state in species}
     drifts = ex.substitute(list(rates.values()), clipped)
     propensities = ex.substitute([channel.propensity for channel in channels], clipped)
-    jacobian = linear.finite_slopes(gradients(drifts, states))
-    pace = 1 / LONGEST_STEP
+    jacobian = linear.finite_jacobian(gradients(drifts, states))
+    frequency = 1 / _LONGEST_STEP
     for i, (state, drift) in enumerate(zip(states, drifts, strict=True)):
         if state in species:
             relaxation = abs(jacobian[i].get(i, ZERO))
             # A step that shrank with every fluctuation would bias their size.
             trend = abs(drift) - _FLUCTUATION * relaxation * abs(state) ** 0.5
-            pace = ex.maximum(pace, trend / (_LARGEST_DRIFT * (abs(state) + 10)))
-            pace = ex.maximum(pace, relaxation)
-    step = ex.minimum(_until_switch(guards), 1 / pace)
-    pushes = dict(zip(states, drifts, strict=True))
+            frequency = ex.maximum(frequency, trend / (_LARGEST_DRIFT * (abs(state) + 10)))
+            frequency = ex.maximum(frequency, relaxation)
+    step = ex.minimum(_until_switch(guards), 1 / frequency)
+    right_side = dict(zip(states, drifts, strict=True))
     for index, (channel, propensity) in enumerate(zip(channels, propensities, strict=True)):
-        kick = (ex.maximum(propensity, 0) / step) ** 0.5 * _normal(index)
+        fluctuation = (ex.maximum(propensity, 0) / step) ** 0.5 * _normal(index)
         for state, change in channel.changes.items():
-            pushes[state] += change * kick
+            right_side[state] += change * fluctuation
     factors = linear.factorize(jacobian, 2 / step)
-    halves = linear.solve(factors, list(factors.entries.values()), list(pushes.values()))
+    halves = linear.solve(factors, list(factors.entries.values()), list(right_side.values()))
     ahead = [state + 2 * half for state, half in zip(states, halves, strict=True)]
     return [*ahead, step, _status(ex.total(propensities), [], [])]

@@ -1,34 +1,36 @@
 """Compiles a system, with what is to be recorded of it, to the kernels that the loops call."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial, reduce
-from typing import Any, NamedTuple
+from functools import cached_property, partial
+from operator import attrgetter
+from typing import Any
 
 import numpy as np
 
 from heterocell.engine.arrays import Ints
 from heterocell.engine.formulas import expression as ex
 from heterocell.engine.formulas.derivatives import gradients
-from heterocell.engine.formulas.expression import ONE, ZERO, Expr, apply, select, symbol
+from heterocell.engine.formulas.expression import ONE, ZERO, Expr, apply, select
 from heterocell.engine.formulas.hoisting import hoist
 from heterocell.engine.models.network import TIME
 from heterocell.engine.models.system import System, stored
 from heterocell.engine.native.kernel import Kernel
 from heterocell.engine.native.machine import WIDTH
-from heterocell.engine.solvers import linear, noise, saturation
-from heterocell.engine.solvers.events import MAX_WAITING, Events
-from heterocell.engine.solvers.switches import Guard, Switches, landmarks
-from heterocell.engine.solvers.workspace import Code, Space, new_space
+from heterocell.engine.solvers.loops import saturation
+from heterocell.engine.solvers.loops.events import MAX_WAITING, Events
+from heterocell.engine.solvers.loops.integrator import integrate
+from heterocell.engine.solvers.loops.random_walk import walk
+from heterocell.engine.solvers.methods import DEFAULT_METHOD, method_named
+from heterocell.engine.solvers.noise import Channel, Noise, step_kernels
+from heterocell.engine.solvers.step import StepMethod
+from heterocell.engine.solvers.switches import Switches, breakpoints
+from heterocell.engine.solvers.workspace import Batch, Code, LoopSettings, Space, new_space
 from heterocell.schemas.problems import InvalidInputError
-from heterocell.schemas.simulation import Method
 
-_SHIFT, _TIME_WEIGHT = symbol(("shift",)), symbol(("time weight",))
-# With fixed pivots, one that is this much below the shift would magnify rounding.
-_SMALLEST_PIVOT = 1e-6
-_HOT = ("factor", "stage", "denominators")
-
+# The kernels that run in every step.
+_HOT = ("prepare", "stage", "denominators")
 
 Window = tuple[float, float]
 """The first and the last time at which a value is watched."""
@@ -36,125 +38,149 @@ Window = tuple[float, float]
 
 @dataclass
 class Watched:
-    """Expressions in the system's terms."""
+    """What a run records, as expressions in the system's terms.
 
-    # Each is to reach 0 from below, and comes with the size of what is compared.
+    A crossing is a value that is to reach 0 from below, the size of the terms that it compares,
+    and its window. `SolverOptions.samples` says when each of `sampled` is read.
+    """
+
     crossings: list[tuple[Expr, Expr, Window]] = field(default_factory=list)
     peaks: list[tuple[Expr, Window]] = field(default_factory=list)
     sampled: list[Expr] = field(default_factory=list)
 
 
-class _Step(NamedTuple):
-    factor: list[Expr]
-    # What `stage` calls the outputs of `factor`.
-    kept: list[Expr]
-    stage: list[Expr]
-    # What follows the states in the first array of `stage`.
-    rows: list[Expr]
+@dataclass(eq=False)
+class ObservedSystem:
+    """What `solve` solves: equations, the symbols that differ by cell, and what to record.
+
+    It keeps its machine code, so make it once and solve it many times. Without `noise` the
+    equations are ODEs.
+    """
+
+    equations: System
+    inputs: Sequence[Expr]
+    watched: Watched
+    noise: Noise | None = None
+    _programs: dict[str, "Program"] = field(default_factory=dict, init=False)
+
+    def program(self, method: str = DEFAULT_METHOD) -> "Program":
+        """Return the program for a step method, and refuse what cannot be solved."""
+        if method not in self._programs:
+            self._programs[method] = Program(self, method_named(method))
+        return self._programs[method]
 
 
 class Program:
-    """Writing it out refuses what the method cannot do. It is compiled on first use."""
+    """The kernels of one system and step method. They are compiled on first use."""
 
-    def __init__(
-        self,
-        system: System,
-        inputs: Sequence[Expr],
-        watched: Watched,
-        method: Method = "ode",
-        channels: Sequence[noise.Channel] = (),
-    ) -> None:
-        self.system, self.method, self.states = system, method, list(system.rates)
-        switches = Switches(self.states)
+    def __init__(self, observed: ObservedSystem, method: StepMethod) -> None:
+        system, watched, noise = observed.equations, observed.watched, observed.noise
+        self._system = system
+        self._method = method
+        self._noise = noise
+        self._inputs = observed.inputs
+        self._jumps = bool(noise and noise.jumps)
+        self._states = states = list(system.rates)
+        switches = Switches(states)
         rates = _without_negative_bases(switches.latch(list(system.rates.values())), system)
+        channels = noise.channels if noise else []
         channels = [replace(c, propensity=switches.latch([c.propensity])[0]) for c in channels]
         searched = [(value, window) for value, _, window in watched.crossings] + watched.peaks
         readouts = switches.latch([value for value, _ in searched])
         self.windows = np.array([window for _, window in searched], dtype=float).reshape(-1, 2)
         switches.latch([event.trigger for event in system.events])
         guards = list(switches.guards)
-        marks = landmarks(rates, self.states) if method == "ode" else []
+        marks = [] if noise else breakpoints(rates, states)
         # A count can land exactly on a switch, so the stochastic methods look too early instead.
-        lateness = 1 if method == "ode" else -1
+        lateness = -1 if noise else 1
         tracked = [*readouts, *(g.excess - lateness * g.margin() for g in guards), *marks]
         sizes = [size for _, size, _ in watched.crossings]
         sizes += [abs(peak) for peak, _ in watched.peaks]
         sizes += [*(guard.size for guard in guards), *map(abs, marks)]
         plain = [*readouts, *(guard.excess for guard in guards), *marks]
-        curved = method == "ode" and _any_nonlinear(plain, [*self.states, TIME])
-        self.timed = TIME in ex.symbols_in(rates)
+        curved = not noise and _any_nonlinear(plain, [*states, TIME])
+        self.depends_on_time = TIME in ex.symbols_in(rates)
         self.tracked_states = self._used(tracked + sizes)
         self.sampled_states = self._used(watched.sampled)
-        denominators = saturation.denominators(rates, self.states) if method == "ode" else []
-        if method == "ode":
-            step = _rosenbrock(self.states, rates)
+        if noise:
+            _refuse_smooth_time(channels, [*rates, *readouts])
+            by_state = dict(zip(states, rates, strict=True))
+            step = step_kernels(Noise(channels, noise.jumps), by_state, system.species, guards)
         else:
-            _refuse_smooth_time(channels, rates, readouts)
-            step = self._random_step(channels, rates, guards)
+            step = method.kernels(states, rates)
         self._discrete = [name for name in system.initial if name not in system.rates]
-        self._inputs, self._base = inputs, [*inputs, *self._discrete, *switches.latches]
+        self._base = [*self._inputs, *self._discrete, *switches.latches]
         self._outputs = {
-            "factor": step.factor,
-            "stage": step.stage,
+            "prepare": list(step.prepare),
+            "stage": list(step.stage),
             "track": tracked + (sizes if curved else []),
             "sample": watched.sampled,
-            "denominators": denominators,
+            "denominators": [] if noise else saturation.denominators(rates, states),
             "inspect": [*switches.latches.values(), *self._event_values(switches)],
         }
-        self._derived, self._stage_rows = hoist(self._outputs, self._base, _HOT), step.rows
-        self._constants = [*self._base, *self._derived.values(), *step.kept]
+        self._derived = hoist(self._outputs, self._base, _HOT)
+        self._variables = [*states, TIME, *step.inputs]
+        self._constants = [*self._base, *self._derived.values(), *step.prepared]
+        self._idle: list[tuple[Callable[..., None], Space, Events]] = []
         self._layout = partial(
             Code,
-            n=len(self.states),
-            n_inputs=len(inputs),
-            latch_row=len(inputs) + len(self._discrete),
+            n=len(states),
+            n_inputs=len(self._inputs),
+            latch_row=len(self._inputs) + len(self._discrete),
             derived_row=len(self._base),
-            linear_row=len(self._base) + len(self._derived),
-            n_noises=0 if method == "ode" else len(step.rows) - 2,
-            n_denominators=len(denominators),
+            prepared_row=len(self._base) + len(self._derived),
+            n_step_inputs=len(step.inputs),
+            error_order=method.error_order,
+            n_denominators=len(self._outputs["denominators"]),
             n_crossings=len(watched.crossings),
             n_peaks=len(watched.peaks),
             n_guards=len(guards),
-            n_landmarks=len(marks),
+            n_breakpoints=len(marks),
+            n_tracked=len(tracked),
             curved=curved,
-            jumps=method == "ssa",
+            jumps=self._jumps,
         )
 
     @cached_property
     def _kernels(self) -> dict[str, Kernel]:
-        kernels = {
+        return {
             "start": Kernel(self._inputs, [], self._initial()),
             "derive": Kernel(self._base, [], list(self._derived)),
+            **{k: Kernel(self._variables, self._constants, v) for k, v in self._outputs.items()},
         }
-        for name, outputs in self._outputs.items():
-            rows = self._stage_rows if name == "stage" else [TIME, _SHIFT]
-            kernels[name] = Kernel([*self.states, *rows], self._constants, outputs)
-        return kernels
 
     @cached_property
     def code(self) -> Code:
+        """The compiled kernels, as the loops take them."""
         addresses: dict[str, Any] = {name: k.address for name, k in self._kernels.items()}
         return self._layout(**addresses)
 
-    def new_space(self) -> Space:
-        widest = max(kernel.n_outputs for kernel in self._kernels.values())
-        return new_space(self.code, len(self._constants), widest, len(self.system.events))
+    def run(self, settings: LoopSettings, batch: Batch) -> None:
+        """Fill in the results of a batch.
 
-    def new_events(self) -> Events:
-        events = self.system.events
+        Working memory is kept for the next run: a fit solves thousands of small batches, and
+        allocating would take longer than they do. Runs in several threads each get their own.
+        """
+        try:
+            loop, space, events = self._idle.pop()
+        except IndexError:
+            widest = max(kernel.n_outputs for kernel in self._kernels.values())
+            sizes = self._method.n_stages, len(self._constants), widest, len(self._system.events)
+            space = new_space(self.code, *sizes)
+            events = self._new_events()
+            loop = walk if self._noise else partial(integrate, self._method.step(self.code, space))
+        for buffer in space:
+            buffer.array.fill(0)
+        loop(self.code, space, settings, events, batch)
+        self._idle.append((loop, space, events))
+
+    def _new_events(self) -> Events:
+        events = self._system.events
         counts = [len(event.assignments) for event in events]
-        table = [
-            (
-                e.true_before_start,
-                e.persistent,
-                e.values_from_trigger_time,
-                e.fails_cell,
-                end - n,
-                n,
-            )
-            for e, n, end in zip(events, counts, np.cumsum(counts), strict=True)
-        ]
-        rows = {name: row for row, name in enumerate([*self.states, *self._base])}
+        flags = attrgetter("true_before_start", "persistent", "values_from_trigger_time")
+        ends = zip(events, counts, np.cumsum(counts), strict=True)
+        table = [(*flags(event), event.fails_cell, end - n, n) for event, n, end in ends]
+        rows = {name: row for row, name in enumerate([*self._states, *self._base])}
         targets = [rows[stored(name)] for event in events for name in event.assignments]
         return Events(
             np.array(table, dtype=np.int64).reshape(-1, 6),
@@ -164,36 +190,26 @@ class Program:
 
     def _used(self, expressions: Sequence[Expr]) -> Ints:
         used = set(ex.symbols_in(expressions))
-        return np.array([i for i, state in enumerate(self.states) if state in used], dtype=np.int64)
+        return np.flatnonzero([state in used for state in self._states])
 
     def _initial(self) -> list[Expr]:
-        initial = self.system.initial
-        values = [initial[state] for state in self.states]
-        if self.method == "ssa":
+        initial = self._system.initial
+        values = [initial[state] for state in self._states]
+        if self._jumps:
             values = [apply("floor", value + 0.5) for value in values]
-        volumes = [self.system.factors.get(state, ONE) for state in self.states]
+        volumes = [self._system.factors.get(state, ONE) for state in self._states]
         volumes = ex.substitute(volumes, {**initial, TIME: ZERO})
         return [*values, *volumes, *(initial[name] for name in self._discrete)]
 
-    def _random_step(
-        self, channels: Sequence[noise.Channel], rates: Sequence[Expr], guards: Sequence[Guard]
-    ) -> _Step:
-        build, n_noises = noise.gillespie_step, 2
-        if self.method == "cle":
-            build, n_noises = noise.langevin_step, 2 * len(channels)
-        by_state = dict(zip(self.states, rates, strict=True))
-        stage = build(channels, by_state, self.system.species, guards)
-        return _Step([], [], stage, [TIME, noise.TIME_LEFT, *map(noise.uniform, range(n_noises))])
-
     def _event_values(self, switches: Switches) -> list[Expr]:
         values = []
-        for event in self.system.events:
+        for event in self._system.events:
             priority = event.priority or ex.constant(-math.inf)
             values += [*switches.widen_equalities([event.trigger]), event.delay, priority]
-        for event in self.system.events:
+        for event in self._system.events:
             for name, value in event.assignments.items():
-                factor = self.system.factors[stored(name)]
-                whole = self.method == "ssa" and stored(name) in self.system.species
+                factor = self._system.factors[stored(name)]
+                whole = self._jumps and stored(name) in self._system.species
                 values += [apply("floor", value * factor + 0.5), ONE] if whole else [value, factor]
         return values
 
@@ -215,35 +231,13 @@ def _without_negative_bases(rates: Sequence[Expr], system: System) -> list[Expr]
 
 
 def _any_nonlinear(values: Sequence[Expr], variables: Sequence[Expr]) -> bool:
-    slopes = [slope for row in gradients(values, variables) for slope in row.values()]
-    return not set(variables).isdisjoint(ex.symbols_in(slopes))
+    derivatives = [each for row in gradients(values, variables) for each in row.values()]
+    return not set(variables).isdisjoint(ex.symbols_in(derivatives))
 
 
-def _rosenbrock(states: Sequence[Expr], rates: Sequence[Expr]) -> _Step:
-    n = len(states)
-    slopes = linear.finite_slopes(gradients(rates, [*states, TIME]))
-    in_time = {i: row.pop(n) for i, row in enumerate(slopes) if n in row}
-    factors = linear.factorize(slopes, _SHIFT)
-    inverses = [factors.entries[i, i] for i in range(n)]
-    largest = reduce(ex.maximum, map(abs, inverses), ZERO)
-    # The determinant turns negative once a mode grows faster than the step can follow.
-    sign = reduce(lambda so_far, each: select(each < 0, -so_far, so_far), inverses, ONE)
-    sound = apply("and", largest * _SHIFT < 1 / _SMALLEST_PIVOT, sign > 0)
-    factor = [sound, *factors.entries.values(), *in_time.values()]
-    kept = [symbol(("kept", row)) for row in range(len(factor))]
-    memory = [symbol(("memory", i)) for i in range(n)]
-    right_side = [rate + remembered for rate, remembered in zip(rates, memory, strict=True)]
-    for i, name in zip(in_time, kept[1 + len(factors.entries) :], strict=True):
-        right_side[i] += _TIME_WEIGHT * name
-    stage = linear.solve(factors, kept[1 : 1 + len(factors.entries)], right_side)
-    return _Step(factor, kept, stage, [TIME, _TIME_WEIGHT, *memory])
-
-
-def _refuse_smooth_time(
-    channels: Sequence[noise.Channel], rates: Sequence[Expr], readouts: Sequence[Expr]
-) -> None:
+def _refuse_smooth_time(channels: Sequence[Channel], readouts: Sequence[Expr]) -> None:
     subjects = [(f"the rate of {channel.reaction!r}", [channel.propensity]) for channel in channels]
-    for subject, expressions in [*subjects, ("a readout", [*rates, *readouts])]:
+    for subject, expressions in [*subjects, ("a readout", readouts)]:
         if TIME in ex.symbols_in(expressions):
             raise InvalidInputError(
                 f"method: {subject} changes smoothly with time, which the stochastic methods "

@@ -96,7 +96,7 @@ def _excesses(op: str, held: Expr, args: list[Expr]) -> list[Expr]:
     return [bottom - args[0], args[0] - (bottom + 1)]
 
 
-def landmarks(rates: Sequence[Expr], states: Sequence[Expr]) -> list[Expr]:
+def breakpoints(rates: Sequence[Expr], states: Sequence[Expr]) -> list[Expr]:
     """Functions of time that pass 0 at the centre of a smooth pulse or edge in the rates.
 
     A step that ends on one feels the pulse, however narrow it is.
@@ -105,6 +105,6 @@ def landmarks(rates: Sequence[Expr], states: Sequence[Expr]) -> list[Expr]:
     found: dict[Expr, None] = {}
     for node in ex.walk(rates):
         if node.op in ("exp", "tanh", "atan", "cosh", "div", "pow") and node.args[-1] in timed:
-            slope = gradients([node.args[-1]], [TIME])[0].get(0, ex.ZERO)
-            found[slope if TIME in ex.symbols_in([slope]) else node.args[-1]] = None
+            derivative = gradients([node.args[-1]], [TIME])[0].get(0, ex.ZERO)
+            found[derivative if TIME in ex.symbols_in([derivative]) else node.args[-1]] = None
     return list(found)

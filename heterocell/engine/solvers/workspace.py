@@ -5,9 +5,12 @@ from typing import NamedTuple
 
 from heterocell.engine.arrays import Floats, Ints
 from heterocell.engine.native.lanes import Buffer, Rows
+from heterocell.engine.solvers import registers
 
 
 class Status(IntEnum):
+    """How a cell's run ended. Users see the names, in lower case."""
+
     OK = 0
     TOO_MANY_STEPS = 1
     NOT_FINITE = 2
@@ -22,30 +25,33 @@ class Status(IntEnum):
 
 
 class Code(NamedTuple):
-    """Kernel addresses, and the sizes of the arrays that they work on.
+    """The addresses of a program's kernels, and the sizes of the arrays that they work on.
 
-    A state is its n values, the time, and one row that each kernel uses in its own way. The
-    constants are the inputs, the values that events set, the latches, then what derives from them.
+    A state array is the n states, the time, and the step's own inputs. The constants are the
+    cell's inputs, the values that events set, the latches, what derives from those, and what the
+    step has prepared. `track` returns the crossings, peaks, guards and breakpoints in this order,
+    then the size of each. `curved` says that one of them is nonlinear, so that a quartic only
+    approximates it; `jumps`, that the states are constant within a step.
     """
 
     n: int
     n_inputs: int
     latch_row: int
     derived_row: int
-    linear_row: int
-    n_noises: int
+    prepared_row: int
+    n_step_inputs: int
+    error_order: int
     n_denominators: int
-    # `track` gives these four groups in this order, then the size of each value.
     n_crossings: int
     n_peaks: int
     n_guards: int
-    n_landmarks: int
-    # Whether a tracked value is nonlinear, so that a quartic only approximates it.
+    n_breakpoints: int
+    n_tracked: int
     curved: bool
     jumps: bool
     start: int
     derive: int
-    factor: int
+    prepare: int
     stage: int
     track: int
     sample: int
@@ -54,22 +60,30 @@ class Code(NamedTuple):
 
 
 class Space(NamedTuple):
+    """The working memory of a loop. `StepMethod` describes the fields up to `feedback`.
+
+    By state, `peaks` is its largest size so far, and `worst_errors` its largest local error.
+    Below `levels` its error is held in absolute terms; `floors` is the first and lowest level.
+    By tracked value, `targets` is what it must reach to matter, `curves` the five coefficients of
+    its quartic, and `sizes` its largest size so far. `registers` names the rows of `lanes`.
+    """
+
+    h: Rows
+    needs_dense: Rows
     state: Rows
     ahead: Rows
     trial: Rows
     stages: Rows
     dense: Rows
+    errors: Rows
+    feedback: Rows
     constants: Rows
     scratch: Rows
-    # By state: its largest size so far; the size below which it is not followed, at first and
-    # now; and its error in this step, and in the worst so far.
     peaks: Rows
     floors: Rows
     levels: Rows
-    errors: Rows
     worst_errors: Rows
-    # By tracked value: the level that it must reach to matter, its quartic, and its largest size.
-    bars: Rows
+    targets: Rows
     curves: Rows
     sizes: Rows
     peak_times: Rows
@@ -77,67 +91,65 @@ class Space(NamedTuple):
     lanes: Rows
 
 
-# The rows of `Space.lanes`.
-CELL, STATUS, DOUBT, STEP, STEPS, GROWTH, DUE, LANDMARK, CUT, CHATTER = range(10)
-LAST_IDEAL, SAMPLE, SAMPLE_TIME, UNDECIDED, EDGE, PENDING = range(10, 16)
-
-
-def new_space(code: Code, n_constants: int, n_scratch: int, n_events: int) -> Space:
-    tracked = code.n_crossings + code.n_peaks + code.n_guards + code.n_landmarks
-    state = 2 * code.n + 2 + code.n_noises
-    return Space(
-        state=Buffer(state),
-        ahead=Buffer(state),
-        trial=Buffer(state),
-        stages=Buffer(9 * code.n),
-        dense=Buffer(3 * code.n),
-        constants=Buffer(n_constants),
-        scratch=Buffer(max(n_scratch, 12 * tracked, 3 * code.n_denominators)),
-        peaks=Buffer(code.n),
-        floors=Buffer(code.n),
-        levels=Buffer(code.n),
-        errors=Buffer(code.n),
-        worst_errors=Buffer(code.n),
-        bars=Buffer(tracked),
-        curves=Buffer(5 * tracked),
-        sizes=Buffer(tracked),
-        peak_times=Buffer(code.n_peaks),
-        triggers=Buffer(n_events),
-        lanes=Buffer(PENDING + 1),
-    )
+def new_space(code: Code, n_stages: int, n_constants: int, n_scratch: int, n_events: int) -> Space:
+    """Return zeroed working memory. `n_scratch` is the most outputs that a kernel has."""
+    rows = {
+        **dict.fromkeys(["h", "needs_dense"], 1),
+        **dict.fromkeys(["state", "ahead", "trial"], code.n + 1 + code.n_step_inputs),
+        **dict.fromkeys(["errors", "feedback", "peaks", "floors", "levels"], code.n),
+        **dict.fromkeys(["targets", "sizes"], code.n_tracked),
+        "worst_errors": code.n,
+        "stages": n_stages * code.n,
+        "dense": 3 * code.n,
+        "constants": n_constants,
+        "scratch": max(n_scratch, 12 * code.n_tracked, 3 * code.n_denominators),
+        "curves": 5 * code.n_tracked,
+        "peak_times": code.n_peaks,
+        "triggers": n_events,
+        "lanes": registers.COUNT,
+    }
+    return Space(**{name: Buffer(count) for name, count in rows.items()})
 
 
 class LoopSettings(NamedTuple):
+    """The tolerances and limits of one run.
+
+    If `atol` is 0, each state keeps its relative accuracy from `floor` times the smallest initial
+    value upward, and down to `depth` times its own peak.
+    """
+
     t_end: float
     rtol: float
-    # 0: follow each state down to `depth` times its peak, and from `faintest` times the
-    # smallest initial value up.
     atol: float
     depth: float
-    faintest: float
+    floor: float
     max_step: float
     max_steps: float
 
 
 class Batch(NamedTuple):
-    """Cells to run, and where their results go."""
+    """The cells to run, shape (cells, inputs), and the arrays that take their results.
+
+    `times` ascends and ends in infinity; time i records the sampled values
+    `rows[first[i]:first[i + 1]]`. `windows`, shape (crossings + peaks, 2), holds the first and the
+    last time at which each is watched, and `first_edge` the earliest of those times after 0.
+    `tracked_states` and `sampled_states` list the states that those values use.
+
+    By cell, `results` takes the times of crossing, the peaks, their times and the samples.
+    `unresolved` takes the number of steps if a value that matters was too small for the tolerances
+    to follow, and else 0.
+    """
 
     inputs: Floats
     random: Ints
-    # Ascending, ending in infinity. Time i records the sampled values rows[first[i]:first[i + 1]].
     times: Floats
     first: Ints
     rows: Ints
-    # Shape (crossings + peaks, 2): the first and the last time at which each is watched.
     windows: Floats
-    # The earliest time at which a window opens or closes; infinite if all span the whole run.
     first_edge: float
-    # The states that tracked values use, and those that sampled values use.
     tracked_states: Ints
     sampled_states: Ints
-    # By cell: times of crossing, peaks, times of peaks, then what the sample times record.
     results: Floats
     statuses: Ints
-    # The steps taken, if a value that matters was too small for the tolerances to follow; else 0.
-    doubtful: Ints
+    unresolved: Ints
     cancelled: Ints

@@ -27,7 +27,7 @@ def denominators(rates: Sequence[Expr], states: Sequence[Expr]) -> list[Expr]:
 
 
 @inner
-def is_jumped(code: Code, space: Space) -> Mask:
+def jumps_saturation(code: Code, space: Space) -> Mask:
     """Whether a denominator changes its sign, or dips where a state passes 0."""
     count = code.n_denominators
     before, after, between = space.scratch, space.scratch + count, space.scratch + 2 * count

@@ -13,27 +13,19 @@ from heterocell.engine.native.lanes import (
     where,
 )
 from heterocell.engine.native.machine import WIDTH, inner
-from heterocell.engine.solvers.lane_queue import FAINT
-from heterocell.engine.solvers.polynomials import (
+from heterocell.engine.solvers import registers as reg
+from heterocell.engine.solvers.loops.dense_output import interpolate
+from heterocell.engine.solvers.loops.lane_queue import FAINT
+from heterocell.engine.solvers.loops.polynomials import (
     NOWHERE,
     Quartic,
-    first_rise,
-    summit,
-    through,
+    find_maximum,
+    first_crossing,
+    interpolating,
     value_at,
 )
-from heterocell.engine.solvers.recording import record_crossing, record_peak
-from heterocell.engine.solvers.rosenbrock import interpolate
-from heterocell.engine.solvers.workspace import (
-    CHATTER,
-    CUT,
-    DOUBT,
-    LANDMARK,
-    Batch,
-    Code,
-    LoopSettings,
-    Space,
-)
+from heterocell.engine.solvers.loops.recording import record_crossing, record_peak
+from heterocell.engine.solvers.workspace import Batch, Code, LoopSettings, Space
 
 # Off the grid of the quartic's own points, where a periodic value could hide.
 _CHECK_POINT = 0.8817
@@ -48,7 +40,7 @@ _CHATTER_LIMIT = 10
 @inner
 def fit_curves(code: Code, space: Space, settings: LoopSettings, batch: Batch, h: Lanes) -> Lanes:
     """Returns how far the quartics miss, on the scale of a step's error."""
-    count = code.n_crossings + code.n_peaks + code.n_guards + code.n_landmarks
+    count = code.n_tracked
     values, stride = space.scratch, 2 * count
     call(code.track, space.state, space.constants, values)
     call(code.track, space.ahead, space.constants, values + 4 * stride)
@@ -60,7 +52,7 @@ def fit_curves(code: Code, space: Space, settings: LoopSettings, batch: Batch, h
     worst = spread(0.0)
     for row in range(count):
         v = values + row
-        curve = through(v[0], v[stride], v[2 * stride], v[3 * stride], v[4 * stride])
+        curve = interpolating(v[0], v[stride], v[2 * stride], v[3 * stride], v[4 * stride])
         for index in range(5):
             space.curves[5 * row + index] = curve[index]
         if code.curved:
@@ -69,15 +61,15 @@ def fit_curves(code: Code, space: Space, settings: LoopSettings, batch: Batch, h
                 larger(settings.depth * space.sizes[row], v[count]), v[4 * stride + count]
             )
             # Far below its bar, a value need only be roughly right.
-            headroom = space.bars[row] - _upper_bound(space, row)
-            if row >= count - code.n_landmarks:
+            headroom = space.targets[row] - _upper_bound(space, row)
+            if row >= count - code.n_breakpoints:
                 headroom = abs(v[0]) + abs(v[4 * stride])
             is_peak = 0 <= row - code.n_crossings < code.n_peaks
             precision = max(settings.rtol * (_PEAK_FIT if is_peak else _CROSSING_FIT), 1e-13)
             allowed = larger(0.01 * headroom, precision * size)
             worst = larger(worst, abs(value_at(curve, _CHECK_POINT) - v[5 * stride]) / allowed)
-            blind = ~(abs(curve[2]) < math.inf) & (curve[4] >= space.bars[row])
-            worst = where(blind & ~(curve[0] >= space.bars[row]), math.inf, worst)
+            undefined = ~(abs(curve[2]) < math.inf) & (curve[4] >= space.targets[row])
+            worst = where(undefined & ~(curve[0] >= space.targets[row]), math.inf, worst)
     return where(h > _UNRESOLVED_TIME * settings.t_end, worst, 0.0)
 
 
@@ -101,44 +93,50 @@ def _curve(space: Space, row: int, lane: int, sign: float) -> Quartic:
 
 
 @inner
-def passes_landmark(code: Code, space: Space, settings: LoopSettings, good: Mask, h: Lanes) -> Mask:
+def passes_breakpoint(
+    code: Code, space: Space, settings: LoopSettings, good: Mask, h: Lanes
+) -> Mask:
     """Such a step is to be taken again, ending on the landmark."""
     lanes, first = space.lanes, code.n_crossings + code.n_peaks + code.n_guards
-    before = lanes[LANDMARK]
+    before = lanes[reg.BREAKPOINT]
     space.scratch[0] = h
-    for row in range(first, first + code.n_landmarks):
+    for row in range(first, first + code.n_breakpoints):
         c = space.curves + 5 * row
         lowest = smaller(smaller(smaller(smaller(c[0], c[1]), c[2]), c[3]), c[4])
-        suspects = lane_bits(good & (lowest < 0) & (larger(_upper_bound(space, row), c[0]) > 0))
-        for lane in range(WIDTH if suspects else 0):
+        candidates = lane_bits(good & (lowest < 0) & (larger(_upper_bound(space, row), c[0]) > 0))
+        for lane in range(WIDTH if candidates else 0):
             step = space.scratch[0, lane]
             margin = max(_UNRESOLVED_TIME * settings.t_end / step, 1e-6)
-            if suspects >> lane & 1 and margin < 0.5:
+            if candidates >> lane & 1 and margin < 0.5:
                 sign = -1.0 if value_at(_curve(space, row, lane, 1.0), margin) > 0 else 1.0
-                x = first_rise(_curve(space, row, lane, sign), margin, 1 - margin)
+                x = first_crossing(_curve(space, row, lane, sign), margin, 1 - margin)
                 time = space.state[code.n, lane] + x * step
-                lanes[LANDMARK, lane] = min(lanes[LANDMARK, lane], time)
-    return lanes[LANDMARK] < before
+                lanes[reg.BREAKPOINT, lane] = min(lanes[reg.BREAKPOINT, lane], time)
+    return lanes[reg.BREAKPOINT] < before
 
 
 @inner
 def cut_at_guards(code: Code, space: Space, settings: LoopSettings, good: Mask, h: Lanes) -> Mask:
     """Sets CUT to the share of the step that is valid. Returns where a guard rose."""
     lanes, first = space.lanes, code.n_crossings + code.n_peaks
-    lanes[CUT] = spread(NOWHERE)
+    lanes[reg.CUT] = spread(NOWHERE)
     for row in range(first, first + code.n_guards):
-        suspects = lane_bits(good & (_upper_bound(space, row) >= 0))
-        for lane in range(WIDTH if suspects else 0):
-            if suspects >> lane & 1:
-                x = first_rise(_curve(space, row, lane, 1.0), 0.0, min(lanes[CUT, lane], 1.0))
-                lanes[CUT, lane] = min(lanes[CUT, lane], x)
-    rose, progress = lanes[CUT] <= 1, lanes[CUT] * h
+        candidates = lane_bits(good & (_upper_bound(space, row) >= 0))
+        for lane in range(WIDTH if candidates else 0):
+            if candidates >> lane & 1:
+                x = first_crossing(
+                    _curve(space, row, lane, 1.0), 0.0, min(lanes[reg.CUT, lane], 1.0)
+                )
+                lanes[reg.CUT, lane] = min(lanes[reg.CUT, lane], x)
+    rose, progress = lanes[reg.CUT] <= 1, lanes[reg.CUT] * h
     # A switch that flips straight back holds the state on it. Stride along it in small steps.
-    chatter = lanes[CHATTER] + where(progress < 0.1 * _UNRESOLVED_TIME * settings.t_end, 1.0, 0.0)
+    chatter = lanes[reg.CHATTER] + where(
+        progress < 0.1 * _UNRESOLVED_TIME * settings.t_end, 1.0, 0.0
+    )
     chatter = where(progress > 100 * _SLIDING_STRIDE * settings.t_end, 0.0, chatter)
-    lanes[CHATTER] = where(good, chatter, lanes[CHATTER])
+    lanes[reg.CHATTER] = where(good, chatter, lanes[reg.CHATTER])
     stride = where(chatter > _CHATTER_LIMIT, _SLIDING_STRIDE * settings.t_end, 0.0)
-    lanes[CUT] = smaller(lanes[CUT] + (stride + 1e-15 * space.state[code.n]) / h, 1.0)
+    lanes[reg.CUT] = smaller(lanes[reg.CUT] + (stride + 1e-15 * space.state[code.n]) / h, 1.0)
     return rose
 
 
@@ -146,20 +144,20 @@ def cut_at_guards(code: Code, space: Space, settings: LoopSettings, good: Mask, 
 def record_extremes(
     code: Code, space: Space, settings: LoopSettings, batch: Batch, good: Mask, h: Lanes
 ) -> None:
-    cut, time = space.lanes[CUT], space.state[code.n]
+    cut, time = space.lanes[reg.CUT], space.state[code.n]
     space.scratch[0] = h
     for row in range(code.n_crossings + code.n_peaks):
         bound = _upper_bound(space, row)
         if row < code.n_crossings:
-            suspects = lane_bits(good & (bound >= space.bars[row]))
+            candidates = lane_bits(good & (bound >= space.targets[row]))
         else:
             end, peak = space.curves[5 * row + 4], row - code.n_crossings
-            rising = good & (end >= bound) & (cut >= 1) & (end > space.bars[row])
-            space.bars[row] = where(rising, end, space.bars[row])
+            rising = good & (end >= bound) & (cut >= 1) & (end > space.targets[row])
+            space.targets[row] = where(rising, end, space.targets[row])
             space.peak_times[peak] = where(rising, time + h, space.peak_times[peak])
-            suspects = lane_bits(good & (bound > space.bars[row]))
-        for lane in range(WIDTH if suspects else 0):
-            if suspects >> lane & 1:
+            candidates = lane_bits(good & (bound > space.targets[row]))
+        for lane in range(WIDTH if candidates else 0):
+            if candidates >> lane & 1:
                 _locate(code, space, settings, batch, row, lane)
 
 
@@ -167,14 +165,14 @@ def record_extremes(
 def _locate(
     code: Code, space: Space, settings: LoopSettings, batch: Batch, row: int, lane: int
 ) -> None:
-    curve, cut = _curve(space, row, lane, 1.0), space.lanes[CUT, lane]
+    curve, cut = _curve(space, row, lane, 1.0), space.lanes[reg.CUT, lane]
     time, h = space.state[code.n, lane], space.scratch[0, lane]
     if row >= code.n_crossings:
-        x, value = summit(curve, cut, space.bars[row, lane])
+        x, value = find_maximum(curve, cut, space.targets[row, lane])
         if x < NOWHERE:
             record_peak(code, space, row, lane, value, time + x * h)
         return
-    x = first_rise(curve, 0.0, cut)
+    x = first_crossing(curve, 0.0, cut)
     if x == NOWHERE:
         return
     record_crossing(space, batch, row, lane, time + x * h)
@@ -182,4 +180,4 @@ def _locate(
         i = batch.tracked_states[index]
         before, after = abs(space.state[i, lane]), abs(space.ahead[i, lane])
         if FAINT * space.errors[i, lane] > settings.rtol * max(before, after):
-            space.lanes[DOUBT, lane] = 1.0
+            space.lanes[reg.UNRESOLVED, lane] = 1.0

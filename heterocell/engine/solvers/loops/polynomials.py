@@ -14,7 +14,7 @@ _ROOT_PRECISION = 4e-16
 
 
 @inner
-def through(v0: Any, v1: Any, v2: Any, v3: Any, v4: Any) -> Quartic:
+def interpolating(v0: Any, v1: Any, v2: Any, v3: Any, v4: Any) -> Quartic:
     """The quartic with these values at 0, 1/4, 1/2, 3/4 and 1."""
     d1, d2, d3, d4 = v1 - v0, v2 - v0, v3 - v0, v4 - v0
     return (
@@ -52,7 +52,7 @@ def _between(b: Quartic, low: float, high: float) -> Quartic:
 
 
 @inner
-def first_rise(b: Quartic, start: float, end: float) -> float:
+def first_crossing(b: Quartic, start: float, end: float) -> float:
     """The first point from start to end where the quartic is 0 or more; else NOWHERE."""
     if not math.isfinite(b[2]):
         return 1.0 if b[4] >= 0 and end == 1 else NOWHERE
@@ -89,7 +89,7 @@ def _root(b: Quartic, low: float, high: float, below: float, above: float) -> fl
 
 
 @inner
-def summit(b: Quartic, end: float, best: float) -> tuple[float, float]:
+def find_maximum(b: Quartic, end: float, best: float) -> tuple[float, float]:
     """Where up to `end` the quartic is highest, and its value; NOWHERE unless it beats `best`."""
     place, low, width = NOWHERE, 0.0, end
     while low < end and math.isfinite(b[2]):

@@ -8,16 +8,8 @@ import numpy as np
 from heterocell.engine.arrays import Floats, Ints
 from heterocell.engine.native.lanes import call
 from heterocell.engine.native.machine import WIDTH, inner
-from heterocell.engine.solvers.workspace import (
-    CELL,
-    CHATTER,
-    DUE,
-    PENDING,
-    STATUS,
-    Code,
-    Space,
-    Status,
-)
+from heterocell.engine.solvers import registers as reg
+from heterocell.engine.solvers.workspace import Code, Space, Status
 
 MAX_WAITING = 1000
 _MAX_CASCADE = 10_000
@@ -51,7 +43,7 @@ def next_uniform(random: Ints, slot: int) -> float:
 
 
 @inner
-def settle(code: Code, space: Space, events: Events, random: Ints, lanes: int) -> None:
+def fire_events(code: Code, space: Space, events: Events, random: Ints, lanes: int) -> None:
     """One event per lane and round, since each can trigger, cancel or outrank others."""
     n_latches = code.derived_row - code.latch_row
     if n_latches == 0 and len(events.table) == 0:
@@ -64,10 +56,10 @@ def settle(code: Code, space: Space, events: Events, random: Ints, lanes: int) -
                 continue
             for latch in range(n_latches):
                 space.constants[code.latch_row + latch, lane] = space.scratch[latch, lane]
-            _note_triggers(code, space, events, lane)
+            _queue_triggered(code, space, events, lane)
             if cascade == _MAX_CASCADE:
-                space.lanes[STATUS, lane] = float(Status.ENDLESS_EVENTS.value)
-            if not space.lanes[STATUS, lane] and _fire_next(code, space, events, random, lane):
+                space.lanes[reg.STATUS, lane] = float(Status.ENDLESS_EVENTS.value)
+            if not space.lanes[reg.STATUS, lane] and _fire_next(code, space, events, random, lane):
                 fired |= 1 << lane
         call(code.derive, space.constants, space.constants, space.constants + code.derived_row)
         lanes = fired
@@ -76,13 +68,13 @@ def settle(code: Code, space: Space, events: Events, random: Ints, lanes: int) -
 
 
 @inner
-def _note_triggers(code: Code, space: Space, events: Events, lane: int) -> None:
-    seen = space.scratch + (code.derived_row - code.latch_row)
-    values = seen + 3 * len(events.table)
+def _queue_triggered(code: Code, space: Space, events: Events, lane: int) -> None:
+    conditions = space.scratch + (code.derived_row - code.latch_row)
+    values = conditions + 3 * len(events.table)
     for event in range(len(events.table)):
-        is_true, was_true = seen[3 * event, lane], space.triggers[event, lane]
+        is_true, was_true = conditions[3 * event, lane], space.triggers[event, lane]
         space.triggers[event, lane] = is_true
-        count, delay = int(space.lanes[PENDING, lane]), seen[3 * event + 1, lane]
+        count, delay = int(space.lanes[reg.PENDING, lane]), conditions[3 * event + 1, lane]
         if was_true and not is_true and not events.table[event, PERSISTENT]:
             for slot in range(count - 1, -1, -1):
                 if events.waiting[lane, slot, _EVENT] == event:
@@ -91,40 +83,40 @@ def _note_triggers(code: Code, space: Space, events: Events, lane: int) -> None:
             continue
         if count == events.waiting.shape[1] or not delay >= 0:
             cause = Status.ENDLESS_EVENTS if delay >= 0 else Status.NEGATIVE_DELAY
-            space.lanes[STATUS, lane] = float(cause.value)
+            space.lanes[reg.STATUS, lane] = float(cause.value)
             return
         events.waiting[lane, count, _TIME] = space.state[code.n, lane] + delay
         events.waiting[lane, count, _EVENT] = event
         for index in range(events.table[event, N_TARGETS]):
             row = 2 * (events.table[event, FIRST_TARGET] + index)
             events.waiting[lane, count, _VALUES + index] = values[row, lane]
-        space.lanes[PENDING, lane] = count + 1.0
+        space.lanes[reg.PENDING, lane] = count + 1.0
 
 
 @inner
 def _fire_next(code: Code, space: Space, events: Events, random: Ints, lane: int) -> bool:
-    seen = space.scratch + (code.derived_row - code.latch_row)
-    values = seen + 3 * len(events.table)
+    conditions = space.scratch + (code.derived_row - code.latch_row)
+    values = conditions + 3 * len(events.table)
     now = space.state[code.n, lane] * (1 + INSTANT)
     chosen, highest, ties, soonest = -1, -math.inf, 0, math.inf
-    for slot in range(int(space.lanes[PENDING, lane])):
+    for slot in range(int(space.lanes[reg.PENDING, lane])):
         time = events.waiting[lane, slot, _TIME]
-        priority = seen[3 * int(events.waiting[lane, slot, _EVENT]) + 2, lane]
+        priority = conditions[3 * int(events.waiting[lane, slot, _EVENT]) + 2, lane]
         if time > now:
             soonest = min(soonest, time)
         elif chosen < 0 or priority > highest:
             chosen, highest, ties = slot, priority, 1
         elif priority == highest and math.isfinite(priority):
             ties += 1
-            if next_uniform(random, int(space.lanes[CELL, lane])) * ties < 1:
+            if next_uniform(random, int(space.lanes[reg.CELL, lane])) * ties < 1:
                 chosen = slot
     # A little late, so that whatever else happens at that instant is seen with it.
-    space.lanes[DUE, lane] = soonest * (1 + INSTANT / 100)
+    space.lanes[reg.DUE, lane] = soonest * (1 + INSTANT / 100)
     if chosen < 0:
         return False
     event = int(events.waiting[lane, chosen, _EVENT])
     if events.table[event, FAILS_CELL]:
-        space.lanes[STATUS, lane] = float(Status.CONSTRAINT_BROKEN.value)
+        space.lanes[reg.STATUS, lane] = float(Status.CONSTRAINT_BROKEN.value)
     for index in range(events.table[event, N_TARGETS]):
         assignment = events.table[event, FIRST_TARGET] + index
         early = events.waiting[lane, chosen, _VALUES + index]
@@ -135,14 +127,14 @@ def _fire_next(code: Code, space: Space, events: Events, random: Ints, lane: int
         else:
             space.constants[target - code.n, lane] = amount
     _remove(space, events, lane, chosen)
-    space.lanes[CHATTER, lane] = 0.0
+    space.lanes[reg.CHATTER, lane] = 0.0
     return True
 
 
 @inner
 def _remove(space: Space, events: Events, lane: int, slot: int) -> None:
-    last = int(space.lanes[PENDING, lane]) - 1
+    last = int(space.lanes[reg.PENDING, lane]) - 1
     for later in range(slot, last):
         for column in range(events.waiting.shape[2]):
             events.waiting[lane, later, column] = events.waiting[lane, later + 1, column]
-    space.lanes[PENDING, lane] = float(last)
+    space.lanes[reg.PENDING, lane] = float(last)

@@ -4,39 +4,32 @@ import math
 
 from heterocell.engine.native.lanes import Lanes, Mask, call, lane_bits
 from heterocell.engine.native.machine import WIDTH, inner
-from heterocell.engine.solvers.rosenbrock import interpolate
-from heterocell.engine.solvers.workspace import (
-    CELL,
-    SAMPLE,
-    SAMPLE_TIME,
-    UNDECIDED,
-    Batch,
-    Code,
-    Space,
-)
+from heterocell.engine.solvers import registers as reg
+from heterocell.engine.solvers.loops.dense_output import interpolate
+from heterocell.engine.solvers.workspace import Batch, Code, Space
 
 
 @inner
 def record_crossing(space: Space, batch: Batch, row: int, lane: int, time: float) -> None:
-    batch.results[int(space.lanes[CELL, lane]), row] = time
+    batch.results[int(space.lanes[reg.CELL, lane]), row] = time
     # Nothing reaches NaN, not even infinity.
-    space.bars[row, lane] = float("nan")
-    space.lanes[UNDECIDED, lane] -= 1
+    space.targets[row, lane] = float("nan")
+    space.lanes[reg.UNDECIDED, lane] -= 1
 
 
 @inner
 def record_instant(code: Code, space: Space, batch: Batch, lanes: int) -> None:
     """Leaves the tracked values in `scratch`."""
     while True:
-        due = lanes & lane_bits(space.lanes[SAMPLE_TIME] <= space.state[code.n])
+        due = lanes & lane_bits(space.lanes[reg.SAMPLE_TIME] <= space.state[code.n])
         if not due:
             break
         call(code.sample, space.state, space.constants, space.scratch)
         _store_samples(code, space, batch, due)
     call(code.track, space.state, space.constants, space.scratch)
     for row in range(code.n_crossings + code.n_peaks):
-        value, bar = space.scratch[row], space.bars[row]
-        above = lanes & lane_bits(value >= bar if row < code.n_crossings else value > bar)
+        value, target = space.scratch[row], space.targets[row]
+        above = lanes & lane_bits(value >= target if row < code.n_crossings else value > target)
         for lane in range(WIDTH if above else 0):
             if not above >> lane & 1:
                 continue
@@ -50,23 +43,23 @@ def record_instant(code: Code, space: Space, batch: Batch, lanes: int) -> None:
 
 @inner
 def record_peak(code: Code, space: Space, row: int, lane: int, value: float, time: float) -> None:
-    space.bars[row, lane] = value
+    space.targets[row, lane] = value
     space.peak_times[row - code.n_crossings, lane] = time
 
 
 @inner
 def store_peak(code: Code, space: Space, batch: Batch, row: int, lane: int) -> None:
     """Copy a peak and its time into the cell's results, if the formula ever had a value."""
-    if space.bars[row, lane] > -math.inf:
-        cell = int(space.lanes[CELL, lane])
-        batch.results[cell, row] = space.bars[row, lane]
+    if space.targets[row, lane] > -math.inf:
+        cell = int(space.lanes[reg.CELL, lane])
+        batch.results[cell, row] = space.targets[row, lane]
         batch.results[cell, row + code.n_peaks] = space.peak_times[row - code.n_crossings, lane]
 
 
 @inner
 def is_undefined(space: Space, row: int, lane: int) -> bool:
     """Whether a threshold is still awaited while its formula, in `scratch`, has no value."""
-    return bool(space.bars[row, lane] == 0 and math.isnan(space.scratch[row, lane]))
+    return bool(space.targets[row, lane] == 0 and math.isnan(space.scratch[row, lane]))
 
 
 @inner
@@ -74,12 +67,12 @@ def record_samples(
     code: Code, space: Space, batch: Batch, moving: Mask, h: Lanes, before: Lanes
 ) -> None:
     while True:
-        due = lane_bits(moving & (space.lanes[SAMPLE_TIME] < before))
+        due = lane_bits(moving & (space.lanes[reg.SAMPLE_TIME] < before))
         if not due:
             return
-        x = (space.lanes[SAMPLE_TIME] - space.state[code.n]) / h
+        x = (space.lanes[reg.SAMPLE_TIME] - space.state[code.n]) / h
         interpolate(code, space, batch.sampled_states, x, h)
-        space.trial[code.n] = space.lanes[SAMPLE_TIME]
+        space.trial[code.n] = space.lanes[reg.SAMPLE_TIME]
         call(code.sample, space.trial, space.constants, space.scratch)
         _store_samples(code, space, batch, due)
 
@@ -89,10 +82,10 @@ def _store_samples(code: Code, space: Space, batch: Batch, lanes: int) -> None:
     offset = code.n_crossings + 2 * code.n_peaks
     for lane in range(WIDTH):
         if lanes >> lane & 1:
-            cell, sample = int(space.lanes[CELL, lane]), int(space.lanes[SAMPLE, lane])
+            cell, sample = int(space.lanes[reg.CELL, lane]), int(space.lanes[reg.SAMPLE, lane])
             for entry in range(batch.first[sample], batch.first[sample + 1]):
                 batch.results[cell, offset + entry] = space.scratch[batch.rows[entry], lane]
-            space.lanes[SAMPLE, lane] = sample + 1.0
-            space.lanes[SAMPLE_TIME, lane] = batch.times[sample + 1]
+            space.lanes[reg.SAMPLE, lane] = sample + 1.0
+            space.lanes[reg.SAMPLE_TIME, lane] = batch.times[sample + 1]
             if sample + 2 == len(batch.times):
-                space.lanes[UNDECIDED, lane] -= 1
+                space.lanes[reg.UNDECIDED, lane] -= 1

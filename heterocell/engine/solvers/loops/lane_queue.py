@@ -4,38 +4,21 @@ import math
 
 from heterocell.engine.native.lanes import call, lane_bits
 from heterocell.engine.native.machine import WIDTH, inner
-from heterocell.engine.solvers import windows
-from heterocell.engine.solvers.events import TRUE_BEFORE_START, Events, settle
-from heterocell.engine.solvers.recording import is_undefined, record_instant, store_peak
-from heterocell.engine.solvers.workspace import (
-    CELL,
-    DOUBT,
-    DUE,
-    EDGE,
-    GROWTH,
-    LANDMARK,
-    PENDING,
-    SAMPLE_TIME,
-    STATUS,
-    STEP,
-    STEPS,
-    UNDECIDED,
-    Batch,
-    Code,
-    LoopSettings,
-    Space,
-    Status,
-)
+from heterocell.engine.solvers import registers as reg
+from heterocell.engine.solvers.loops import windows
+from heterocell.engine.solvers.loops.events import TRUE_BEFORE_START, Events, fire_events
+from heterocell.engine.solvers.loops.recording import is_undefined, record_instant, store_peak
+from heterocell.engine.solvers.workspace import Batch, Code, LoopSettings, Space, Status
 
 ALL_LANES = (1 << WIDTH) - 1
 # Below this share of the level that tolerances follow, a value has few right digits.
 FAINT = 0.03
 _FIRST_STEP = 1e-4
-_SIZE_OF_NOTHING = 1e-17
+_SCALE_OF_EMPTY_CELL = 1e-17
 
 
 @inner
-def attend(
+def refill_lanes(
     code: Code,
     space: Space,
     settings: LoopSettings,
@@ -50,7 +33,7 @@ def attend(
         if stopped:
             windowed = batch.first_edge < math.inf
             at_edge = windows.snap_to_edge(code, space, stopped) if windowed else 0
-            settle(code, space, events, batch.random, stopped)
+            fire_events(code, space, events, batch.random, stopped)
             if at_edge:
                 windows.open_due(code, space, batch, at_edge)
             record_instant(code, space, batch, stopped)
@@ -58,18 +41,22 @@ def attend(
                 windows.close_due(code, space, batch, at_edge)
             if windowed:
                 windows.stop_at_next_edge(space)
-        over = (lanes[STATUS] > 0) | (lanes[UNDECIDED] < 1) | (lanes[STEPS] > settings.max_steps)
+        over = (
+            (lanes[reg.STATUS] > 0)
+            | (lanes[reg.UNDECIDED] < 1)
+            | (lanes[reg.STEPS] > settings.max_steps)
+        )
         over = over | (space.state[code.n] >= settings.t_end)
-        ended = lane_bits(over & (lanes[CELL] >= 0))
+        ended = lane_bits(over & (lanes[reg.CELL] >= 0))
         free = ALL_LANES if next_cell == 0 else ended
         if not free:
             return next_cell
         stopped = 0
         for lane in range(WIDTH):
             if ended >> lane & 1:
-                _finish(code, space, settings, batch, lane)
+                _store_cell(code, space, settings, batch, lane)
             if free >> lane & 1 and next_cell < len(batch.inputs):
-                _admit(code, space, settings, events, batch, lane, next_cell)
+                _load_cell(code, space, settings, events, batch, lane, next_cell)
                 next_cell, stopped = next_cell + 1, stopped | 1 << lane
         if not stopped:
             return next_cell
@@ -81,7 +68,7 @@ def attend(
 
 
 @inner
-def _admit(
+def _load_cell(
     code: Code,
     space: Space,
     settings: LoopSettings,
@@ -94,23 +81,23 @@ def _admit(
         space.constants[row, lane] = batch.inputs[cell, row]
     for event in range(len(events.table)):
         space.triggers[event, lane] = float(events.table[event, TRUE_BEFORE_START])
-    for row in range(code.n_crossings + code.n_peaks + code.n_guards + code.n_landmarks):
+    for row in range(code.n_tracked):
         is_peak = 0 <= row - code.n_crossings < code.n_peaks
-        space.bars[row, lane] = -math.inf if is_peak else 0.0
+        space.targets[row, lane] = -math.inf if is_peak else 0.0
         space.sizes[row, lane] = 0.0
     for row in range(code.n_crossings + code.n_peaks):
         if batch.windows[row, 0] > 0:
-            space.bars[row, lane] = math.nan
+            space.targets[row, lane] = math.nan
     lanes = space.lanes
-    for row in range(PENDING + 1):
+    for row in range(reg.COUNT):
         lanes[row, lane] = 0.0
-    lanes[CELL, lane] = float(cell)
-    lanes[STEP, lane] = _FIRST_STEP * settings.t_end
-    lanes[GROWTH, lane] = 1.0
-    lanes[DUE, lane] = lanes[LANDMARK, lane] = math.inf
-    lanes[SAMPLE_TIME, lane] = batch.times[0]
-    lanes[EDGE, lane] = batch.first_edge
-    lanes[UNDECIDED, lane] = float(code.n_crossings + code.n_peaks + (len(batch.times) > 1))
+    lanes[reg.CELL, lane] = float(cell)
+    lanes[reg.STEP, lane] = _FIRST_STEP * settings.t_end
+    lanes[reg.GROWTH, lane] = 1.0
+    lanes[reg.DUE, lane] = lanes[reg.BREAKPOINT, lane] = math.inf
+    lanes[reg.SAMPLE_TIME, lane] = batch.times[0]
+    lanes[reg.EDGE, lane] = batch.first_edge
+    lanes[reg.UNDECIDED, lane] = float(code.n_crossings + code.n_peaks + (len(batch.times) > 1))
 
 
 @inner
@@ -124,7 +111,7 @@ def _take_initial_values(code: Code, space: Space, settings: LoopSettings, lane:
         space.worst_errors[i, lane] = 0.0
         if given[i, lane] != 0:
             smallest = min(smallest, abs(given[i, lane] / given[n + i, lane]))
-    floor = settings.faintest * (smallest if smallest < math.inf else _SIZE_OF_NOTHING)
+    floor = settings.floor * (smallest if smallest < math.inf else _SCALE_OF_EMPTY_CELL)
     floor = settings.atol / settings.rtol if settings.atol else floor
     for i in range(n):
         space.floors[i, lane] = max(floor * abs(given[n + i, lane]), 1e-300)
@@ -135,11 +122,11 @@ def _take_initial_values(code: Code, space: Space, settings: LoopSettings, lane:
 
 
 @inner
-def _finish(code: Code, space: Space, settings: LoopSettings, batch: Batch, lane: int) -> None:
+def _store_cell(code: Code, space: Space, settings: LoopSettings, batch: Batch, lane: int) -> None:
     lanes = space.lanes
-    cell, status = int(lanes[CELL, lane]), int(lanes[STATUS, lane])
+    cell, status = int(lanes[reg.CELL, lane]), int(lanes[reg.STATUS, lane])
     at_end = space.state[code.n, lane] >= settings.t_end
-    if not status and not at_end and lanes[UNDECIDED, lane] > 0:
+    if not status and not at_end and lanes[reg.UNDECIDED, lane] > 0:
         status = Status.TOO_MANY_STEPS.value
     for row in range(code.n_crossings if at_end and not status else 0):
         if is_undefined(space, row, lane):
@@ -148,6 +135,9 @@ def _finish(code: Code, space: Space, settings: LoopSettings, batch: Batch, lane
         store_peak(code, space, batch, code.n_crossings + peak, lane)
     for i in range(code.n):
         if FAINT * space.worst_errors[i, lane] > settings.rtol * space.peaks[i, lane]:
-            lanes[DOUBT, lane] = 1.0
-    batch.statuses[cell], batch.doubtful[cell] = status, lanes[DOUBT, lane] * lanes[STEPS, lane]
-    lanes[CELL, lane] = -1.0
+            lanes[reg.UNRESOLVED, lane] = 1.0
+    batch.statuses[cell], batch.unresolved[cell] = (
+        status,
+        lanes[reg.UNRESOLVED, lane] * lanes[reg.STEPS, lane],
+    )
+    lanes[reg.CELL, lane] = -1.0

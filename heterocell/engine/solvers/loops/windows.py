@@ -8,18 +8,10 @@ import math
 
 from heterocell.engine.native.lanes import smaller
 from heterocell.engine.native.machine import WIDTH, inner
-from heterocell.engine.solvers.events import INSTANT
-from heterocell.engine.solvers.recording import is_undefined, store_peak
-from heterocell.engine.solvers.workspace import (
-    DUE,
-    EDGE,
-    STATUS,
-    UNDECIDED,
-    Batch,
-    Code,
-    Space,
-    Status,
-)
+from heterocell.engine.solvers import registers as reg
+from heterocell.engine.solvers.loops.events import INSTANT
+from heterocell.engine.solvers.loops.recording import is_undefined, store_peak
+from heterocell.engine.solvers.workspace import Batch, Code, Space, Status
 
 
 @inner
@@ -27,11 +19,11 @@ def snap_to_edge(code: Code, space: Space, stopped: int) -> int:
     """Return the stopped lanes that are within rounding of their next edge, and put them on it."""
     arrived = 0
     for lane in range(WIDTH):
-        edge = space.lanes[EDGE, lane]
+        edge = space.lanes[reg.EDGE, lane]
         if stopped >> lane & 1 and space.state[code.n, lane] * (1 + INSTANT) >= edge:
             space.state[code.n, lane] = edge
             # The events that still wait set this again when they are settled.
-            space.lanes[DUE, lane] = math.inf
+            space.lanes[reg.DUE, lane] = math.inf
             arrived |= 1 << lane
     return arrived
 
@@ -41,8 +33,8 @@ def open_due(code: Code, space: Space, batch: Batch, at_edge: int) -> None:
     """Start to watch the values whose windows begin now."""
     for lane in range(WIDTH):
         for row in range(len(batch.windows) if at_edge >> lane & 1 else 0):
-            if batch.windows[row, 0] == space.lanes[EDGE, lane]:
-                space.bars[row, lane] = 0.0 if row < code.n_crossings else -math.inf
+            if batch.windows[row, 0] == space.lanes[reg.EDGE, lane]:
+                space.targets[row, lane] = 0.0 if row < code.n_crossings else -math.inf
                 space.sizes[row, lane] = 0.0
 
 
@@ -52,7 +44,7 @@ def close_due(code: Code, space: Space, batch: Batch, at_edge: int) -> None:
     for lane in range(WIDTH):
         if not at_edge >> lane & 1:
             continue
-        now = space.lanes[EDGE, lane]
+        now = space.lanes[reg.EDGE, lane]
         following = math.inf
         for row in range(len(batch.windows)):
             if batch.windows[row, 1] == now:
@@ -60,23 +52,23 @@ def close_due(code: Code, space: Space, batch: Batch, at_edge: int) -> None:
             for side in range(2):
                 if batch.windows[row, side] > now:
                     following = min(following, batch.windows[row, side])
-        space.lanes[EDGE, lane] = following
+        space.lanes[reg.EDGE, lane] = following
 
 
 @inner
 def _close(code: Code, space: Space, batch: Batch, row: int, lane: int) -> None:
-    if math.isnan(space.bars[row, lane]):
+    if math.isnan(space.targets[row, lane]):
         # The threshold was reached inside the window.
         return
     if row >= code.n_crossings:
         store_peak(code, space, batch, row, lane)
-    elif is_undefined(space, row, lane) and not space.lanes[STATUS, lane]:
-        space.lanes[STATUS, lane] = float(Status.READOUT_UNDEFINED.value)
-    space.bars[row, lane] = math.nan
-    space.lanes[UNDECIDED, lane] -= 1
+    elif is_undefined(space, row, lane) and not space.lanes[reg.STATUS, lane]:
+        space.lanes[reg.STATUS, lane] = float(Status.READOUT_UNDEFINED.value)
+    space.targets[row, lane] = math.nan
+    space.lanes[reg.UNDECIDED, lane] -= 1
 
 
 @inner
 def stop_at_next_edge(space: Space) -> None:
     """Make each lane's steps end on its next edge, as they do on an event that is due."""
-    space.lanes[DUE] = smaller(space.lanes[DUE], space.lanes[EDGE])
+    space.lanes[reg.DUE] = smaller(space.lanes[reg.DUE], space.lanes[reg.EDGE])

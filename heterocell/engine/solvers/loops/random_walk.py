@@ -3,59 +3,53 @@
 from heterocell.engine.native.lanes import call, lane_bits, smaller, spread, where
 from heterocell.engine.native.machine import WIDTH, compiled, inner
 from heterocell.engine.native.references import by_reference
-from heterocell.engine.solvers.events import INSTANT, Events, next_uniform
-from heterocell.engine.solvers.lane_queue import attend
-from heterocell.engine.solvers.recording import record_instant, record_samples
-from heterocell.engine.solvers.workspace import (
-    CELL,
-    DUE,
-    SAMPLE_TIME,
-    STATUS,
-    STEPS,
-    Batch,
-    Code,
-    LoopSettings,
-    Space,
-)
+from heterocell.engine.solvers import registers as reg
+from heterocell.engine.solvers.loops.events import INSTANT, Events, next_uniform
+from heterocell.engine.solvers.loops.lane_queue import refill_lanes
+from heterocell.engine.solvers.loops.recording import record_instant, record_samples
+from heterocell.engine.solvers.workspace import Batch, Code, LoopSettings, Space
 
 
 @compiled
 def walk(code: Code, space: Space, settings: LoopSettings, events: Events, batch: Batch) -> None:
     code, space, settings = by_reference(code), by_reference(space), by_reference(settings)
     events, batch = by_reference(events), by_reference(batch)
-    space.lanes[CELL] = spread(-1.0)
+    space.lanes[reg.CELL] = spread(-1.0)
     stopped = next_cell = 0
     while not batch.cancelled[0]:
-        next_cell = attend(code, space, settings, events, batch, stopped, next_cell)
-        if not lane_bits(space.lanes[CELL] >= 0):
+        next_cell = refill_lanes(code, space, settings, events, batch, stopped, next_cell)
+        if not lane_bits(space.lanes[reg.CELL] >= 0):
             return
-        stopped = _leap(code, space, settings, batch)
+        stopped = _advance(code, space, settings, batch)
 
 
 @inner
-def _leap(code: Code, space: Space, settings: LoopSettings, batch: Batch) -> int:
+def _advance(code: Code, space: Space, settings: LoopSettings, batch: Batch) -> int:
     """`stage` turns the time left and uniform numbers into the state, the step and a status."""
     n, lanes, state = code.n, space.lanes, space.state
     for lane in range(WIDTH):
-        cell = int(lanes[CELL, lane])
-        for noise in range(code.n_noises if cell >= 0 else 0):
-            state[n + 2 + noise, lane] = next_uniform(batch.random, cell)
-    time, limit = state[n], smaller(lanes[DUE], settings.t_end)
+        cell = int(lanes[reg.CELL, lane])
+        for row in range(n + 3, n + 1 + code.n_step_inputs if cell >= 0 else 0):
+            state[row, lane] = next_uniform(batch.random, cell)
+    time = state[n]
+    limit = smaller(lanes[reg.DUE], settings.t_end)
     if not code.jumps:
         # A value interpolated between two steps would vary too little.
-        limit = smaller(limit, lanes[SAMPLE_TIME])
+        limit = smaller(limit, lanes[reg.SAMPLE_TIME])
     state[n + 1] = limit - time
+    state[n + 2] = spread(settings.max_step)
     call(code.stage, state, space.constants, space.ahead)
-    h, lanes[STATUS] = space.ahead[n], space.ahead[n + 1]
-    lanes[STEPS] += 1
-    good = (lanes[CELL] >= 0) & (lanes[STATUS] < 1)
+    h = space.ahead[n]
+    lanes[reg.STATUS] = space.ahead[n + 1]
+    lanes[reg.STEPS] += 1
+    good = (lanes[reg.CELL] >= 0) & (lanes[reg.STATUS] < 1)
     arrives = h >= limit - time
     stop = where(arrives, limit, time + h)
     record_samples(code, space, batch, good, h, stop * (1 - INSTANT))
     for i in range(n):
         state[i] = space.ahead[i]
-    state[n] = where(lanes[SAMPLE_TIME] <= stop * (1 + INSTANT), lanes[SAMPLE_TIME], stop)
-    stopped = arrives | (lanes[SAMPLE_TIME] <= state[n])
+    state[n] = where(lanes[reg.SAMPLE_TIME] <= stop * (1 + INSTANT), lanes[reg.SAMPLE_TIME], stop)
+    stopped = arrives | (lanes[reg.SAMPLE_TIME] <= state[n])
     if code.n_guards:
         call(code.track, state, space.constants, space.scratch)
         first = code.n_crossings + code.n_peaks

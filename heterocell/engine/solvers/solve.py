@@ -1,0 +1,149 @@
+"""Solves a system for a matrix of cells."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from heterocell.engine.arrays import Floats, Ints
+from heterocell.engine.solvers.methods import DEFAULT_METHOD
+from heterocell.engine.solvers.program import ObservedSystem
+from heterocell.engine.solvers.workspace import Batch, LoopSettings, Status
+
+# Without atol, a state keeps its relative accuracy down to this share of its peak, and from this
+# share of the smallest initial value upward.
+_DEPTH, _FLOOR = 1e-6, 1e-3
+# The factors on both of those in the reruns of a cell in which a small value mattered.
+_FINER_RERUNS = (1e-12, 1e-100)
+# A species that rises from 0 late in the run can ask for steps finer than time can resolve.
+_COARSER_RERUNS = (1e6, 1e12)
+_RERUN_STEPS = 2e4
+# A finer rerun may also take this many times the steps of the first run.
+_FINER_STEPS = 10
+# Rounding alone moves a state by about this much of its peak.
+_ROUNDING = 1e-15
+# A rate that depends on time may hide a pulse, so no step is longer than this share of the run.
+_LONGEST_TIMED_STEP = 0.02
+_LANGEVIN_STEPS = 1000
+
+
+class SolverOptions(NamedTuple):
+    """How to solve from time 0 to `t_end`. None stands for a default that suits the system.
+
+    Each of `samples` is a time and an index into `Watched.sampled`, in any order. `method` names
+    a module of `solvers.methods`; a system with noise has a step of its own.
+    """
+
+    t_end: float
+    samples: Sequence[tuple[float, int]] = ()
+    rtol: float = 1e-5
+    atol: float | None = None
+    max_step: float | None = None
+    max_steps: float | None = None
+    method: str = DEFAULT_METHOD
+
+
+class Solution(NamedTuple):
+    """What was recorded, with a row for each cell. A cell whose `Status` is not OK has only NaN.
+
+    The columns follow `Watched.crossings`, `Watched.peaks` twice, and `SolverOptions.samples`.
+    A threshold that was not reached has NaN as its time.
+    """
+
+    crossing_times: Floats
+    peaks: Floats
+    peak_times: Floats
+    samples: Floats
+    statuses: Ints
+
+
+def solve(
+    system: ObservedSystem,
+    values: Floats,
+    options: SolverOptions,
+    random: Ints | None = None,
+    cancelled: Ints | None = None,
+) -> Solution:
+    """Return the solution for each row of `values`, which has shape (cells, inputs).
+
+    `random` seeds each cell's noise and its choice among tied events, by default with its row
+    number. Once another thread sets `cancelled[0]`, it returns at once with an unfinished solution.
+    """
+    program = system.program(options.method)
+    if values.shape[1:] != (len(system.inputs),):
+        raise ValueError(f"values must have shape (cells, {len(system.inputs)}).")
+    seeds = np.arange(len(values)) if random is None else random
+    settings = _settings(system, options)
+    times = np.array([time for time, _ in options.samples], dtype=float)
+    order = np.argsort(times, kind="stable")
+    times, first = np.unique(np.append(times[order], math.inf), return_index=True)
+    n_crossings, n_peaks = len(system.watched.crossings), len(system.watched.peaks)
+    edges = [n_crossings, n_crossings + n_peaks, n_crossings + 2 * n_peaks]
+
+    def run(cells: Ints | slice, settings: LoopSettings) -> Batch:
+        inputs = np.ascontiguousarray(values[cells], dtype=float)
+        batch = Batch(
+            inputs=inputs,
+            random=seeds[cells].copy(),
+            times=times,
+            first=first,
+            rows=np.array([row for _, row in options.samples], dtype=np.int64)[order],
+            windows=program.windows,
+            first_edge=float(program.windows[program.windows > 0].min(initial=math.inf)),
+            tracked_states=program.tracked_states,
+            sampled_states=program.sampled_states,
+            results=np.full((len(inputs), edges[-1] + len(order)), math.nan),
+            statuses=np.zeros(len(inputs), dtype=np.int64),
+            unresolved=np.zeros(len(inputs), dtype=np.int64),
+            cancelled=np.zeros(1, dtype=np.int64) if cancelled is None else cancelled,
+        )
+        program.run(settings, batch)
+        return batch
+
+    batch = run(slice(None), settings)
+    if not system.noise and not options.atol:
+        _rerun_small_values(batch, settings, run)
+    batch.results[batch.statuses != Status.OK] = math.nan
+    crossing_times, peaks, peak_times, samples = np.split(batch.results, edges, axis=1)
+    samples[:, order] = samples.copy()
+    return Solution(crossing_times, peaks, peak_times, samples, batch.statuses)
+
+
+def _settings(system: ObservedSystem, options: SolverOptions) -> LoopSettings:
+    """Return the options with their defaults filled in. The step limits stop only runaway cells."""
+    max_step, max_steps = math.inf, 1e6
+    if system.noise:
+        max_step, max_steps = options.t_end / _LANGEVIN_STEPS, 1e10 if system.noise.jumps else 1e8
+    elif system.program(options.method).depends_on_time:
+        max_step = _LONGEST_TIMED_STEP * options.t_end
+    return LoopSettings(
+        t_end=float(options.t_end),
+        rtol=options.rtol,
+        atol=float(options.atol or 0),
+        depth=0.0 if options.atol else max(_DEPTH, _ROUNDING / options.rtol),
+        floor=_FLOOR,
+        max_step=float(options.max_step or max_step),
+        max_steps=float(options.max_steps or max_steps),
+    )
+
+
+def _rerun_small_values(
+    batch: Batch, settings: LoopSettings, run: Callable[[Ints, LoopSettings], Batch]
+) -> None:
+    """Solve again, in place, the cells that the automatic absolute tolerance did not suit."""
+    cells = np.flatnonzero(batch.unresolved)
+    steps = _RERUN_STEPS + _FINER_STEPS * float(batch.unresolved.max(initial=0))
+    for factor in _FINER_RERUNS:
+        if len(cells):
+            finer = settings._replace(depth=_DEPTH * factor, floor=_FLOOR * factor, max_steps=steps)
+            again = run(cells, finer)
+            # Where this fails, the small value was rounding noise, and the last run stands.
+            good = again.statuses == Status.OK
+            batch.results[cells[good]], batch.statuses[cells[good]] = again.results[good], Status.OK
+            cells = cells[good & (again.unresolved > 0)]
+    for factor in _COARSER_RERUNS:
+        if len(cells := np.flatnonzero(batch.statuses == Status.NOT_FINITE)):
+            again = run(cells, settings._replace(floor=_FLOOR * factor, max_steps=_RERUN_STEPS))
+            good = (again.statuses == Status.OK) & (again.unresolved == 0)
+            batch.results[cells[good]], batch.statuses[cells[good]] = again.results[good], Status.OK
