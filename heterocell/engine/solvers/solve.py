@@ -73,7 +73,9 @@ def solve(
     program = system.program(options.method)
     if values.shape[1:] != (len(system.inputs),):
         raise ValueError(f"values must have shape (cells, {len(system.inputs)}).")
-    seeds = np.arange(len(values)) if random is None else random
+    if not all(0 <= row < len(system.watched.sampled) for _, row in options.samples):
+        raise ValueError("samples must index the system's sampled values.")
+    seeds = np.arange(len(values)) if random is None else random.reshape(len(values))
     settings = _settings(system, options)
     times = np.array([time for time, _ in options.samples], dtype=float)
     order = np.argsort(times, kind="stable")
