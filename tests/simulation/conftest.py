@@ -1,6 +1,31 @@
+from functools import partial
+
 import pytest
 
+from heterocell.engine.populations import experiment
+from heterocell.engine.solvers.methods import METHOD_NAMES, method_named
+
 from support import run_kind
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "stiff: runs only with step methods for stiff problems")
+
+
+def pytest_generate_tests(metafunc):
+    if "step_method" in metafunc.fixturenames:
+        stiff = metafunc.definition.get_closest_marker("stiff")
+        names = [name for name in METHOD_NAMES if method_named(name).stiff or not stiff]
+        metafunc.parametrize("step_method", names, indirect=True, scope="module")
+
+
+@pytest.fixture(scope="module")
+def step_method(request):
+    """Each step method in turn. No request can name one, so it is put into the jobs' options."""
+    with pytest.MonkeyPatch.context() as patch:
+        options = partial(experiment.SolverOptions, method=request.param)
+        patch.setattr(experiment, "SolverOptions", options)
+        yield request.param
 
 
 @pytest.fixture(scope="session")

@@ -1,4 +1,4 @@
-"""Closed forms, and the traps that simulators fall into."""
+"""Closed forms, and the traps that simulators fall into, with every step method."""
 
 import math
 
@@ -9,6 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pytest import approx  # noqa: PT013
 from scipy import integrate, linalg
+
+pytestmark = pytest.mark.usefixtures("step_method")
 
 DECAY = "A => ; k * A; A = 10; k = 0.5"
 BUMP = "A => B; A; B => ; 2 * B; A = 1; B = 0"  # B = exp(-t) - exp(-2t), 1/4 at log 2
@@ -125,18 +127,21 @@ def test_a_long_decay_keeps_its_digits(read):
     assert found == approx(2 * math.log(1e20), rel=1e-5)
 
 
+@pytest.mark.stiff
 def test_robertsons_stiff_problem(read):
     model = "A => B; 0.04 * A; B + C => A + C; 1e4 * B * C; B => C; 3e7 * B^2; A = 1; B = 0; C = 0"
     # From the Test Set for IVP Solvers.
     assert read(model, "final", "A", 1e11) == approx(0.2083340149701255e-7, rel=1e-4, abs=0)
 
 
+@pytest.mark.stiff
 def test_a_vanishing_pivot_shortens_the_step(read):
     # Stable as a whole, but the first pivot passes through 0 as the step grows.
     model = "x' = x - 3 * y + 1; y' = 3 * x - 4 * y; x = 0; y = 0"
     assert read(model, "final", "x", 1e6) == approx(0.8)
 
 
+@pytest.mark.stiff
 def test_a_pivot_that_is_zero_on_the_first_step(read):
     rate = 1 / (0.21193756319429014 * 1e-4)
     model = f"x' = {rate} * (x - 3 * y + 1); y' = {rate} * (3 * x - 4 * y); x = 0; y = 0"
@@ -169,6 +174,7 @@ def test_a_switch_that_holds_the_state_on_it(read):
     assert read("x' = piecewise(1, x < 2, -1); x = 0", "final", "x", 10) == approx(2, rel=1e-3)
 
 
+@pytest.mark.stiff
 @pytest.mark.parametrize("half", [1e-3, 1e-6, 1e-10])
 @pytest.mark.parametrize(
     ("model", "left"),
@@ -248,6 +254,7 @@ def test_each_failure_has_a_name(simulate, model, status):
     assert status in result.warnings[0].message
 
 
+@pytest.mark.stiff
 @settings(max_examples=15)
 @given(st.lists(st.floats(-3, 4), min_size=6, max_size=6), st.floats(-12, 9))
 def test_linear_networks_match_the_matrix_exponential(simulate, logs, size):

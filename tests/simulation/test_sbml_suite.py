@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from heterocell.engine.models.model_files import read_model
+from heterocell.engine.solvers.methods import DEFAULT_METHOD
 from heterocell.schemas.problems import InvalidInputError
 
 _PARTS = 10
@@ -71,9 +72,13 @@ def test_the_suite_is_whole(suite):
 
 
 @pytest.mark.parametrize("part", range(_PARTS))
-def test_each_case_passes_or_is_refused_by_name(suite, simulate, part):
+def test_each_case_passes_or_is_refused_by_name(suite, simulate, part, step_method):
     wrong = []
     for case in cases_of(suite)[part::_PARTS]:
+        # To save time, the other methods take only the cases with events.
+        model = suite.read(f"{case['case']}/{case['sbml_file']}")
+        if step_method != DEFAULT_METHOD and b"<event" not in model:
+            continue
         if names := unsupported(suite, case):
             with pytest.raises(InvalidInputError, match="|".join(names)):
                 passes(suite, case, simulate)

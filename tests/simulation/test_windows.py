@@ -10,6 +10,8 @@ from scipy import stats
 
 from heterocell.schemas.jobs import REQUESTS
 
+pytestmark = pytest.mark.usefixtures("step_method")
+
 WAVE = "x = 2; v = 1; x' = v; v' = 2 - x"  # x = 2 + sin(time)
 BIRTHS = "species A = 0; k = 3; => A; k"
 
