@@ -191,20 +191,22 @@ class SimulationRequest(JobRequest, Cells):
         return self
 
     def window_of(self, readout: Readout) -> tuple[float, float]:
-        """The first and the last time of the run that a readout looks at."""
+        """Return the first and the last time of the run that a readout looks at."""
         if isinstance(readout, ValueAt):
             return readout.time, readout.time
         start, end = readout.window
         return start, min(end, self.t_end)
 
     def groups(self) -> dict[str, Cells]:
-        """The population and its subpopulations, by the start of their fields' names."""
+        """Return the population and its subpopulations, by the prefix of their fields' names."""
         return {"": self, **{f"subpopulations.{k}.": v for k, v in self.subpopulations.items()}}
 
     def inline_conditions(self) -> dict[str, Condition]:
+        """Return the conditions that the request itself holds, by name."""
         return self.conditions if isinstance(self.conditions, dict) else {}
 
     def intervention_lists(self) -> dict[str, list[Intervention]]:
+        """Return the job's interventions and those of each condition, by field."""
         own = self.inline_conditions().items()
         by_condition = {f"conditions.{name}.interventions": c.interventions for name, c in own}
         return {"interventions": self.interventions, **by_condition}

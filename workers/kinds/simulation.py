@@ -22,6 +22,8 @@ from heterocell.workers.contract import Finished, Kind, Output, Reference, Round
 
 
 class SimulationJob(Kind[SimulationRequest]):
+    """One round, whose tasks are ranges of rows."""
+
     def references(self) -> Iterator[Reference]:
         yield Reference("model", "model", self.request.model)
         for field, dataset in self._datasets.items():
@@ -39,9 +41,7 @@ class SimulationJob(Kind[SimulationRequest]):
         return self._design.tables()
 
     def plan(self) -> Round:
-        tables = {
-            str(place): self._cdf_table(*fit) for place, fit in enumerate(self._fits.values())
-        }
+        tables = {str(i): self._cdf_table(*fit) for i, fit in enumerate(self._fits.values())}
         return Round(list(self._experiment.chunks()), shared=tables)
 
     def run(self, task: tuple[int, int], current: Round) -> Output:
@@ -49,9 +49,8 @@ class SimulationJob(Kind[SimulationRequest]):
         if dataset := self.request.cells_from:
             rows = np.arange(*self._experiment.cell_range(*task))
             rows = self._selection.rows[rows].to_numpy() if self._selection else rows
-            given = self.inputs.frame(dataset, None, int(rows[0]), int(rows[-1]) + 1)[
-                rows - rows[0]
-            ]
+            span = self.inputs.frame(dataset, None, int(rows[0]), int(rows[-1]) + 1)
+            given = span[rows - rows[0]]
         tables = {spec: current.shared[str(place)] for place, spec in enumerate(self._fits)}
         experiment = self._experiment_with(tables) if tables else self._experiment
         return Output(tables=experiment.run(*task, given, self.cancelled))
@@ -88,10 +87,8 @@ class SimulationJob(Kind[SimulationRequest]):
     @cached_property
     def _design(self) -> Design:
         columns = {field: self.inputs.columns(each) for field, each in self._datasets.items()}
-        sbml = self.inputs.sbml(self.request.model)
-        return Design(
-            self.request, sbml, columns.get("cells_from", []), columns.get("conditions", [])
-        )
+        cells, conditions = columns.get("cells_from", []), columns.get("conditions", [])
+        return Design(self.request, self.inputs.sbml(self.request.model), cells, conditions)
 
     @cached_property
     def _filter(self) -> RowFilter | None:
@@ -142,7 +139,7 @@ class SimulationJob(Kind[SimulationRequest]):
 
     @cached_property
     def _experiment(self) -> Experiment:
-        """It can do all but draw from a fit."""
+        """The experiment without the tables of fits, which only drawing cells needs."""
         return self._experiment_with({})
 
     def _experiment_with(self, fits: dict[Fitted, Floats]) -> Experiment:
@@ -151,12 +148,10 @@ class SimulationJob(Kind[SimulationRequest]):
             raise InvalidInputError(f"{field}: the dataset has no rows.")
         if self._selection:
             rows["cells_from"] = self._selection.counts.used
-        cells, table = self.request.cells or rows["cells_from"], None
-        self._design.check_size(
-            cells, rows.get("conditions", len(self.request.inline_conditions()) or 1)
-        )
-        if "conditions" in rows:
-            table = self.inputs.frame(self._datasets["conditions"])
+        cells = self.request.cells or rows["cells_from"]
+        conditions = rows.get("conditions", len(self.request.inline_conditions()) or 1)
+        self._design.check_size(cells, conditions)
+        table = self.inputs.frame(self._datasets["conditions"]) if "conditions" in rows else None
         population = CellSampler(self.request, self._design.network, fits)
         return Experiment(self._design, population, cells, table)
 

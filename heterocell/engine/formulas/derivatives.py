@@ -20,8 +20,8 @@ Gradient = dict[int, Expr]
 
 _STEPWISE = TRUTH_VALUED | {"floor", "ceil"}
 
-# The slope of a function, from its argument x and its value y.
-_SLOPES: dict[str, Callable[[Expr, Expr], Expr]] = {
+# The derivative of a function, from its argument x and its value y.
+_DERIVATIVES: dict[str, Callable[[Expr, Expr], Expr]] = {
     "neg": lambda x, y: -ONE,
     "exp": lambda x, y: y,
     "log": lambda x, y: 1 / x,
@@ -44,20 +44,22 @@ _SLOPES: dict[str, Callable[[Expr, Expr], Expr]] = {
 
 
 def gradients(roots: Sequence[Expr], variables: Sequence[Expr]) -> list[Gradient]:
+    """Return the sparse gradient of each root, by forward differentiation of the graph."""
     known: dict[Expr, Gradient] = {variable: {i: ONE} for i, variable in enumerate(variables)}
     for node in walk(roots):
         if node in known:
             continue
         inner = [] if node.op in _STEPWISE else [known[arg] for arg in node.args]
-        slopes = {
+        partials = {
             i: _chain(node, [each.get(i, ZERO) for each in inner])
             for i in sorted(set().union(*inner))
         }
-        known[node] = {i: slope for i, slope in slopes.items() if slope is not ZERO}
+        known[node] = {i: each for i, each in partials.items() if each is not ZERO}
     return [known[root] for root in roots]
 
 
 def _chain(node: Expr, inner: list[Expr]) -> Expr:
+    """Return a node's derivative, given those of its arguments."""
     first, last = node.args[0], node.args[-1]
     match node.op:
         case "add" | "sub":
@@ -71,4 +73,4 @@ def _chain(node: Expr, inner: list[Expr]) -> Expr:
             return last * first ** (last - 1) * inner[0] + by_exponent * inner[1]
         case "select":
             return select(first, inner[1], inner[2])
-    return _SLOPES[node.op](first, node) * inner[0]
+    return _DERIVATIVES[node.op](first, node) * inner[0]

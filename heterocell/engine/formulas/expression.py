@@ -32,7 +32,7 @@ _LARGEST_UNROLLED_POWER = 64
 
 
 class Expr:
-    """Build one with `constant`, `symbol`, `apply` or arithmetic; compare with `is`."""
+    """A node. Build one with `constant`, `symbol`, `apply` or arithmetic; compare with `is`."""
 
     __slots__ = ("__weakref__", "args", "op", "value")
 
@@ -99,15 +99,17 @@ def _node(op: str, args: tuple[Expr, ...] = (), value: object = None) -> Expr:
 
 
 def constant(value: float) -> Expr:
+    """Return the node of a number. -0 becomes 0."""
     return _node("constant", value=float(value) + 0.0)
 
 
 def symbol(name: object) -> Expr:
-    """Users' names are strings; the engine's own are tuples, so the two never collide."""
+    """Return the node of a name. Users' names are strings and the engine's are tuples."""
     return _node("symbol", value=name)
 
 
 def text(value: str) -> Expr:
+    """Return the node of a quoted text."""
     return _node("text", value=value)
 
 
@@ -115,6 +117,7 @@ ZERO, ONE, NAN = constant(0), constant(1), constant(math.nan)
 
 
 def apply(op: str, *operands: Operand) -> Expr:
+    """Return the node of an operation, with constants folded and identities simplified."""
     args = tuple(each if isinstance(each, Expr) else constant(each) for each in operands)
     if op in _FOLD and all(arg.op == "constant" for arg in args):
         with np.errstate(all="ignore"):
@@ -164,35 +167,42 @@ def _constant_power(base: Expr, exponent: float) -> Expr | None:
 
 
 def select(condition: Expr, if_true: Operand, if_false: Operand) -> Expr:
+    """Return `if_true` where the condition is not 0, and else `if_false`."""
     return apply("select", condition, if_true, if_false)
 
 
 def equal(left: Operand, right: Operand) -> Expr:
+    """Return 1 where the two are equal, and else 0."""
     return apply("eq", left, right)
 
 
 def minimum(left: Operand, right: Operand) -> Expr:
+    """Return the smaller of the two, or `left` if either is NaN."""
     return select(apply("lt", right, left), right, left)
 
 
 def maximum(left: Operand, right: Operand) -> Expr:
+    """Return the larger of the two, or `left` if either is NaN."""
     return select(apply("lt", left, right), right, left)
 
 
 def exp(argument: Operand) -> Expr:
+    """Return the exponential."""
     return apply("exp", argument)
 
 
 def log(argument: Operand) -> Expr:
+    """Return the natural logarithm."""
     return apply("log", argument)
 
 
 def total(terms: Iterable[Expr]) -> Expr:
+    """Return the sum of the terms, added from left to right."""
     return reduce(Expr.__add__, terms, ZERO)
 
 
 def walk(roots: Iterable[Expr]) -> list[Expr]:
-    """Every node once, after its arguments."""
+    """Return every node once, after its arguments."""
     done: dict[Expr, None] = {}
     stack = list(roots)[::-1]
     while stack:
@@ -205,11 +215,12 @@ def walk(roots: Iterable[Expr]) -> list[Expr]:
 
 
 def symbols_in(roots: Iterable[Expr]) -> list[Expr]:
+    """Return the symbols that the roots use, each once."""
     return [node for node in walk(roots) if node.op == "symbol"]
 
 
 def depending_on(roots: Iterable[Expr], causes: Iterable[Expr]) -> set[Expr]:
-    """The causes, and the nodes under the roots that one of them enters."""
+    """Return the causes, and the nodes under the roots that depend on one of them."""
     found = set(causes)
     for node in walk(roots):
         if not found.isdisjoint(node.args):
@@ -218,7 +229,7 @@ def depending_on(roots: Iterable[Expr], causes: Iterable[Expr]) -> set[Expr]:
 
 
 def rebuild(roots: Sequence[Expr], rule: Rule) -> list[Expr]:
-    """Rewrite bottom up. The rule sees a node and its rewritten arguments; None keeps the node."""
+    """Rewrite bottom up. The rule gets a node and its new arguments; None keeps the node."""
     new: dict[Expr, Expr] = {}
     for node in walk(roots):
         args = [new[arg] for arg in node.args]
@@ -228,7 +239,7 @@ def rebuild(roots: Sequence[Expr], rule: Rule) -> list[Expr]:
 
 
 def evaluate(roots: Sequence[Expr], values: Mapping[Expr, Any]) -> list[Any]:
-    """With NumPy, for work that is too small to repay compiling. Truth comes as 1 or 0."""
+    """Return the roots' values by NumPy, for work too small to repay compiling. Truth is 1 or 0."""
     known = dict(values)
     with np.errstate(all="ignore"):
         for node in walk(roots):
@@ -241,4 +252,5 @@ def evaluate(roots: Sequence[Expr], values: Mapping[Expr, Any]) -> list[Any]:
 
 
 def substitute(roots: Sequence[Expr], replacements: Mapping[Expr, Expr]) -> list[Expr]:
+    """Return the roots with some of their nodes replaced."""
     return rebuild(roots, lambda node, _: replacements.get(node))

@@ -1,4 +1,4 @@
-"""Takes out of a loop what does not change in it."""
+"""Hoists loop invariants out of expressions."""
 
 from collections.abc import Collection, Sequence
 
@@ -23,7 +23,7 @@ def hoist(
     moving = depending_on(roots, set(symbols_in(roots)) - set(base))
     derived: dict[Expr, Expr] = {}
 
-    def held(node: Expr) -> Expr:
+    def hoisted(node: Expr) -> Expr:
         return derived.setdefault(node, symbol(("derived", len(derived)))) if node.args else node
 
     for name, group in groups.items():
@@ -32,10 +32,10 @@ def hoist(
             if node not in moving or not node.args:
                 return None
             if is_hot and node.op == "div" and node.args[1] not in moving:
-                return args[0] * held(1 / args[1])
+                return args[0] * hoisted(1 / args[1])
             pairs = zip(node.args, args, strict=True)
-            return apply(node.op, *(new if old in moving else held(new) for old, new in pairs))
+            return apply(node.op, *(new if old in moving else hoisted(new) for old, new in pairs))
 
         pairs = zip(group, rebuild(group, rule), strict=True)
-        groups[name] = [new if old in moving else held(new) for old, new in pairs]
+        groups[name] = [new if old in moving else hoisted(new) for old, new in pairs]
     return derived

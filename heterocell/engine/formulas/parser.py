@@ -79,7 +79,10 @@ def parse(
     texts: bool = False,
     levels: bool = False,
 ) -> Expr:
-    """`resolve` gives a name its meaning; `texts` admits 'quoted text', `levels` name[column]."""
+    """Return the expression of a formula, or refuse it with a message that names `field`.
+
+    `resolve` gives a name its meaning. `texts` admits 'quoted text', and `levels` name[column].
+    """
     if not isinstance(formula, str):
         return ex.constant(formula)
     try:
@@ -89,12 +92,15 @@ def parse(
 
 
 class _Parser:
+    """Parses by precedence climbing. The next token is the last of `tokens`."""
+
     def __init__(
         self, formula: str, resolve: Callable[[str], Expr], texts: bool, levels: bool
     ) -> None:
         found = [_Token(m.lastgroup, m.group(), m.start()) for m in _TOKEN.finditer(formula)]
         self.tokens = [_Token("end", "", len(formula)), *reversed(found)]
-        self.resolve, self.texts, self.levels = resolve, texts, levels
+        self.resolve = resolve
+        self.texts, self.levels = texts, levels
 
     def whole(self) -> Expr:
         result = self._expression(0, 0)

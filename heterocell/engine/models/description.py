@@ -3,7 +3,7 @@
 import math
 
 from heterocell.engine.formulas.expression import symbol
-from heterocell.engine.models.network import Network
+from heterocell.engine.models.network import ModelVariable, Network
 from heterocell.engine.models.system import Resolver, build_system
 from heterocell.schemas.problems import InvalidInputError
 from heterocell.schemas.resources import ModelDescription, Symbol
@@ -12,6 +12,7 @@ MAX_VARIABLES = 20_000
 
 
 def describe(network: Network) -> ModelDescription:
+    """Return a model's symbols and their initial values, or refuse one that cannot be solved."""
     if not network.variables:
         raise InvalidInputError("The model has no species or parameters.")
     if len(network.variables) > MAX_VARIABLES:
@@ -21,20 +22,13 @@ def describe(network: Network) -> ModelDescription:
     build_system(network, open_values, [])
     start = Resolver.at_start(network, open_values)
 
+    def described(name: str, variable: ModelVariable) -> Symbol:
+        initial = start(symbol(name))
+        value = initial.value if initial.op == "constant" and math.isfinite(initial.value) else None
+        return Symbol(name=name, value=value, units=variable.units, settable=variable.rule is None)
+
     def listed(*kinds: str) -> list[Symbol]:
-        return [
-            Symbol(
-                name=name,
-                value=value.value
-                if value.op == "constant" and math.isfinite(value.value)
-                else None,
-                units=variable.units,
-                settable=variable.rule is None,
-            )
-            for name, variable in network.variables.items()
-            if variable.kind in kinds
-            for value in [start(symbol(name))]
-        ]
+        return [described(name, v) for name, v in network.variables.items() if v.kind in kinds]
 
     return ModelDescription(
         species=listed("species"),

@@ -14,11 +14,12 @@ from heterocell.engine.models.network import TIME, RateOf
 from heterocell.schemas.problems import InvalidInputError
 
 MAX_FUNCTION_SIZE = 100_000
+# 171! overflows a double.
 _LARGEST_FACTORIAL = 170
 
 
 def truth(value: Expr) -> Expr:
-    """Make the comparison with 0 explicit, so that its switching can be located."""
+    """Return a condition with its comparison to 0 explicit, so that its switch can be located."""
     return value if value.op in ex.TRUTH_VALUED else apply("not", ex.equal(value, 0))
 
 
@@ -72,10 +73,6 @@ def _reciprocal_of(function: str) -> Callable[[Expr], Expr]:
     return lambda x: 1 / apply(function, x)
 
 
-def _unary(function: str) -> Callable[[Expr], Expr]:
-    return lambda x: apply(function, x)
-
-
 _RECIPROCALS = {"SEC": "cos", "CSC": "sin", "COT": "tan"}
 _BY_NAME: dict[str, Callable[..., Expr]] = {
     "PLUS": lambda *terms: ex.total(terms),
@@ -84,7 +81,7 @@ _BY_NAME: dict[str, Callable[..., Expr]] = {
     "DIVIDE": Expr.__truediv__,
     "POWER": Expr.__pow__,
     "NAME_TIME": lambda: TIME,
-    "NAME_AVOGADRO": lambda: constant(6.02214179e23),
+    "NAME_AVOGADRO": lambda: constant(6.02214179e23),  # As SBML Level 3 fixes it.
     "CONSTANT_E": lambda: constant(math.e),
     "CONSTANT_PI": lambda: constant(math.pi),
     "CONSTANT_TRUE": lambda: ONE,
@@ -104,20 +101,20 @@ _BY_NAME: dict[str, Callable[..., Expr]] = {
     "FUNCTION_ROOT": _root,
     "FUNCTION_LN": ex.log,
     "FUNCTION_LOG": lambda base, x: ex.log(x) / ex.log(base),
-    "FUNCTION_CEILING": _unary("ceil"),
+    "FUNCTION_CEILING": partial(apply, "ceil"),
     "FUNCTION_FACTORIAL": _factorial,
     "FUNCTION_PIECEWISE": _piecewise,
     "FUNCTION_MAX": lambda *terms: reduce(ex.maximum, terms),
     "FUNCTION_MIN": lambda *terms: reduce(ex.minimum, terms),
     "FUNCTION_QUOTIENT": _quotient,
     "FUNCTION_REM": lambda top, bottom: top - bottom * _quotient(top, bottom),
-    "FUNCTION_RATE_OF": lambda quantity: apply("rate_of", quantity),
-    **{f"FUNCTION_{name.upper()}": _unary(name) for name in ("abs", "exp", "floor")},
+    "FUNCTION_RATE_OF": partial(apply, "rate_of"),
+    **{f"FUNCTION_{name.upper()}": partial(apply, name) for name in ("abs", "exp", "floor")},
 }
 for _h in ("", "h"):
     for _other, _name in _RECIPROCALS.items():
-        _BY_NAME[f"FUNCTION_{_name}{_h}".upper()] = _unary(_name + _h)
-        _BY_NAME[f"FUNCTION_ARC{_name}{_h}".upper()] = _unary(f"a{_name}{_h}")
+        _BY_NAME[f"FUNCTION_{_name}{_h}".upper()] = partial(apply, _name + _h)
+        _BY_NAME[f"FUNCTION_ARC{_name}{_h}".upper()] = partial(apply, f"a{_name}{_h}")
         _BY_NAME[f"FUNCTION_{_other}{_h}".upper()] = _reciprocal_of(_name + _h)
         _BY_NAME[f"FUNCTION_ARC{_other}{_h}".upper()] = _of_reciprocal(f"a{_name}{_h}")
 _OPERATORS = {getattr(libsbml, f"AST_{name}"): build for name, build in _BY_NAME.items()}
@@ -131,6 +128,7 @@ class MathReader:
         self._functions: dict[str, tuple[list[Expr], Expr] | None] = {}
 
     def read(self, tree: Any, local_names: Mapping[str, Expr] | None = None) -> Expr:
+        """Return the expression of a syntax tree. `local_names` hide the model's own."""
         return ex.rebuild([self._convert(tree, local_names or {})], _name_rates)[0]
 
     def _convert(self, tree: Any, names: Mapping[str, Expr]) -> Expr:

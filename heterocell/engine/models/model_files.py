@@ -23,10 +23,12 @@ _ACCEPTED_PACKAGES = {"comp", "groups", "l3v2extendedmath", *_DRAWINGS}
 
 @cache
 def built_in_sbml(name: str) -> str:
+    """Return the SBML of a model in `BUILT_IN`."""
     return to_sbml(files(__package__).joinpath(f"{name}.ant").read_bytes())
 
 
 def read_model(content: bytes) -> tuple[str, ModelDescription]:
+    """Return the flat SBML and the description of an uploaded model, or refuse it."""
     try:
         sbml = to_sbml(content)
         return sbml, describe(read_network(sbml))
@@ -35,6 +37,7 @@ def read_model(content: bytes) -> tuple[str, ModelDescription]:
 
 
 def to_sbml(content: bytes) -> str:
+    """Return the SBML, with submodels flattened, of a file of SBML or Antimony."""
     text = decode(content).strip()
     if not text:
         raise InvalidInputError("The model file is empty.")

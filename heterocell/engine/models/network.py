@@ -17,10 +17,11 @@ class RateOf(NamedTuple):
 
 @dataclass
 class ModelVariable:
+    """A named quantity. Its value times `volume` is an amount."""
+
     kind: Literal["species", "parameter", "compartment", "stoichiometry"]
     initial: Expr | None
     units: str | None = None
-    # What the value is multiplied by to give an amount.
     volume: Expr = ONE
     in_moles: bool = False
     rule: Expr | None = None
@@ -29,16 +30,19 @@ class ModelVariable:
 
 @dataclass
 class Reaction:
+    """A reaction. `changes` holds the amount that each species gains per unit of extent."""
+
     rate: Expr
     reversible: bool
     reactants: list[str]
     products: list[str]
-    # Amount gained per unit of extent, for each species that the reaction changes.
     changes: dict[str, Expr]
 
 
 @dataclass
 class Event:
+    """An event, as in SBML Level 3. A constraint is an event that `fails_cell`."""
+
     trigger: Expr
     assignments: dict[str, Expr]
     delay: Expr = ZERO
@@ -46,12 +50,13 @@ class Event:
     true_before_start: bool = False
     persistent: bool = True
     values_from_trigger_time: bool = True
-    # A constraint is an event that ends the cell.
     fails_cell: bool = False
 
 
 @dataclass(eq=False)
 class Network:
+    """The variables, reactions and events of a model."""
+
     variables: dict[str, ModelVariable] = field(default_factory=dict)
     reactions: dict[str, Reaction] = field(default_factory=dict)
     events: list[Event] = field(default_factory=list)

@@ -16,14 +16,15 @@ _TIME_UNITS = {"60 second": "minute", "3600 second": "hour", "86400 second": "da
 
 @lru_cache(maxsize=32)
 def read_network(sbml: str) -> Network:
-    """The text must be flat, as `model_files.to_sbml` leaves it. Do not change the result."""
+    """Return the network of flat SBML, as `model_files.to_sbml` gives. Do not change it."""
     document = libsbml.readSBMLFromString(sbml)
     return _SbmlReader(document.getModel()).network
 
 
 class _SbmlReader:
     def __init__(self, model: Any) -> None:
-        self.model, self.math = model, MathReader(model)
+        self.model = model
+        self.math = MathReader(model)
         self.network = Network(time_units=self._units(model.getTimeUnits(), "time"))
         for compartment in model.getListOfCompartments():
             size = constant(compartment.getSize()) if compartment.isSetSize() else ONE
@@ -87,9 +88,8 @@ class _SbmlReader:
         if substance and not is_amount:
             units = f"{substance} / {self._size_units(compartment) or compartment.getId()}"
         volume = ONE if is_amount else size
-        return ModelVariable(
-            "species", initial, units, volume, in_moles="mole" in (substance or "")
-        )
+        in_moles = "mole" in (substance or "")
+        return ModelVariable("species", initial, units, volume, in_moles)
 
     def _read_reaction(self, reaction: Any) -> None:
         name, law = reaction.getId(), reaction.getKineticLaw()
@@ -134,9 +134,7 @@ class _SbmlReader:
         if _with_math([reference.getStoichiometryMath()]):
             return self.math.read(reference.getStoichiometryMath().getMath())
         unset = self.model.getLevel() > 2 and not reference.isSetStoichiometry()
-        value = (
-            ONE if unset else constant(reference.getStoichiometry() / reference.getDenominator())
-        )
+        value = constant(1 if unset else reference.getStoichiometry() / reference.getDenominator())
         if self.model.getLevel() < 3 or not reference.isSetId():
             return value
         self._add(reference.getId(), ModelVariable("stoichiometry", value))
@@ -186,7 +184,7 @@ class _SbmlReader:
         return self._units(compartment.getUnits() or model_wide, built_in)
 
     def _units(self, name: str, built_in: str = "") -> str | None:
-        """Only what the model states: Level 2's implied units are too often left in by accident."""
+        """Return the stated units only: Level 2's implied ones are often left in by accident."""
         definition = self.model.getUnitDefinition(name or built_in)
         if definition is None:
             return name if name not in ("", built_in) else None
@@ -203,5 +201,5 @@ def _unit_text(unit: Any) -> str:
 
 
 def _with_math(elements: Any) -> list[Any]:
-    """Level 3 allows an element without math, which then has no effect."""
+    """Return the elements that have math. Level 3 allows others, which have no effect."""
     return [element for element in elements if element is not None and element.isSetMath()]

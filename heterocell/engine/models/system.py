@@ -14,11 +14,12 @@ MAX_STATES = 2000
 
 
 def stored(name: str) -> Expr:
-    """The symbol of what is kept for a variable: a species' amount, else the value."""
+    """Return the symbol of what is kept for a variable: a species' amount, else its value."""
     return symbol(("stored", name))
 
 
 def given_input(name: str) -> Expr:
+    """Return the symbol of the input by which each cell gives a name its own initial value."""
     return symbol(("given", name))
 
 
@@ -35,7 +36,7 @@ class Resolver:
 
     @classmethod
     def at_start(cls, network: Network, given: Mapping[str, Expr]) -> Self:
-        """`given` replaces initial values, and may itself use the model's names."""
+        """Return a resolver at time 0. `given` replaces initial values, in the model's names."""
 
         def initial(name: str) -> Expr:
             value = given.get(name) or network.variables[name].initial
@@ -49,7 +50,7 @@ class Resolver:
         return ex.rebuild([expression], self._resolve)[0]
 
     def stored_rate(self, name: str) -> Expr | None:
-        """How fast the stored value changes between events; None if it does not."""
+        """Return how fast the stored value changes between events, or None if it does not."""
         variable = self._network.variables[name]
         if variable.rate_rule is None:
             return self._flows.get(name)
@@ -81,22 +82,27 @@ class Resolver:
 
 
 def _rate_of(formula: Expr) -> Expr:
+    """Return a formula's total derivative in time, in terms of `RateOf` symbols."""
     causes = ex.symbols_in([formula])
     if any(isinstance(cause.value, RateOf) for cause in causes):
         raise InvalidInputError("The model takes rateOf() of a rateOf(), which is not supported.")
-    slopes = gradients([formula], causes)[0]
+    gradient = gradients([formula], causes)[0]
     return ex.total(
-        slope * (ONE if causes[i] is TIME else symbol(RateOf(causes[i].value)))
-        for i, slope in slopes.items()
+        partial * (ONE if causes[i] is TIME else symbol(RateOf(causes[i].value)))
+        for i, partial in gradient.items()
     )
 
 
 @dataclass
 class System:
-    # By stored symbol. Those without a rate change in events only.
+    """Equations by `stored` symbol. A value without a rate changes only in events.
+
+    `factors` turn a variable's value into the stored one. `resolve` writes a formula in the model's
+    names out in these terms.
+    """
+
     initial: dict[Expr, Expr]
     rates: dict[Expr, Expr]
-    # What a variable's value is multiplied by to give the stored one.
     factors: dict[Expr, Expr]
     species: set[Expr]
     events: list[Event]
@@ -109,6 +115,7 @@ def build_system(
     interventions: Sequence[Event],
     molecules_per_unit: float = 1.0,
 ) -> System:
+    """Return a network's equations, with `given` initial values and with more events."""
     start = Resolver.at_start(network, given)
     events = [*interventions, *network.events]
     moving = {name: rate for name in network.variables if (rate := start.stored_rate(name))}

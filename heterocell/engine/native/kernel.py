@@ -21,6 +21,7 @@ _DECLARATIONS = [
     *(f"declare double @{name}(double)" for name in LIBM),
 ]
 _ARRAYS = ("%first", "%second", "%result")
+# The most nodes in one LLVM function.
 _PIECE = 300
 _Signature = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p)
 
@@ -74,20 +75,21 @@ class _Writer:
         self.masks: dict[Expr, str] = {}
 
     def module(self, outputs: Sequence[Expr]) -> str:
-        """LLVM's time grows faster than a function's length, so long code is cut into pieces."""
+        """Return the IR, cut into pieces: LLVM's time grows faster than a function's length."""
         rows: dict[Expr, list[int]] = {}
         for row, output in enumerate(outputs):
             rows.setdefault(output, []).append(row)
         nodes = [node for node in walk(outputs) if node.args or node in rows]
         pieces = [nodes[start : start + _PIECE] for start in range(0, len(nodes), _PIECE)]
         last_use = {arg: i for i, piece in enumerate(pieces) for n in piece for arg in n.args}
-        # Rows that hand values on to later pieces: the free ones, and those by last use.
+        # Rows that spill values for later pieces: the free ones, and those by last use.
         free: list[int] = []
         taken: dict[int, list[int]] = {}
-        n_handed, calls = 0, []
+        n_spilled = 0
+        calls = []
         for number, piece in enumerate(pieces):
             name = "kernel" if len(pieces) == 1 else f"piece{number}"
-            self._open(name, _ARRAYS if len(pieces) == 1 else [*_ARRAYS, "%handed"])
+            self._open(name, _ARRAYS if len(pieces) == 1 else [*_ARRAYS, "%spilled"])
             for node in piece:
                 if node.op in TRUTH_VALUED:
                     self.masks[node] = self._truth(node)
@@ -96,15 +98,15 @@ class _Writer:
                 for row in rows.get(node, ()):
                     self._store(node, "%result", row)
                 if last_use.get(node, 0) > number and node.args and node not in rows:
-                    row, n_handed = (free.pop(), n_handed) if free else (n_handed, n_handed + 1)
+                    row, n_spilled = (free.pop(), n_spilled) if free else (n_spilled, n_spilled + 1)
                     taken.setdefault(last_use[node], []).append(row)
-                    self._store(node, "%handed", row)
+                    self._store(node, "%spilled", row)
             self.lines.append("ret void }")
             free += taken.pop(number, [])
-            calls.append(f"call void @{name}(ptr %first, ptr %second, ptr %result, ptr %handed)")
+            calls.append(f"call void @{name}(ptr %first, ptr %second, ptr %result, ptr %spilled)")
         if len(pieces) != 1:
             self._open("kernel", _ARRAYS)
-            self.lines += [f"%handed = alloca {_REAL}, i64 {n_handed}", *calls, "ret void }"]
+            self.lines += [f"%spilled = alloca {_REAL}, i64 {n_spilled}", *calls, "ret void }"]
         return "\n".join([*_DECLARATIONS, *self.lines])
 
     def _open(self, name: str, arrays: Sequence[str]) -> None:
@@ -174,7 +176,7 @@ class _Writer:
         return result
 
     def _on_bits(self, op: str, x: str) -> str:
-        """2^x for a whole x, or the parts of x = mantissa * 2^exponent, with a mantissa near 1."""
+        """Emit 2^x for a whole x, or a part of x = mantissa * 2^exponent, the mantissa near 1."""
         if op == "two_to":
             biased = self._emit(f"fadd {_REAL} {x}, {_splat(2.0**52 + 1023)}")
             bits = self._emit(f"bitcast {_REAL} {biased} to {_BITS}")

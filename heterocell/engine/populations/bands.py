@@ -20,7 +20,10 @@ _MOST_VALUES = 20_000_000
 def sketch(
     paths: Floats, conditions: Ints, cells: int, n_conditions: int, start: int
 ) -> pl.DataFrame:
-    """A row for each condition and column of `paths`: its count, its sum and its sample."""
+    """Return a row for each condition and column of `paths`: its count, sum, sample and range.
+
+    `paths` has shape (rows, times * formulas), and its first row is row `start` of the job.
+    """
     # Each chunk starts its sample elsewhere, so that their errors cancel.
     phase = np.random.default_rng(start).random()
     numbers, edges = np.unique(conditions, return_index=True)
@@ -36,19 +39,18 @@ def sketch(
         sample[np.arange(size) >= sizes[:, None]] = math.nan
         extremes = np.take_along_axis(ordered, np.column_stack([0 * counts, counts - 1]), axis=1)
         columns = {"count": counts, "sum": np.nansum(ordered, axis=1), "sample": sample}
+        columns |= {"low": extremes[:, 0], "high": extremes[:, 1]}
         frame = pl.DataFrame({"condition": np.full(len(counts), number), **columns})
-        parts.append(
-            frame.with_columns(
-                pl.col("sample").arr.to_list(), low=extremes[:, 0], high=extremes[:, 1]
-            )
-        )
+        parts.append(frame.with_columns(pl.col("sample").arr.to_list()))
     return pl.concat(parts)
 
 
 def combine(
     sketches: pl.DataFrame, names: Sequence[str], times: Sequence[float], wanted: Trajectories
 ) -> pl.DataFrame:
-    quantiles, width = sorted(set(wanted.quantiles)), len(times) * len(wanted.of)
+    """Return the mean and quantiles by condition, formula and time, from all chunks' sketches."""
+    quantiles = sorted(set(wanted.quantiles))
+    width = len(times) * len(wanted.of)
     keyed = sketches.with_columns(column=pl.int_range(pl.len()) % width)
     rows = []
     for (number, column), group in keyed.group_by("condition", "column"):
@@ -66,7 +68,7 @@ def combine(
 
 
 def _quantiles(group: pl.DataFrame, quantiles: list[float]) -> list[float]:
-    """NumPy's linear quantiles, where each value stands for a run of ranks."""
+    """Return NumPy's linear quantiles, where each sampled value stands for a run of ranks."""
     lengths = group["sample"].list.len().to_numpy()
     counts, values = group["count"].to_numpy(), group["sample"].explode().to_numpy()
     weights = np.repeat(counts / np.minimum(counts, lengths).clip(1), lengths)

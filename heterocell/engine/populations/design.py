@@ -1,6 +1,7 @@
 """A simulation request checked against its model, and the tables that it will yield."""
 
 from collections.abc import Iterator, Sequence
+from typing import Literal
 
 from heterocell.engine.formulas.expression import constant, symbol
 from heterocell.engine.models.sbml import read_network
@@ -9,7 +10,7 @@ from heterocell.engine.populations.equations import Outline, Treatment, equation
 from heterocell.engine.tables.censored_times import companions
 from heterocell.schemas.base import Notice
 from heterocell.schemas.problems import InvalidInputError, quoted, suggestion
-from heterocell.schemas.resources import Column
+from heterocell.schemas.resources import Column, ColumnType
 from heterocell.schemas.simulation import (
     MAX_CONDITIONS,
     MAX_ROWS,
@@ -31,15 +32,22 @@ _TINY_COUNT = 1e-3
 
 
 def treatments_of(interventions: Sequence[Intervention]) -> dict[Treatment, Intervention]:
+    """Return the interventions by their treatments, which leave out the numbers."""
     return {Treatment.of(position, each): each for position, each in enumerate(interventions)}
 
 
 def band_name(quantile: float) -> str:
+    """Return the name of a quantile's column, such as q50."""
     return f"q{100 * quantile:.10g}"
 
 
 class Design:
-    """`cell_columns` and `condition_columns` describe the datasets that the request names."""
+    """A checked request. `cell_columns` and `condition_columns` describe the datasets it names.
+
+    By model symbol, `from_cells` and `from_conditions` hold the column that gives it, and `shown`
+    the column of the result that shows it. By column of those datasets, `carried_cells` and
+    `carried_conditions` hold its name in the result.
+    """
 
     def __init__(
         self,
@@ -48,7 +56,8 @@ class Design:
         cell_columns: Sequence[Column] = (),
         condition_columns: Sequence[Column] = (),
     ) -> None:
-        self.request, self.network = request, read_network(sbml)
+        self.request = request
+        self.network = read_network(sbml)
         self.warnings: list[Notice] = []
         resting = request.steady_state
         self.at_rest = resting.set if isinstance(resting, SteadyState) else {}
@@ -56,30 +65,28 @@ class Design:
             self._check_settable(field, name)
         groups = [request, *request.subpopulations.values()]
         drawn = dict.fromkeys(name for group in groups for name in (*group.vary, *group.set))
-        # By model symbol: the column that gives it.
         self.from_cells = self._match("cells_from", cell_columns, list(drawn))
         self.from_conditions = self._match("conditions", condition_columns, [])
         inline = request.inline_conditions().values()
         by_condition = [*self.from_conditions, *(k for c in inline for k in (*c.set, *c.scale))]
         fixed = set(request.set) - {k for g in groups[1:] for k in (*g.vary, *g.set)}
         varied = [*self.from_cells, *(name for name in drawn if name not in fixed)]
-        # By model symbol: the column of the result that shows it.
         self.shown = {name: _shown(name) for name in (*varied, *by_condition)}
         self.equations = equations_for(self._outline(sbml, [*drawn, *self.shown, *self.at_rest]))
         if request.method != "ode":
             self._check_counts()
             self.equations.observed.program()
         self.columns = self._own_columns(varied)
-        # By column of those datasets: its name in the result.
         self.carried_cells = self._carry(cell_columns, list(self.from_cells.values()))
         named = [c.name for c in condition_columns if c.name.casefold() == "condition"]
         self.condition_names = named[0] if named else None
-        self.carried_conditions = self._carry(
-            condition_columns, [*self.from_conditions.values(), *named]
-        )
+        applied = [*self.from_conditions.values(), *named]
+        self.carried_conditions = self._carry(condition_columns, applied)
 
     def tables(self) -> dict[str, list[Column]]:
-        tables, wanted = {"dataset": self.columns}, self.request.trajectories
+        """Return the columns of each dataset that the job yields."""
+        tables = {"dataset": self.columns}
+        wanted = self.request.trajectories
         if wanted is None:
             return tables
         group = [column for column in self.columns if column.name == "condition"]
@@ -93,15 +100,18 @@ class Design:
         return tables
 
     def check_size(self, cells: int | None, conditions: int) -> None:
+        """Refuse a job that is too large, once its number of cells is known."""
         if cells is None:
             return
-        wanted, rows = self.request.trajectories, cells * conditions
+        wanted = self.request.trajectories
+        rows = cells * conditions
         values = len(wanted.times) * len(wanted.of) if wanted else 0
         chosen = wanted.cells if wanted else 0
         if isinstance(chosen, list) and max(chosen, default=0) >= cells:
             raise InvalidInputError(f"trajectories.cells: cells are numbered 0 to {cells - 1}.")
         followed = (len(chosen) if isinstance(chosen, list) else min(chosen, cells)) * conditions
         banded = values if wanted and wanted.quantiles else 0
+        sketched = banded * conditions * min(cells, FEWEST_BAND_POINTS)
         for what, size, most in (
             ("conditions", conditions, MAX_CONDITIONS),
             ("cells over all conditions", rows, MAX_ROWS),
@@ -109,11 +119,7 @@ class Design:
             ("values in its trajectories", followed * values, MAX_TRAJECTORY_VALUES),
             ("times and formulas for bands", banded, MAX_BAND_VALUES),
             ("values to take quantiles of", banded * rows, MAX_VALUES),
-            (
-                "values to keep for bands",
-                banded * conditions * min(cells, FEWEST_BAND_POINTS),
-                MAX_TRAJECTORY_VALUES,
-            ),
+            ("values to keep for bands", sketched, MAX_TRAJECTORY_VALUES),
             ("rows of bands", banded * conditions, 100 * MAX_BAND_VALUES),
         ):
             if size > most:
@@ -122,6 +128,7 @@ class Design:
                 )
 
     def _named(self) -> Iterator[tuple[str, str]]:
+        """Yield each model symbol that the request sets, after the field that names it."""
         request = self.request
         for field, group in request.groups().items():
             yield from ((f"{field}set", name) for name in group.set)
@@ -136,9 +143,8 @@ class Design:
         variables = self.network.variables
         if name not in variables:
             local = [other for other in variables if other.endswith(f".{name}")]
-            hint = (
-                f"Name the reaction too: {quoted(local)}." if local else suggestion(name, variables)
-            )
+            hint = suggestion(name, variables)
+            hint = f"Name the reaction too: {quoted(local)}." if local else hint
             raise InvalidInputError(f"{field}: the model has no symbol {name!r}. {hint}")
         if variables[name].rule:
             raise InvalidInputError(
@@ -146,8 +152,10 @@ class Design:
             )
 
     def _match(self, field: str, columns: Sequence[Column], taken: list[str]) -> dict[str, str]:
+        """Return the column that gives each model symbol, except the symbols in `taken`."""
         symbols = [name for name, variable in self.network.variables.items() if not variable.rule]
-        exact, folded = set(symbols), dict[str, list[str]]()
+        exact = set(symbols)
+        folded = dict[str, list[str]]()
         for name in symbols:
             folded.setdefault(name.casefold(), []).append(name)
         renamed = {_shown(name): name for name in _RESERVED if _shown(name) not in exact}
@@ -168,10 +176,8 @@ class Design:
                     "Give numbers, or rename it."
                 )
             if choices[0] in taken:
-                message = (
-                    f"Column {column.name!r} is not applied: the request gives {choices[0]!r}."
-                )
-                self.warnings.append(Notice(code="column_overridden", message=message))
+                text = f"Column {column.name!r} is not applied: the request gives {choices[0]!r}."
+                self.warnings.append(Notice(code="column_overridden", message=text))
             else:
                 matched[choices[0]] = column.name
         if columns and not matched and not taken and self.request.method == "ode":
@@ -184,9 +190,8 @@ class Design:
     def _outline(self, sbml: str, given: list[str]) -> Outline:
         request, wanted = self.request, self.request.trajectories
         extras = [c.interventions for c in request.inline_conditions().values()] or [[]]
-        treatments = {
-            t: None for more in extras for t in treatments_of([*request.interventions, *more])
-        }
+        plans = ([*request.interventions, *more] for more in extras)
+        treatments = dict.fromkeys(each for plan in plans for each in treatments_of(plan))
         if len(treatments) > MAX_TREATMENTS:
             raise InvalidInputError(f"conditions: over {MAX_TREATMENTS:,} different interventions.")
         return Outline(
@@ -201,24 +206,21 @@ class Design:
         )
 
     def _check_counts(self) -> None:
+        """Refuse amounts that are not counts of molecules, unless the request converts them."""
         if self.request.molecules_per_unit:
             return
-        given = {
-            name: constant(self.request.set.get(name, 1)) for name in self.equations.outline.given
-        }
+        fixed = {name: constant(value) for name, value in self.request.set.items()}
+        usual = Resolver.at_start(self.network, fixed)
+        given = dict.fromkeys(self.equations.outline.given, constant(1)) | fixed
         start = Resolver.at_start(self.network, given)
-        usual = Resolver.at_start(
-            self.network, {k: constant(v) for k, v in self.request.set.items()}
-        )
         for name in {name for r in self.network.reactions.values() for name in r.changes}:
             variable = self.network.variables[name]
-            is_stated = (
-                variable.initial and variable.initial.op == "constant" and name not in self.shown
-            )
+            initial = variable.initial
+            is_stated = initial and initial.op == "constant" and name not in self.shown
             count = start(symbol(name) * variable.volume).value if is_stated else 0
-            is_broken = count < _LARGE_COUNT and abs(count - round(count)) > 1e-9
+            is_fraction = count < _LARGE_COUNT and abs(count - round(count)) > 1e-9
             is_tiny = 0 < usual(symbol(name) * variable.volume).value < _TINY_COUNT
-            if variable.in_moles or is_broken or is_tiny:
+            if variable.in_moles or is_fraction or is_tiny:
                 raise InvalidInputError(
                     f"method: {self.request.method} counts molecules, but the amount of {name!r} "
                     "is not a count. Give molecules_per_unit: 6.022e23 for moles, or 1 to round."
@@ -226,30 +228,27 @@ class Design:
 
     def _own_columns(self, varied: list[str]) -> list[Column]:
         request = self.request
-        columns = (
-            [Column(name="condition", type="text", role="group")] if request.conditions else []
-        )
+        columns = []
+        if request.conditions:
+            columns.append(Column(name="condition", type="text", role="group"))
         columns.append(Column(name="cell", type="integer", role="id"))
         if request.subpopulations:
             columns.append(Column(name="subpopulation", type="text", role="group"))
         for name, shown in self.shown.items():
-            columns.append(
-                Column(name=shown, type="number", role="varied" if name in varied else "group")
-            )
+            role: Literal["varied", "group"] = "varied" if name in varied else "group"
+            columns.append(Column(name=shown, type="number", role=role))
         for name, readout in request.readouts.items():
             timed = readout.type == "time_to"
-            kind = "boolean" if readout.type == "reaches" else "number"
-            columns.append(
-                Column.model_validate(
-                    {"name": name, "type": kind, "role": "readout", "censored": timed}
-                )
-            )
+            kind: ColumnType = "boolean" if readout.type == "reaches" else "number"
+            columns.append(Column(name=name, type=kind, role="readout", censored=timed))
             if timed:
                 columns += companions(name)
         return _distinct([*columns, Column(name="status", type="text", role="status")])
 
     def _carry(self, columns: Sequence[Column], applied: list[str]) -> dict[str, str]:
-        taken, carried = {column.name for column in self.columns}, {}
+        """Add the columns that set nothing to the result, and return their names there."""
+        taken = {column.name for column in self.columns}
+        carried = {}
         # Cells are numbered afresh, so after a selection their old numbers are worth keeping.
         dropped = ("status",) if self.request.where else ("id", "status")
         for column in columns:
@@ -270,12 +269,12 @@ def _shown(name: str) -> str:
 
 
 def _distinct(columns: list[Column]) -> list[Column]:
-    seen: set[str] = set()
+    names: set[str] = set()
     for column in columns:
-        if column.name in seen:
+        if column.name in names:
             raise InvalidInputError(
                 f"The result would have two columns named {column.name!r}. "
                 "Give the readout or trajectory another name."
             )
-        seen.add(column.name)
+        names.add(column.name)
     return columns

@@ -21,22 +21,29 @@ _Item = TypeVar("_Item")
 
 
 class Treatment(NamedTuple):
-    """An intervention without its numbers, which are inputs. None stands for one."""
+    """An intervention without its numbers, which are inputs. In `formulas`, None is a number."""
 
     position: int
     formulas: tuple[tuple[str, str | None], ...]
 
     @classmethod
     def of(cls, position: int, intervention: Intervention) -> "Treatment":
+        """Return the treatment of the intervention at a position in its list."""
         values = intervention.set.items()
         return cls(position, tuple((k, v if isinstance(v, str) else None) for k, v in values))
 
     def input(self, name: str | None = None) -> Expr:
-        """The number given for a name; without one, the time."""
+        """Return the input that holds the number given for a name, or without one the time."""
         return symbol(("treatment", self, name))
 
 
 class Outline(NamedTuple):
+    """All that a job's machine code depends on, as a key to cache it by.
+
+    `given` names what each cell gives a value. `resting` names what has a value of its own at rest,
+    and is None without a steady state.
+    """
+
     sbml: str
     given: tuple[str, ...]
     treatments: tuple[Treatment, ...]
@@ -44,20 +51,24 @@ class Outline(NamedTuple):
     trajectories: tuple[tuple[str, str], ...]
     method: Method
     molecules_per_unit: float
-    # The names that have a value of their own at rest; None without a steady state.
     resting: tuple[str, ...] | None
 
 
 class Equations:
+    """A model with a job's inputs, interventions and readouts.
+
+    `places` holds each readout's index among the crossings, the peaks or the sampled values.
+    `steady_inputs` holds, by index, the input of each state that starts from its steady state.
+    """
+
     def __init__(self, outline: Outline) -> None:
         self.outline = outline
         self.network = read_network(outline.sbml)
         given = {name: given_input(name) for name in outline.given}
         self.inputs = list(given.values())
         events = [self._event(treatment) for treatment in outline.treatments]
-        self._system = system = build_system(
-            self.network, given, events, outline.molecules_per_unit
-        )
+        system = build_system(self.network, given, events, outline.molecules_per_unit)
+        self._system = system
         self.system = replace(system, initial=dict(system.initial), rates=dict(system.rates))
         self.steady_inputs: dict[int, Expr] = {}
         if outline.resting is not None:
@@ -66,7 +77,6 @@ class Equations:
                 if state not in reset:
                     self.steady_inputs[i] = self.system.initial[state] = symbol(("steady", i))
         self.watched = Watched()
-        # Each readout's place among the crossings, the peaks or the sampled values.
         self.places = {name: self._watch(name, readout) for name, readout in outline.readouts}
         self.trajectory_places = [
             _place(self.watched.sampled, self._formula(formula, f"trajectories.of.{name}"))
@@ -110,6 +120,7 @@ class Equations:
         return self.system.resolve(parse(formula, field, self.network.symbol_named))
 
     def _watch(self, name: str, readout: Readout) -> int:
+        """Add what a readout needs to `watched`, and return its index there."""
         value = self._formula(readout.of, f"readouts.{name}.of")
         if isinstance(readout, Crossing):
             excess = (value - readout.threshold) * (1 if readout.direction == "up" else -1)

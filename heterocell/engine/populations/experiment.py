@@ -21,6 +21,7 @@ from heterocell.engine.tables.columns import labels
 from heterocell.schemas.problems import InvalidInputError
 
 _STATUS_NAMES = pl.Series([status.name.lower() for status in Status])
+_SOLVER_FIELDS = {"t_end", "rtol", "atol", "max_step"}
 # The field of a `Solution` that holds each type of readout. The other types are samples.
 _RECORDED_IN = {
     **dict.fromkeys(["reaches", "time_to"], "crossing_times"),
@@ -32,7 +33,10 @@ _CHUNKS, _LEAST_WORK, _MOST_VALUES, _MOST_ROWS = 16, 250_000, 8_000_000, 131_072
 
 
 class Experiment:
-    """`conditions` is the dataset that the request names for them, if it does."""
+    """Runs `cells` cells of a design in each condition.
+
+    `conditions` is the dataset of conditions, if the request names one.
+    """
 
     def __init__(
         self, design: Design, population: CellSampler, cells: int, conditions: pl.DataFrame | None
@@ -42,9 +46,7 @@ class Experiment:
         self.equations = design.equations
         self.cells = cells
         self._conditions = conditions
-        self._options = SolverOptions(
-            request.t_end, (), request.rtol, request.atol, request.max_step
-        )
+        self._options = SolverOptions(**request.model_dump(include=_SOLVER_FIELDS))
         self._population = population
         self.condition_names = list(self.request.inline_conditions()) or [""]
         if conditions is not None:
@@ -54,8 +56,9 @@ class Experiment:
         self.times = sorted(set(wanted.times)) if wanted else []
 
     def chunks(self) -> list[tuple[int, int]]:
-        network, wanted = self.design.network, self.request.trajectories
-        work = len(self.equations.system.rates) + len(network.reactions) + 1
+        """Return the start and stop of each chunk's rows."""
+        wanted = self.request.trajectories
+        work = len(self.equations.system.rates) + len(self.design.network.reactions) + 1
         work *= 1 if self.request.method == "ode" else 100
         width = len(self.design.columns) + len(self.equations.inputs) + 1
         width += len(self.times) * len(wanted.of) if wanted and wanted.quantiles else 0
@@ -67,7 +70,7 @@ class Experiment:
         return list(zip(edges[:-1].tolist(), edges[1:].tolist(), strict=True))
 
     def cell_range(self, start: int, stop: int) -> tuple[int, int]:
-        """The cells that these rows need."""
+        """Return the start and stop of the cells that these rows need."""
         if start // self.cells != (stop - 1) // self.cells:
             return 0, self.cells
         return start % self.cells, (stop - 1) % self.cells + 1
@@ -75,16 +78,14 @@ class Experiment:
     def run(
         self, start: int, stop: int, given: pl.DataFrame | None, cancelled: Ints
     ) -> dict[str, pl.DataFrame]:
-        """`given` holds the rows of `cells_from` in `cell_range`."""
+        """Return these rows of each table. `given` holds `cells_from` for `cell_range`."""
         conditions, cells = np.divmod(np.arange(start, stop), self.cells)
         given = None if given is None else given[cells - self.cell_range(start, stop)[0]]
         table = None if self._conditions is None else self._conditions[conditions]
         values, members = self._population.draw(cells)
         statuses = np.zeros(len(cells), dtype=np.int64)
-        for source, names in (
-            (given, self.design.from_cells),
-            (table, self.design.from_conditions),
-        ):
+        design = self.design
+        for source, names in ((given, design.from_cells), (table, design.from_conditions)):
             if source is None:
                 continue
             for name, column in names.items():
@@ -98,27 +99,24 @@ class Experiment:
             states, statuses[good] = steady_state(
                 self.equations.at_rest, at_rest, self._options, cancelled
             )
-            for i, name in self.equations.steady_inputs.items():
-                inputs[name] = np.zeros(len(cells))
-                inputs[name][good] = states[:, i]
+            for i, state in self.equations.steady_inputs.items():
+                inputs[state] = np.zeros(len(cells))
+                inputs[state][good] = states[:, i]
         matrix = _matrix(inputs, len(cells))
         readouts, paths = self._simulate(matrix, random, cells, statuses, cancelled)
         columns = {
             "condition": pl.Series(self.condition_names)[conditions],
             "cell": cells,
             "subpopulation": pl.Series(list(self.request.subpopulations) or [""])[members],
-            **{shown: inputs[given_input(name)] for name, shown in self.design.shown.items()},
+            **{shown: inputs[given_input(name)] for name, shown in design.shown.items()},
             **readouts,
             "status": _STATUS_NAMES[statuses],
         }
-        for source, carried in (
-            (given, self.design.carried_cells),
-            (table, self.design.carried_conditions),
-        ):
+        for source, carried in ((given, design.carried_cells), (table, design.carried_conditions)):
             columns |= {new: source[old] for old, new in carried.items() if source is not None}
         tables = {"dataset": pl.DataFrame(columns, nan_to_null=True)}
         tables |= self._path_tables(paths, start, conditions, cells)
-        for name, declared in self.design.tables().items():
+        for name, declared in design.tables().items():
             if name != "bands":
                 tables[name] = pl.DataFrame([tables[name][column.name] for column in declared])
         return tables
@@ -135,8 +133,9 @@ class Experiment:
     def _inputs(
         self, values: dict[str, Floats], conditions: Ints, at_rest: bool
     ) -> dict[Expr, Floats]:
-        """In the program's order."""
-        request, count = self.request, len(conditions)
+        """Return each input's value in each row, in the order of `Equations.inputs`."""
+        request = self.request
+        count = len(conditions)
         names = self.equations.outline.given
         known = {symbol(("own", k)): np.full(count, values.get(k, math.nan)) for k in names}
         known |= {symbol(("scale", name)): np.ones(count) for name in names}
@@ -165,20 +164,23 @@ class Experiment:
         if at_rest:
             formulas |= {name: ex.constant(value) for name, value in self.design.at_rest.items()}
         start = Resolver.at_start(self.design.network, formulas)
-        for name, value in zip(
-            names, ex.evaluate([start(symbol(k)) for k in names], known), strict=True
-        ):
+        resolved = ex.evaluate([start(symbol(name)) for name in names], known)
+        for name, value in zip(names, resolved, strict=True):
             inputs[given_input(name)][:] = value
         return inputs
 
     def _followed(self, cells: Ints) -> np.ndarray:
+        """Return which of the cells have their trajectories kept."""
         chosen = self.request.trajectories.cells if self.request.trajectories else 0
         return np.isin(cells, chosen) if isinstance(chosen, list) else cells < chosen
 
     def _simulate(
         self, inputs: Floats, random: Ints, cells: Ints, statuses: Ints, cancelled: Ints
     ) -> tuple[dict[str, pl.Series], Floats]:
-        """The readouts, and the paths of all cells if bands need them, else of those followed."""
+        """Return the readouts, and the paths of the followed cells, or of all for bands.
+
+        The paths have shape (cells, times * formulas). `statuses` is updated in place.
+        """
         request, equations = self.request, self.equations
         sampled = {
             name: (request.window_of(readout)[1], equations.places[name])
@@ -207,6 +209,7 @@ class Experiment:
         return self._readouts(values, np.flatnonzero(statuses)), paths
 
     def _readouts(self, values: dict[str, Floats], failed: Ints) -> dict[str, pl.Series]:
+        """Return the columns of the readouts, with nulls in the rows of the failed cells."""
         columns: dict[str, np.ndarray] = {}
         for name, readout in self.request.readouts.items():
             value = 0 - values[name] if readout.type == "min" else values[name]
@@ -223,23 +226,21 @@ class Experiment:
     def _path_tables(
         self, paths: Floats, start: int, conditions: Ints, cells: Ints
     ) -> dict[str, pl.DataFrame]:
-        wanted, followed = self.request.trajectories, self._followed(cells)
+        wanted = self.request.trajectories
+        followed = self._followed(cells)
         if wanted is None:
             return {}
         shown = (paths[followed] if wanted.quantiles else paths).reshape(-1, len(wanted.of))
+        names = pl.Series(self.condition_names)
         columns = {
-            "condition": pl.Series(self.condition_names)[
-                conditions[followed].repeat(len(self.times))
-            ],
+            "condition": names[conditions[followed].repeat(len(self.times))],
             "cell": cells[followed].repeat(len(self.times)),
             "time": np.tile(self.times, followed.sum()),
             **dict(zip(wanted.of, shown.T, strict=True)),
         }
         tables = {"trajectories": pl.DataFrame(columns, nan_to_null=True)}
         if wanted.quantiles:
-            tables[bands.SKETCH] = bands.sketch(
-                paths, conditions, self.cells, len(self.condition_names), start
-            )
+            tables[bands.SKETCH] = bands.sketch(paths, conditions, self.cells, len(names), start)
         return tables
 
 

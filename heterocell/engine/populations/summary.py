@@ -1,4 +1,4 @@
-"""What a simulation's readouts come to."""
+"""Summarises a simulation's readouts, and warns of failed cells and idle thresholds."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -42,8 +42,9 @@ Read = Callable[[list[str], int, int], pl.DataFrame]
 def summarise(
     experiment: Experiment, read: Read, selection: SelectedRows | None
 ) -> tuple[Outcome, dict[str, Outcome], list[Notice]]:
-    """The whole, each condition, and warnings."""
-    request, warnings = experiment.request, list(experiment.design.warnings)
+    """Return the outcome over all cells, that of each condition, and the warnings."""
+    request = experiment.request
+    warnings = list(experiment.design.warnings)
     failures: Counter[str] = Counter()
     good = np.empty(experiment.rows, dtype=bool)
     for rows, piece in _pieces(read, ["status"], experiment.rows):
@@ -64,7 +65,8 @@ def summarise(
     for name, values in _columns(read, list(request.readouts), experiment.rows):
         kind = request.readouts[name].type
         for outcome, part in zip(outcomes, parts, strict=True):
-            known, cells = _finite_sorted(values[part]), outcome.cells - outcome.failed_cells
+            known = _finite_sorted(values[part])
+            cells = outcome.cells - outcome.failed_cells
             outcome.summary[name] = _summary(kind, known, cells)
         if cells and (warning := _warning(name, request.readouts[name], known, cells)):
             warnings.append(warning)
@@ -84,7 +86,7 @@ def _pieces(read: Read, names: list[str], rows: int) -> Iterator[tuple[slice, pl
 
 
 def _columns(read: Read, names: list[str], rows: int) -> Iterator[tuple[str, Floats]]:
-    """Reads many short columns at once, and long ones singly."""
+    """Yield each whole column, reading many short ones at once and long ones singly."""
     together = max(_VALUES_AT_ONCE // rows, 1)
     for first in range(0, len(names), together):
         columns = {name: np.empty(rows) for name in names[first : first + together]}

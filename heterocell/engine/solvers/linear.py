@@ -15,13 +15,14 @@ _UNBOUNDED_DERIVATIVE = {"sqrt", "pow", "asin", "acos", "acosh"}
 
 @dataclass
 class Factors:
+    """The pivot order, and by row and column the pivots' inverses, then the entries of L and U."""
+
     order: list[int]
-    # By row and column: the pivots' inverses, then L below the diagonal and U above it.
     entries: dict[tuple[int, int], Expr]
 
 
 def finite_jacobian(jacobian: Sequence[Gradient]) -> list[Gradient]:
-    """A root's slope at 0 is infinite. Take it as 0; error control then shortens the step."""
+    """Return the Jacobian with 0 for a root's infinite derivative. Step control makes up for it."""
     entries = [entry for row in jacobian for entry in row.values()]
     risky = ex.depending_on(entries, (n for n in ex.walk(entries) if n.op in _UNBOUNDED_DERIVATIVE))
     return [
@@ -31,13 +32,15 @@ def finite_jacobian(jacobian: Sequence[Gradient]) -> list[Gradient]:
 
 
 def factorize(jacobian: Sequence[Gradient], shift: Expr) -> Factors:
+    """Return the LU factors of shift * I - Jacobian, or refuse a model that fills in too much."""
     rows = {i: {j: -entry for j, entry in row.items()} for i, row in enumerate(jacobian)}
     columns: dict[int, dict[int, None]] = {i: {} for i in rows}
     for i, row in rows.items():
         row[i] = shift + row.get(i, ZERO)
         for j in row:
             columns[j][i] = None
-    factors, operations = Factors([], {(i, i): ZERO for i in rows}), 0
+    factors = Factors([], {(i, i): ZERO for i in rows})
+    operations = 0
     while rows:
         # Markowitz: the diagonal entry that can cause the least fill.
         pivot = min(rows, key=lambda i: (len(rows[i]) - 1) * (len(columns[i]) - 1))
@@ -63,7 +66,7 @@ def factorize(jacobian: Sequence[Gradient], shift: Expr) -> Factors:
 
 
 def solve(factors: Factors, names: Sequence[Expr], right_side: Sequence[Expr]) -> list[Expr]:
-    """The solution, in terms of `names`, which stand for the entries in their order."""
+    """Return the solution in terms of `names`, which stand for the entries in their order."""
     rank = {index: position for position, index in enumerate(factors.order)}
     rows: dict[int, dict[int, Expr]] = {i: {} for i in rank}
     for (i, j), name in zip(factors.entries, names, strict=True):

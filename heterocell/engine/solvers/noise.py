@@ -22,7 +22,7 @@ _TIME_LEFT = symbol(("time left",))
 _LONGEST_STEP = symbol(("longest step",))
 # A Langevin step's drift moves no species by more than this share of its count plus ten.
 _LARGEST_DRIFT = 0.03
-# In standard deviations of a Poisson count.
+# A drift within this many standard deviations of a Poisson count is only a fluctuation.
 _FLUCTUATION = 5
 
 
@@ -51,7 +51,7 @@ def step_kernels(
     """
     build = _gillespie_step if noise.jumps else _langevin_step
     uniforms = map(_uniform, range(2 if noise.jumps else 2 * len(noise.channels)))
-    stage = build(noise.channels, rates, species, guards)
+    stage = build(noise, rates, species, guards)
     return StepKernels(stage, [_TIME_LEFT, _LONGEST_STEP, *uniforms])
 
 
@@ -60,6 +60,7 @@ def _uniform(index: int) -> Expr:
 
 
 def channels_of(network: Network, system: System, molecules_per_unit: float) -> list[Channel]:
+    """Return the directions of all reactions, or refuse a model whose events cannot be drawn."""
     for name, variable in network.variables.items():
         if variable.rate_rule:
             raise InvalidInputError(
@@ -89,14 +90,14 @@ def channels_of(network: Network, system: System, molecules_per_unit: float) -> 
 
 
 def _written_out(network: Network, rate: Expr) -> Expr:
-    """A rate law that only names a rule's variable is that rule."""
+    """Return the rule behind a rate law that only names a rule's variable."""
     while rate.value in network.variables and (rule := network.variables[rate.value].rule):
         rate = rule
     return rate
 
 
 def _directions(rate: Expr) -> tuple[Expr, Expr]:
-    """The rate as what is added and what is subtracted, once products are multiplied out."""
+    """Return what a rate adds and what it subtracts, once its products are multiplied out."""
     parts: dict[Expr, tuple[Expr, Expr]] = {}
     for node in ex.walk([rate]):
         (a, b), (c, d) = (parts[node.args[i]] if node.args else (node, ZERO) for i in (0, -1))
@@ -112,7 +113,7 @@ def _directions(rate: Expr) -> tuple[Expr, Expr]:
 
 
 def _is_reverse_flow(network: Network, name: str, subtracted: Expr) -> bool:
-    """Not so in k A (A - 1), where what is subtracted does not depend on the products."""
+    """Return whether what a rate subtracts is a backward reaction; in k A (A - 1) it is not."""
     reaction = network.reactions[name]
     used = {node.value for node in ex.symbols_in([subtracted])}
     if made := set(reaction.products) - set(reaction.reactants):
@@ -121,7 +122,7 @@ def _is_reverse_flow(network: Network, name: str, subtracted: Expr) -> bool:
 
 
 def _until_switch(guards: Sequence[Guard]) -> Expr:
-    """The time left, or less if a switch on time comes first."""
+    """Return the time left, or less if a switch on time comes first."""
     left = _TIME_LEFT
     for guard, gradient in zip(guards, gradients([g.excess for g in guards], [TIME]), strict=True):
         speed = gradient.get(0, ZERO)
@@ -143,20 +144,21 @@ def _status(total: Expr, rates: Sequence[Expr], counts: Sequence[Expr]) -> Expr:
 
 
 def _gillespie_step(
-    channels: Sequence[Channel],
-    rates: dict[Expr, Expr],
-    species: set[Expr],
-    guards: Sequence[Guard],
+    noise: Noise, rates: dict[Expr, Expr], species: set[Expr], guards: Sequence[Guard]
 ) -> list[Expr]:
-    """States that are not species are integrals, whose rate is constant between jumps."""
-    propensities = [channel.propensity for channel in channels]
+    """Return a step of the direct method (Gillespie 1977, J. Phys. Chem. 81:2340).
+
+    States that are not species are integrals, whose rate is constant between jumps.
+    """
+    propensities = [channel.propensity for channel in noise.channels]
     cumulative = list(accumulate(propensities, initial=ZERO))
-    wait, left = -ex.log(_uniform(0)) / abs(cumulative[-1]), _until_switch(guards)
+    wait = -ex.log(_uniform(0)) / abs(cumulative[-1])
+    left = _until_switch(guards)
     step = ex.minimum(left, wait)
     drawn = select(wait < left, _uniform(1) * cumulative[-1], math.inf)
     passed = [ONE * (drawn < bound) for bound in cumulative]
     changes = {state: ZERO if state in species else step * rates[state] for state in rates}
-    for index, channel in enumerate(channels):
+    for index, channel in enumerate(noise.channels):
         chosen = apply("and", passed[index + 1], apply("not", passed[index]))
         for state, change in channel.changes.items():
             changes[state] = select(chosen, change, changes[state])
@@ -166,25 +168,24 @@ def _gillespie_step(
 
 
 def _normal(index: int) -> Expr:
-    """Box and Muller's, with the sine as a series so that it runs on all lanes."""
+    """Return a normal deviate by Box and Muller, with a series for the sine to suit the lanes."""
     angle = math.pi * (_uniform(2 * index + 1) - 0.5)
-    sine = ex.total(
-        angle ** (2 * k + 1) * ((-1) ** k / math.factorial(2 * k + 1)) for k in range(7)
-    )
+    sine = ex.total(angle**k * ((-1) ** (k // 2) / math.factorial(k)) for k in range(1, 14, 2))
     return (-2 * ex.log(_uniform(2 * index))) ** 0.5 * sine
 
 
 def _langevin_step(
-    channels: Sequence[Channel],
-    rates: dict[Expr, Expr],
-    species: set[Expr],
-    guards: Sequence[Guard],
+    noise: Noise, rates: dict[Expr, Expr], species: set[Expr], guards: Sequence[Guard]
 ) -> list[Expr]:
-    """Linearly implicit trapezoid, which is exact in a linear model's stationary variance."""
+    """Return a step of the chemical Langevin equation (Gillespie 2000, J. Chem. Phys. 113:297).
+
+    It is the linearly implicit trapezoidal rule, which is exact in a linear model's stationary
+    variance.
+    """
     states = list(rates)
     clipped = {state: ex.maximum(state, 0) for state in species}
     drifts = ex.substitute(list(rates.values()), clipped)
-    propensities = ex.substitute([channel.propensity for channel in channels], clipped)
+    propensities = ex.substitute([channel.propensity for channel in noise.channels], clipped)
     jacobian = linear.finite_jacobian(gradients(drifts, states))
     frequency = 1 / _LONGEST_STEP
     for i, (state, drift) in enumerate(zip(states, drifts, strict=True)):
@@ -196,7 +197,7 @@ def _langevin_step(
             frequency = ex.maximum(frequency, relaxation)
     step = ex.minimum(_until_switch(guards), 1 / frequency)
     right_side = dict(zip(states, drifts, strict=True))
-    for index, (channel, propensity) in enumerate(zip(channels, propensities, strict=True)):
+    for index, (channel, propensity) in enumerate(zip(noise.channels, propensities, strict=True)):
         fluctuation = (ex.maximum(propensity, 0) / step) ** 0.5 * _normal(index)
         for state, change in channel.changes.items():
             right_side[state] += change * fluctuation

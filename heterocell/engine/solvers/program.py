@@ -189,10 +189,12 @@ class Program:
         )
 
     def _used(self, expressions: Sequence[Expr]) -> Ints:
+        """Return the indices of the states that the expressions use."""
         used = set(ex.symbols_in(expressions))
         return np.flatnonzero([state in used for state in self._states])
 
     def _initial(self) -> list[Expr]:
+        """Return the initial states, their volumes, and the initial values that events may set."""
         initial = self._system.initial
         values = [initial[state] for state in self._states]
         if self._jumps:
@@ -202,6 +204,7 @@ class Program:
         return [*values, *volumes, *(initial[name] for name in self._discrete)]
 
     def _event_values(self, switches: Switches) -> list[Expr]:
+        """Return the outputs of the kernel `inspect` for the events, as `Events` lists them."""
         values = []
         for event in self._system.events:
             priority = event.priority or ex.constant(-math.inf)
@@ -215,7 +218,10 @@ class Program:
 
 
 def _without_negative_bases(rates: Sequence[Expr], system: System) -> list[Expr]:
-    """A stage can put a species a hair below 0, where a Hill term would have no value."""
+    """Return the rates with the bases of fractional powers of species clipped at 0.
+
+    A stage can put a species just below 0, where a Hill term would have no value.
+    """
     signed = [state for state in system.rates if state not in system.species]
     signed += [node for node in ex.walk(rates) if node.op in ("sub", "neg", "log", *ex.LIBM)]
     moving = ex.depending_on(rates, system.rates)

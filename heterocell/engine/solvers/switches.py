@@ -12,6 +12,7 @@ from heterocell.engine.formulas.derivatives import gradients
 from heterocell.engine.formulas.expression import Expr, apply, select
 from heterocell.engine.models.network import TIME
 
+# About 50 units of rounding, and a bound that keeps the margin above 0.
 _MARGIN, _LEAST_MARGIN = 1e-14, 1e-300
 # Moving quantities are equal while they are this close, so that passing through counts.
 _EQUALITY_BAND = 1e-11
@@ -19,24 +20,27 @@ _PARTIAL_FUNCTIONS = {"sqrt", "pow", "log", "asin", "acos", "acosh", "atanh"}
 
 
 class Guard(NamedTuple):
+    """A root function: `excess` passes 0 at a switch, and `size` is that of the compared values."""
+
     excess: Expr
-    # Of the compared values.
     size: Expr
 
     def margin(self) -> Expr:
-        """As much of the excess as rounding can explain."""
+        """Return as much of the excess as rounding can explain."""
         return _MARGIN * self.size + _LEAST_MARGIN
 
 
 class Switches:
+    """Collects the guards, and in `latches` the live expression that each latch holds."""
+
     def __init__(self, states: Iterable[Expr]) -> None:
         self._moving = {TIME, *states}
-        # The live expression of each latch.
         self.latches: dict[Expr, Expr] = {}
         self.guards: dict[Guard, None] = {}
         self._guarded: set[Expr] = set()
 
     def widen_equalities(self, roots: Sequence[Expr]) -> list[Expr]:
+        """Return the expressions with each equality of moving values turned into a narrow band."""
         moving = ex.depending_on(roots, self._moving)
 
         def widened(node: Expr, args: list[Expr]) -> Expr | None:
@@ -49,6 +53,7 @@ class Switches:
         return ex.rebuild(roots, widened)
 
     def latch(self, roots: Sequence[Expr]) -> list[Expr]:
+        """Return the expressions with latches for their discontinuities, and add their guards."""
         results = self._latched(self.widen_equalities(roots))
         waiting = ex.symbols_in(results)
         while waiting:
@@ -97,9 +102,9 @@ def _excesses(op: str, held: Expr, args: list[Expr]) -> list[Expr]:
 
 
 def breakpoints(rates: Sequence[Expr], states: Sequence[Expr]) -> list[Expr]:
-    """Functions of time that pass 0 at the centre of a smooth pulse or edge in the rates.
+    """Return functions of time that pass 0 at the centre of a smooth pulse or edge in the rates.
 
-    A step that ends on one feels the pulse, however narrow it is.
+    A step that ends on one cannot miss the pulse, however narrow it is.
     """
     timed = ex.depending_on(rates, [TIME]) - ex.depending_on(rates, states)
     found: dict[Expr, None] = {}

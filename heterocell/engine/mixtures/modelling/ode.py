@@ -36,7 +36,11 @@ _Callback = ctypes.CFUNCTYPE(None, *[ctypes.POINTER(ctypes.c_double)] * 3)
 
 
 class Sensitivities:
-    """Solves for a quantity and its two derivatives along one direction in the inputs."""
+    """Solves for a quantity and its two derivatives along directions in the inputs.
+
+    `defaults` holds the model's own values of the inputs, where they are numbers. `jumping` names
+    the inputs that decide when a rate jumps.
+    """
 
     def __init__(self, sbml: str, of: str, names: tuple[str, ...]) -> None:
         network = read_network(sbml)
@@ -50,7 +54,6 @@ class Sensitivities:
                 "Write a stimulus as a piecewise function of time."
             )
         initial = {name: network.variables[name].initial for name in names}
-        # The model's own values, where they are numbers.
         self.defaults = {k: v.value for k, v in initial.items() if v and v.op == "constant"}
         inputs = {name: given_input(name) for name in names}
         system = build_system(replace(network, events=[]), inputs, [])
@@ -95,6 +98,12 @@ def _is_fitted(formula: Expr) -> bool:
 
 
 class _Output:
+    """One ODE output, as a Taylor polynomial of second order in its fitted inputs.
+
+    Its `coefficients` are the centre of the expansion, the value, the gradient, and the factor of
+    each product of two inputs.
+    """
+
     def __init__(self, name: str, solver: Sensitivities, inputs: tuple[Expr, ...]) -> None:
         self._solver, self.inputs = solver, inputs
         self._fitted = [index for index, each in enumerate(inputs) if _is_fitted(each)]
@@ -115,7 +124,7 @@ class _Output:
         self.at = lru_cache(maxsize=_CACHED_SOLUTIONS)(self._solved)
 
     def _solved(self, packed: bytes, order: int) -> Floats:
-        """The coefficients in each lane, from the rows of its time and its inputs."""
+        """Return the coefficients, shape (coefficients, lanes), for packed times and inputs."""
         points = np.frombuffer(packed).reshape(-1, WIDTH).T
         count = len(self._fitted)
         times, when = _distinct(points[:, :1])
@@ -137,13 +146,15 @@ class _Output:
 
 
 def _distinct(rows: Floats) -> tuple[Floats, list[int]]:
-    """Many times faster than NumPy's `unique` on so few rows."""
+    """Return the distinct rows and each row's index in them; on so few, `np.unique` is slower."""
     places: dict[bytes, int] = {}
     which = [places.setdefault(row.tobytes(), len(places)) for row in rows]
     return rows[[which.index(place) for place in range(len(places))]], which
 
 
 class _SolvingProgram(FieldProgram):
+    """A field program whose address is a callback, which solves the model before the kernel."""
+
     def __init__(
         self,
         outputs: tuple[Expr, ...],
@@ -193,7 +204,7 @@ _solving_program = lru_cache(maxsize=16)(_SolvingProgram)
 
 
 def solvers(spec: Specification, sbml: str) -> dict[str, Sensitivities]:
-    """By output. Checks the model's names, and compiles nothing."""
+    """Return the solver of each output. It checks the model's names, and compiles nothing."""
     outputs = spec.request.ode.outputs if spec.request.ode else {}
     found = {k: sensitivities(sbml, v.of, tuple(spec.ode_inputs[k])) for k, v in outputs.items()}
     for output, solver in found.items():
@@ -209,6 +220,7 @@ def solvers(spec: Specification, sbml: str) -> dict[str, Sensitivities]:
 def solving_program(
     spec: Specification, sbml: str, slots: tuple[Expr, ...], constants: tuple[Expr, ...]
 ) -> FieldProgram:
+    """Return the program of a model's fields, where some of them use ODE outputs."""
     used = ex.symbols_in(spec.outputs)
     solved = tuple(
         (name, solver, tuple(spec.ode_inputs[name].values()))

@@ -11,6 +11,7 @@ from heterocell.engine.native.machine import WIDTH, inner
 from heterocell.engine.solvers import registers as reg
 from heterocell.engine.solvers.workspace import Code, Space, Status
 
+# Beyond these many delayed events at once, or firings at one instant, events count as endless.
 MAX_WAITING = 1000
 _MAX_CASCADE = 10_000
 # Times that differ by less than this share are one instant.
@@ -22,19 +23,22 @@ _TIME, _EVENT, _VALUES = range(3)
 
 
 class Events(NamedTuple):
-    """`inspect` gives the latches; each event's trigger, delay and priority; then each
-    assignment's value and the factor that turns it into what is stored."""
+    """The events of a program, and those that wait to fire.
+
+    `table` has a row for each event. An entry of `targets` is a state's row, or n plus a constant's
+    row. `waiting`, shape (lanes, slots, 2 + values), holds each triggered event's time, number and
+    values. The kernel `inspect` returns the latches; each event's trigger, delay and priority; then
+    each assignment's value and the factor that turns it into what is stored.
+    """
 
     table: Ints
-    # A state's row, or n plus a constant's row.
     targets: Ints
-    # By lane: the triggered events, each as its time, its number and its values.
     waiting: Floats
 
 
 @inner
 def next_uniform(random: Ints, slot: int) -> float:
-    """SplitMix64, in (0, 1)."""
+    """Return a number in (0, 1) by SplitMix64 (Steele, Lea and Flood 2014, OOPSLA)."""
     bits = np.uint64(random[slot]) + np.uint64(0x9E3779B97F4A7C15)
     random[slot] = bits
     bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
@@ -44,7 +48,7 @@ def next_uniform(random: Ints, slot: int) -> float:
 
 @inner
 def fire_events(code: Code, space: Space, events: Events, random: Ints, lanes: int) -> None:
-    """One event per lane and round, since each can trigger, cancel or outrank others."""
+    """Fire the due events one at a time, since each can trigger, cancel or outrank others."""
     n_latches = code.derived_row - code.latch_row
     if n_latches == 0 and len(events.table) == 0:
         return
@@ -69,12 +73,14 @@ def fire_events(code: Code, space: Space, events: Events, random: Ints, lanes: i
 
 @inner
 def _queue_triggered(code: Code, space: Space, events: Events, lane: int) -> None:
+    """Queue the events whose triggers turned true, and drop those that did not persist."""
     conditions = space.scratch + (code.derived_row - code.latch_row)
     values = conditions + 3 * len(events.table)
     for event in range(len(events.table)):
         is_true, was_true = conditions[3 * event, lane], space.triggers[event, lane]
         space.triggers[event, lane] = is_true
-        count, delay = int(space.lanes[reg.PENDING, lane]), conditions[3 * event + 1, lane]
+        count = int(space.lanes[reg.PENDING, lane])
+        delay = conditions[3 * event + 1, lane]
         if was_true and not is_true and not events.table[event, PERSISTENT]:
             for slot in range(count - 1, -1, -1):
                 if events.waiting[lane, slot, _EVENT] == event:
@@ -95,10 +101,12 @@ def _queue_triggered(code: Code, space: Space, events: Events, lane: int) -> Non
 
 @inner
 def _fire_next(code: Code, space: Space, events: Events, random: Ints, lane: int) -> bool:
+    """Fire the due event of highest priority, ties at random; return whether there was one."""
     conditions = space.scratch + (code.derived_row - code.latch_row)
     values = conditions + 3 * len(events.table)
     now = space.state[code.n, lane] * (1 + INSTANT)
-    chosen, highest, ties, soonest = -1, -math.inf, 0, math.inf
+    chosen, highest, ties = -1, -math.inf, 0
+    soonest = math.inf
     for slot in range(int(space.lanes[reg.PENDING, lane])):
         time = events.waiting[lane, slot, _TIME]
         priority = conditions[3 * int(events.waiting[lane, slot, _EVENT]) + 2, lane]
@@ -110,7 +118,7 @@ def _fire_next(code: Code, space: Space, events: Events, random: Ints, lane: int
             ties += 1
             if next_uniform(random, int(space.lanes[reg.CELL, lane])) * ties < 1:
                 chosen = slot
-    # A little late, so that whatever else happens at that instant is seen with it.
+    # A little late, so that whatever else happens at that instant is handled with it.
     space.lanes[reg.DUE, lane] = soonest * (1 + INSTANT / 100)
     if chosen < 0:
         return False
@@ -121,7 +129,8 @@ def _fire_next(code: Code, space: Space, events: Events, random: Ints, lane: int
         assignment = events.table[event, FIRST_TARGET] + index
         early = events.waiting[lane, chosen, _VALUES + index]
         value = early if events.table[event, EARLY_VALUES] else values[2 * assignment, lane]
-        target, amount = events.targets[assignment], value * values[2 * assignment + 1, lane]
+        target = events.targets[assignment]
+        amount = value * values[2 * assignment + 1, lane]
         if target < code.n:
             space.state[target, lane] = amount
         else:

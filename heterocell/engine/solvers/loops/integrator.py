@@ -2,16 +2,7 @@
 
 import math
 
-from heterocell.engine.native.lanes import (
-    Lanes,
-    Mask,
-    lane_bits,
-    larger,
-    root,
-    smaller,
-    spread,
-    where,
-)
+from heterocell.engine.native.lanes import Mask, lane_bits, larger, smaller, spread, where
 from heterocell.engine.native.machine import compiled, inner
 from heterocell.engine.native.references import by_reference, call_at
 from heterocell.engine.solvers import registers as reg
@@ -20,14 +11,11 @@ from heterocell.engine.solvers.loops.dense_output import dense_value
 from heterocell.engine.solvers.loops.events import INSTANT, Events
 from heterocell.engine.solvers.loops.lane_queue import FAINT, refill_lanes
 from heterocell.engine.solvers.loops.recording import record_samples
-from heterocell.engine.solvers.workspace import Batch, Code, LoopSettings, Space, Status
+from heterocell.engine.solvers.loops.step_control import choose_next_step, error_norm
+from heterocell.engine.solvers.workspace import Batch, Code, LoopSettings, Space
 
-# The bound of Hairer and Wanner's RODAS on the growth of a step.
-_MAX_GROWTH = 6.0
 # As a share of t_end: about the shortest step that rounding leaves distinct.
 _SHORTEST_JUMP = 1e-14
-# The error of a step that is not finite. It shrinks the next try as far as is allowed.
-_HOPELESS = 1e10
 
 
 @compiled
@@ -54,12 +42,13 @@ def _advance(step: int, code: Code, space: Space, settings: LoopSettings, batch:
     active = lanes[reg.CELL] >= 0
     limit = smaller(smaller(lanes[reg.DUE], lanes[reg.BREAKPOINT]), settings.t_end)
     wanted = smaller(lanes[reg.STEP], settings.max_step)
+    # A step may stretch by 5% to arrive, so that no sliver is left for the next.
     arrives = time + 1.05 * wanted >= limit
     space.h[0] = h = where(arrives, limit - time, wanted)
     sampled = active & (lanes[reg.SAMPLE_TIME] < (time + h) * (1 - INSTANT / 2))
     space.needs_dense[0] = where(active if code.n_tracked else sampled, 1.0, 0.0)
     call_at(step, code, space)
-    error = _error_norm(code, space, settings)
+    error = error_norm(code, space, settings)
     if code.n_denominators:
         # The shortest steps may pass, since the ratio may be one that no rate uses just now.
         jumped = saturation.jumps_saturation(code, space) & (h > _SHORTEST_JUMP * settings.t_end)
@@ -67,78 +56,32 @@ def _advance(step: int, code: Code, space: Space, settings: LoopSettings, batch:
     if code.n_tracked:
         error = larger(error, tracking.fit_curves(code, space, settings, batch, h))
     good = active & (error <= 1)
-    _choose_next_step(code, space, h, error, arrives)
+    choose_next_step(code, space, h, error, arrives)
     if code.n_breakpoints:
-        good = good & ~tracking.passes_breakpoint(code, space, settings, good, h)
+        good = good & ~tracking.passes_breakpoint(code, space, settings, good)
     lanes[reg.CUT] = spread(1.0)
     switched = good & ~good
     if code.n_guards:
         switched = tracking.cut_at_guards(code, space, settings, good, h)
     if code.n_tracked:
-        tracking.record_extremes(code, space, settings, batch, good, h)
+        tracking.record_step(code, space, settings, batch, good)
     stop = where(arrives & (lanes[reg.CUT] >= 1), limit, time + lanes[reg.CUT] * h)
     instant = INSTANT * (time + h)
     record_samples(code, space, batch, good, h, stop - instant)
     stopped = switched | good & arrives
     # A sample at the instant of a switch decides between "after" and "from" by its exact time.
-    snapped = where(
-        stopped & (lanes[reg.SAMPLE_TIME] <= stop + instant), lanes[reg.SAMPLE_TIME], stop
-    )
-    lanes[reg.BREAKPOINT] = where(
-        good & (stop + instant >= lanes[reg.BREAKPOINT]), math.inf, lanes[reg.BREAKPOINT]
-    )
+    sample_time, breakpoint_time = lanes[reg.SAMPLE_TIME], lanes[reg.BREAKPOINT]
+    snapped = where(stopped & (sample_time <= stop + instant), sample_time, stop)
+    passed = good & (stop + instant >= breakpoint_time)
+    lanes[reg.BREAKPOINT] = where(passed, math.inf, breakpoint_time)
     _move(code, space, settings, good, switched)
     space.state[code.n] = where(good, snapped, time)
     return int(lane_bits(stopped))
 
 
 @inner
-def _error_norm(code: Code, space: Space, settings: LoopSettings) -> Lanes:
-    """Return the step's largest error as a multiple of its tolerance, so that up to 1 passes."""
-    error = total = spread(0.0)
-    for i in range(code.n):
-        size = larger(abs(space.state[i]), abs(space.ahead[i]))
-        # An error in a value that feeds its own growth grows with it, however small the value.
-        level = where(space.feedback[i] > 0, 0.0, space.levels[i])
-        error = larger(error, space.errors[i] / (size + level))
-        total += abs(space.ahead[i]) + space.errors[i]
-    return where(total < math.inf, error * (1 / settings.rtol), _HOPELESS)
-
-
-@inner
-def _step_factor(error: Lanes, order: int) -> Lanes:
-    """Return 0.9 error^(-1/order), the exponent rounded to sixteenths so that square roots do."""
-    sixteenths = (32 + order) // (2 * order)
-    factor = larger(error, 1e-10)
-    power = spread(1.0)
-    for digit in range(4):
-        factor = root(factor)
-        if sixteenths & 8 >> digit:
-            power *= factor
-    return larger(0.9 / power, 0.1)
-
-
-@inner
-def _choose_next_step(code: Code, space: Space, h: Lanes, error: Lanes, arrives: Mask) -> None:
-    lanes = space.lanes
-    passed = error <= 1
-    ideal = h * _step_factor(error, code.error_order)
-    # Gustafsson (1994, ACM TOMS 20:496): where the ideal step has been shrinking, it will go on.
-    trend = where(
-        passed & (lanes[reg.LAST_IDEAL] > ideal), larger(ideal / lanes[reg.LAST_IDEAL], 0.5), 1.0
-    )
-    lanes[reg.LAST_IDEAL] = where(passed, smaller(ideal, 2 * h), lanes[reg.LAST_IDEAL])
-    step = smaller(ideal * trend, h * lanes[reg.GROWTH])
-    # A step that was shortened to arrive says nothing against the longer one.
-    lanes[reg.STEP] = where(passed & arrives, larger(step, lanes[reg.STEP]), step)
-    lanes[reg.GROWTH] = where(passed, _MAX_GROWTH, 1.0)
-    lanes[reg.STEPS] += 1
-    stuck = ~passed & ~(step > 2e-16 * space.state[code.n] + 1e-200)
-    lanes[reg.STATUS] = where(stuck, Status.NOT_FINITE.value, lanes[reg.STATUS])
-
-
-@inner
 def _move(code: Code, space: Space, settings: LoopSettings, good: Mask, switched: Mask) -> None:
+    """Accept the good steps, up to their cuts, and update each state's peak and level."""
     any_cut = lane_bits(switched) != 0
     unresolved = good & ~good
     for i in range(code.n):

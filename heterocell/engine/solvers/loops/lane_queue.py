@@ -13,7 +13,10 @@ from heterocell.engine.solvers.workspace import Batch, Code, LoopSettings, Space
 ALL_LANES = (1 << WIDTH) - 1
 # Below this share of the level that tolerances follow, a value has few right digits.
 FAINT = 0.03
+# As a share of t_end. Step control corrects it within a few steps.
 _FIRST_STEP = 1e-4
+# Stands for the smallest initial value where all are 0: below any amount that a model is likely
+# to care about, even in moles.
 _SCALE_OF_EMPTY_CELL = 1e-17
 
 
@@ -27,7 +30,10 @@ def refill_lanes(
     stopped: int,
     next_cell: int,
 ) -> int:
-    """Settle the lanes that stopped, and replace the cells that ended. Returns the next cell."""
+    """Fire events and record in the stopped lanes, and replace the cells that have ended.
+
+    `stopped` has a bit for each lane. Returns the number of the next cell to load.
+    """
     lanes = space.lanes
     while True:
         if stopped:
@@ -41,12 +47,8 @@ def refill_lanes(
                 windows.close_due(code, space, batch, at_edge)
             if windowed:
                 windows.stop_at_next_edge(space)
-        over = (
-            (lanes[reg.STATUS] > 0)
-            | (lanes[reg.UNDECIDED] < 1)
-            | (lanes[reg.STEPS] > settings.max_steps)
-        )
-        over = over | (space.state[code.n] >= settings.t_end)
+        over = (lanes[reg.STATUS] > 0) | (lanes[reg.STEPS] > settings.max_steps)
+        over = over | (lanes[reg.UNDECIDED] < 1) | (space.state[code.n] >= settings.t_end)
         ended = lane_bits(over & (lanes[reg.CELL] >= 0))
         free = ALL_LANES if next_cell == 0 else ended
         if not free:
@@ -54,10 +56,11 @@ def refill_lanes(
         stopped = 0
         for lane in range(WIDTH):
             if ended >> lane & 1:
-                _store_cell(code, space, settings, batch, lane)
+                _unload(code, space, settings, batch, lane)
             if free >> lane & 1 and next_cell < len(batch.inputs):
-                _load_cell(code, space, settings, events, batch, lane, next_cell)
-                next_cell, stopped = next_cell + 1, stopped | 1 << lane
+                _load(code, space, events, batch, lane, next_cell)
+                next_cell = next_cell + 1
+                stopped = stopped | 1 << lane
         if not stopped:
             return next_cell
         call(code.start, space.constants, space.constants, space.scratch)
@@ -68,15 +71,8 @@ def refill_lanes(
 
 
 @inner
-def _load_cell(
-    code: Code,
-    space: Space,
-    settings: LoopSettings,
-    events: Events,
-    batch: Batch,
-    lane: int,
-    cell: int,
-) -> None:
+def _load(code: Code, space: Space, events: Events, batch: Batch, lane: int, cell: int) -> None:
+    """Copy a cell's inputs into a lane, and reset the lane's triggers and readouts."""
     for row in range(code.n_inputs):
         space.constants[row, lane] = batch.inputs[cell, row]
     for event in range(len(events.table)):
@@ -92,7 +88,6 @@ def _load_cell(
     for row in range(reg.COUNT):
         lanes[row, lane] = 0.0
     lanes[reg.CELL, lane] = float(cell)
-    lanes[reg.STEP, lane] = _FIRST_STEP * settings.t_end
     lanes[reg.GROWTH, lane] = 1.0
     lanes[reg.DUE, lane] = lanes[reg.BREAKPOINT, lane] = math.inf
     lanes[reg.SAMPLE_TIME, lane] = batch.times[0]
@@ -102,7 +97,7 @@ def _load_cell(
 
 @inner
 def _take_initial_values(code: Code, space: Space, settings: LoopSettings, lane: int) -> None:
-    """`start` gives the states, their volumes, then the values that events set."""
+    """Start a lane from `scratch`, which holds the states, their volumes and what events set."""
     n, given = code.n, space.scratch
     smallest = math.inf
     for i in range(n):
@@ -117,12 +112,14 @@ def _take_initial_values(code: Code, space: Space, settings: LoopSettings, lane:
         space.floors[i, lane] = max(floor * abs(given[n + i, lane]), 1e-300)
         space.levels[i, lane] = space.floors[i, lane]
     space.state[n, lane] = 0.0
+    space.lanes[reg.STEP, lane] = _FIRST_STEP * settings.t_end
     for row in range(code.n_inputs, code.latch_row):
         space.constants[row, lane] = given[2 * n + row - code.n_inputs, lane]
 
 
 @inner
-def _store_cell(code: Code, space: Space, settings: LoopSettings, batch: Batch, lane: int) -> None:
+def _unload(code: Code, space: Space, settings: LoopSettings, batch: Batch, lane: int) -> None:
+    """Store the status and the peaks of a lane's cell, and mark the lane as idle."""
     lanes = space.lanes
     cell, status = int(lanes[reg.CELL, lane]), int(lanes[reg.STATUS, lane])
     at_end = space.state[code.n, lane] >= settings.t_end
@@ -136,8 +133,6 @@ def _store_cell(code: Code, space: Space, settings: LoopSettings, batch: Batch, 
     for i in range(code.n):
         if FAINT * space.worst_errors[i, lane] > settings.rtol * space.peaks[i, lane]:
             lanes[reg.UNRESOLVED, lane] = 1.0
-    batch.statuses[cell], batch.unresolved[cell] = (
-        status,
-        lanes[reg.UNRESOLVED, lane] * lanes[reg.STEPS, lane],
-    )
+    batch.statuses[cell] = status
+    batch.unresolved[cell] = lanes[reg.UNRESOLVED, lane] * lanes[reg.STEPS, lane]
     lanes[reg.CELL, lane] = -1.0

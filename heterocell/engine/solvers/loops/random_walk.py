@@ -12,6 +12,7 @@ from heterocell.engine.solvers.workspace import Batch, Code, LoopSettings, Space
 
 @compiled
 def walk(code: Code, space: Space, settings: LoopSettings, events: Events, batch: Batch) -> None:
+    """Run a batch to its end, by Gillespie's method or the chemical Langevin equation."""
     code, space, settings = by_reference(code), by_reference(space), by_reference(settings)
     events, batch = by_reference(events), by_reference(batch)
     space.lanes[reg.CELL] = spread(-1.0)
@@ -25,7 +26,7 @@ def walk(code: Code, space: Space, settings: LoopSettings, events: Events, batch
 
 @inner
 def _advance(code: Code, space: Space, settings: LoopSettings, batch: Batch) -> int:
-    """`stage` turns the time left and uniform numbers into the state, the step and a status."""
+    """Take a step in each lane, and return the bits of those at a switch, a sample or the end."""
     n, lanes, state = code.n, space.lanes, space.state
     for lane in range(WIDTH):
         cell = int(lanes[reg.CELL, lane])

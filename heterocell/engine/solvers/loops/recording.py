@@ -1,4 +1,4 @@
-"""Writes down what a cell does: at one instant, and at the sample times inside a step."""
+"""Records a cell's results: at one instant, and at the sample times inside a step."""
 
 import math
 
@@ -11,15 +11,16 @@ from heterocell.engine.solvers.workspace import Batch, Code, Space
 
 @inner
 def record_crossing(space: Space, batch: Batch, row: int, lane: int, time: float) -> None:
+    """Store the time at which a threshold was reached, and stop watching it."""
     batch.results[int(space.lanes[reg.CELL, lane]), row] = time
     # Nothing reaches NaN, not even infinity.
-    space.targets[row, lane] = float("nan")
+    space.targets[row, lane] = math.nan
     space.lanes[reg.UNDECIDED, lane] -= 1
 
 
 @inner
 def record_instant(code: Code, space: Space, batch: Batch, lanes: int) -> None:
-    """Leaves the tracked values in `scratch`."""
+    """Record the samples, crossings and peaks due now. The tracked values stay in `scratch`."""
     while True:
         due = lanes & lane_bits(space.lanes[reg.SAMPLE_TIME] <= space.state[code.n])
         if not due:
@@ -33,16 +34,16 @@ def record_instant(code: Code, space: Space, batch: Batch, lanes: int) -> None:
         for lane in range(WIDTH if above else 0):
             if not above >> lane & 1:
                 continue
+            time = space.state[code.n, lane]
             if row < code.n_crossings:
-                record_crossing(space, batch, row, lane, space.state[code.n, lane])
+                record_crossing(space, batch, row, lane, time)
             else:
-                record_peak(
-                    code, space, row, lane, space.scratch[row, lane], space.state[code.n, lane]
-                )
+                record_peak(code, space, row, lane, space.scratch[row, lane], time)
 
 
 @inner
 def record_peak(code: Code, space: Space, row: int, lane: int, value: float, time: float) -> None:
+    """Keep a new highest value, which later ones must beat."""
     space.targets[row, lane] = value
     space.peak_times[row - code.n_crossings, lane] = time
 
@@ -58,7 +59,7 @@ def store_peak(code: Code, space: Space, batch: Batch, row: int, lane: int) -> N
 
 @inner
 def is_undefined(space: Space, row: int, lane: int) -> bool:
-    """Whether a threshold is still awaited while its formula, in `scratch`, has no value."""
+    """Return whether a threshold is awaited while its formula, in `scratch`, has no value."""
     return bool(space.targets[row, lane] == 0 and math.isnan(space.scratch[row, lane]))
 
 
@@ -66,6 +67,7 @@ def is_undefined(space: Space, row: int, lane: int) -> bool:
 def record_samples(
     code: Code, space: Space, batch: Batch, moving: Mask, h: Lanes, before: Lanes
 ) -> None:
+    """Record, from the dense output, the samples of this step that come before a time."""
     while True:
         due = lane_bits(moving & (space.lanes[reg.SAMPLE_TIME] < before))
         if not due:

@@ -13,11 +13,12 @@ from heterocell.engine.native.machine import inner
 from heterocell.engine.solvers.workspace import Code, Space
 
 _TRANSCENDENTAL = {"exp", "log", *ex.LIBM}
+# A denominator below this share of its values at both ends of a step has dipped.
 _DIP = 0.9
 
 
 def denominators(rates: Sequence[Expr], states: Sequence[Expr]) -> list[Expr]:
-    """Those of the form K + f(states), in ratios whose poles do not cancel."""
+    """Return the denominators K + f(states) in the rates, of ratios whose poles do not cancel."""
     nodes, moving = ex.walk(rates), ex.depending_on(rates, states)
     curved = ex.depending_on(rates, (n for n in nodes if n.op in _TRANSCENDENTAL and n in moving))
     ratios = (node for node in nodes if node.op == "div" and node not in curved)
@@ -28,7 +29,7 @@ def denominators(rates: Sequence[Expr], states: Sequence[Expr]) -> list[Expr]:
 
 @inner
 def jumps_saturation(code: Code, space: Space) -> Mask:
-    """Whether a denominator changes its sign, or dips where a state passes 0."""
+    """Return where a denominator changes its sign in the step, or dips as a state passes 0."""
     count = code.n_denominators
     before, after, between = space.scratch, space.scratch + count, space.scratch + 2 * count
     for i in range(code.n):

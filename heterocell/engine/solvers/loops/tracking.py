@@ -14,16 +14,9 @@ from heterocell.engine.native.lanes import (
 )
 from heterocell.engine.native.machine import WIDTH, inner
 from heterocell.engine.solvers import registers as reg
+from heterocell.engine.solvers.loops import quartics
 from heterocell.engine.solvers.loops.dense_output import interpolate
 from heterocell.engine.solvers.loops.lane_queue import FAINT
-from heterocell.engine.solvers.loops.polynomials import (
-    NOWHERE,
-    Quartic,
-    find_maximum,
-    first_crossing,
-    interpolating,
-    value_at,
-)
 from heterocell.engine.solvers.loops.recording import record_crossing, record_peak
 from heterocell.engine.solvers.workspace import Batch, Code, LoopSettings, Space
 
@@ -39,7 +32,7 @@ _CHATTER_LIMIT = 10
 
 @inner
 def fit_curves(code: Code, space: Space, settings: LoopSettings, batch: Batch, h: Lanes) -> Lanes:
-    """Returns how far the quartics miss, on the scale of a step's error."""
+    """Fit a quartic to each tracked value; return the worst misfit, scaled like a step's error."""
     count = code.n_tracked
     values, stride = space.scratch, 2 * count
     call(code.track, space.state, space.constants, values)
@@ -52,22 +45,22 @@ def fit_curves(code: Code, space: Space, settings: LoopSettings, batch: Batch, h
     worst = spread(0.0)
     for row in range(count):
         v = values + row
-        curve = interpolating(v[0], v[stride], v[2 * stride], v[3 * stride], v[4 * stride])
+        curve = quartics.interpolating(v[0], v[stride], v[2 * stride], v[3 * stride], v[4 * stride])
         for index in range(5):
             space.curves[5 * row + index] = curve[index]
         if code.curved:
             space.sizes[row] = larger(space.sizes[row], v[count])
-            size = larger(
-                larger(settings.depth * space.sizes[row], v[count]), v[4 * stride + count]
-            )
-            # Far below its bar, a value need only be roughly right.
+            size = larger(settings.depth * space.sizes[row], v[count])
+            size = larger(size, v[4 * stride + count])
+            # Far below its target, a value need only be roughly right.
             headroom = space.targets[row] - _upper_bound(space, row)
             if row >= count - code.n_breakpoints:
                 headroom = abs(v[0]) + abs(v[4 * stride])
             is_peak = 0 <= row - code.n_crossings < code.n_peaks
             precision = max(settings.rtol * (_PEAK_FIT if is_peak else _CROSSING_FIT), 1e-13)
             allowed = larger(0.01 * headroom, precision * size)
-            worst = larger(worst, abs(value_at(curve, _CHECK_POINT) - v[5 * stride]) / allowed)
+            misfit = abs(quartics.value_at(curve, _CHECK_POINT) - v[5 * stride])
+            worst = larger(worst, misfit / allowed)
             undefined = ~(abs(curve[2]) < math.inf) & (curve[4] >= space.targets[row])
             worst = where(undefined & ~(curve[0] >= space.targets[row]), math.inf, worst)
     return where(h > _UNRESOLVED_TIME * settings.t_end, worst, 0.0)
@@ -75,41 +68,34 @@ def fit_curves(code: Code, space: Space, settings: LoopSettings, batch: Batch, h
 
 @inner
 def _upper_bound(space: Space, row: int) -> Lanes:
-    """Leaves out the start, which the last step or instant has dealt with."""
+    """Return a bound on a quartic, leaving out the start, which the last step has covered."""
     c = space.curves + 5 * row
     return larger(larger(larger(c[4], c[3]), c[2]), c[1])
 
 
 @inner
-def _curve(space: Space, row: int, lane: int, sign: float) -> Quartic:
+def _curve(space: Space, row: int, lane: int) -> quartics.Quartic:
     c = space.curves + 5 * row
-    return (
-        sign * c[0, lane],
-        sign * c[1, lane],
-        sign * c[2, lane],
-        sign * c[3, lane],
-        sign * c[4, lane],
-    )
+    return c[0, lane], c[1, lane], c[2, lane], c[3, lane], c[4, lane]
 
 
 @inner
-def passes_breakpoint(
-    code: Code, space: Space, settings: LoopSettings, good: Mask, h: Lanes
-) -> Mask:
-    """Such a step is to be taken again, ending on the landmark."""
+def passes_breakpoint(code: Code, space: Space, settings: LoopSettings, good: Mask) -> Mask:
+    """Return where a step passes a new breakpoint. It must be taken again, to end there."""
     lanes, first = space.lanes, code.n_crossings + code.n_peaks + code.n_guards
     before = lanes[reg.BREAKPOINT]
-    space.scratch[0] = h
     for row in range(first, first + code.n_breakpoints):
         c = space.curves + 5 * row
         lowest = smaller(smaller(smaller(smaller(c[0], c[1]), c[2]), c[3]), c[4])
         candidates = lane_bits(good & (lowest < 0) & (larger(_upper_bound(space, row), c[0]) > 0))
         for lane in range(WIDTH if candidates else 0):
-            step = space.scratch[0, lane]
+            step = space.h[0, lane]
             margin = max(_UNRESOLVED_TIME * settings.t_end / step, 1e-6)
             if candidates >> lane & 1 and margin < 0.5:
-                sign = -1.0 if value_at(_curve(space, row, lane, 1.0), margin) > 0 else 1.0
-                x = first_crossing(_curve(space, row, lane, sign), margin, 1 - margin)
+                b = _curve(space, row, lane)
+                if quartics.value_at(b, margin) > 0:
+                    b = -b[0], -b[1], -b[2], -b[3], -b[4]
+                x = quartics.first_crossing(b, margin, 1 - margin)
                 time = space.state[code.n, lane] + x * step
                 lanes[reg.BREAKPOINT, lane] = min(lanes[reg.BREAKPOINT, lane], time)
     return lanes[reg.BREAKPOINT] < before
@@ -117,22 +103,21 @@ def passes_breakpoint(
 
 @inner
 def cut_at_guards(code: Code, space: Space, settings: LoopSettings, good: Mask, h: Lanes) -> Mask:
-    """Sets CUT to the share of the step that is valid. Returns where a guard rose."""
+    """Set CUT to the share of the step before the first switch, and return where there is one."""
     lanes, first = space.lanes, code.n_crossings + code.n_peaks
-    lanes[reg.CUT] = spread(NOWHERE)
+    lanes[reg.CUT] = spread(math.inf)
     for row in range(first, first + code.n_guards):
         candidates = lane_bits(good & (_upper_bound(space, row) >= 0))
         for lane in range(WIDTH if candidates else 0):
             if candidates >> lane & 1:
-                x = first_crossing(
-                    _curve(space, row, lane, 1.0), 0.0, min(lanes[reg.CUT, lane], 1.0)
-                )
-                lanes[reg.CUT, lane] = min(lanes[reg.CUT, lane], x)
-    rose, progress = lanes[reg.CUT] <= 1, lanes[reg.CUT] * h
+                cut = lanes[reg.CUT, lane]
+                x = quartics.first_crossing(_curve(space, row, lane), 0.0, min(cut, 1.0))
+                lanes[reg.CUT, lane] = min(cut, x)
+    rose = lanes[reg.CUT] <= 1
+    progress = lanes[reg.CUT] * h
     # A switch that flips straight back holds the state on it. Stride along it in small steps.
-    chatter = lanes[reg.CHATTER] + where(
-        progress < 0.1 * _UNRESOLVED_TIME * settings.t_end, 1.0, 0.0
-    )
+    stalled = progress < 0.1 * _UNRESOLVED_TIME * settings.t_end
+    chatter = lanes[reg.CHATTER] + where(stalled, 1.0, 0.0)
     chatter = where(progress > 100 * _SLIDING_STRIDE * settings.t_end, 0.0, chatter)
     lanes[reg.CHATTER] = where(good, chatter, lanes[reg.CHATTER])
     stride = where(chatter > _CHATTER_LIMIT, _SLIDING_STRIDE * settings.t_end, 0.0)
@@ -141,11 +126,9 @@ def cut_at_guards(code: Code, space: Space, settings: LoopSettings, good: Mask, 
 
 
 @inner
-def record_extremes(
-    code: Code, space: Space, settings: LoopSettings, batch: Batch, good: Mask, h: Lanes
-) -> None:
+def record_step(code: Code, space: Space, settings: LoopSettings, batch: Batch, good: Mask) -> None:
+    """Record the crossings and peaks that lie inside the good steps, up to their cuts."""
     cut, time = space.lanes[reg.CUT], space.state[code.n]
-    space.scratch[0] = h
     for row in range(code.n_crossings + code.n_peaks):
         bound = _upper_bound(space, row)
         if row < code.n_crossings:
@@ -154,7 +137,7 @@ def record_extremes(
             end, peak = space.curves[5 * row + 4], row - code.n_crossings
             rising = good & (end >= bound) & (cut >= 1) & (end > space.targets[row])
             space.targets[row] = where(rising, end, space.targets[row])
-            space.peak_times[peak] = where(rising, time + h, space.peak_times[peak])
+            space.peak_times[peak] = where(rising, time + space.h[0], space.peak_times[peak])
             candidates = lane_bits(good & (bound > space.targets[row]))
         for lane in range(WIDTH if candidates else 0):
             if candidates >> lane & 1:
@@ -165,15 +148,17 @@ def record_extremes(
 def _locate(
     code: Code, space: Space, settings: LoopSettings, batch: Batch, row: int, lane: int
 ) -> None:
-    curve, cut = _curve(space, row, lane, 1.0), space.lanes[reg.CUT, lane]
-    time, h = space.state[code.n, lane], space.scratch[0, lane]
+    """Record the crossing or the peak of one tracked value in one lane, if it has one."""
+    curve = _curve(space, row, lane)
+    cut = space.lanes[reg.CUT, lane]
+    time, h = space.state[code.n, lane], space.h[0, lane]
     if row >= code.n_crossings:
-        x, value = find_maximum(curve, cut, space.targets[row, lane])
-        if x < NOWHERE:
+        x, value = quartics.find_maximum(curve, cut, space.targets[row, lane])
+        if x < math.inf:
             record_peak(code, space, row, lane, value, time + x * h)
         return
-    x = first_crossing(curve, 0.0, cut)
-    if x == NOWHERE:
+    x = quartics.first_crossing(curve, 0.0, cut)
+    if x == math.inf:
         return
     record_crossing(space, batch, row, lane, time + x * h)
     for index in range(len(batch.tracked_states)):

@@ -1,6 +1,6 @@
 """Limits the search for thresholds and extremes to the time windows of their readouts.
 
-A step ends on every edge of a window. Outside its window a tracked value has NaN as its bar,
+A step ends on every edge of a window. Outside its window a tracked value has NaN as its target,
 which nothing reaches, so the stepping loops need not know of windows.
 """
 

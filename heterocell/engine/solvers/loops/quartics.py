@@ -6,16 +6,16 @@ from typing import Any
 from heterocell.engine.native.machine import inner
 
 Quartic = tuple[Any, Any, Any, Any, Any]
-"""Of numbers, or of lanes."""
+"""The five Bernstein coefficients, as numbers or as lanes."""
 
-NOWHERE = math.inf
+# Subdivision stops at this share of a step. A root is refined to a few units of rounding.
 _NARROWEST = 1e-9
 _ROOT_PRECISION = 4e-16
 
 
 @inner
 def interpolating(v0: Any, v1: Any, v2: Any, v3: Any, v4: Any) -> Quartic:
-    """The quartic with these values at 0, 1/4, 1/2, 3/4 and 1."""
+    """Return the quartic with these values at 0, 1/4, 1/2, 3/4 and 1."""
     d1, d2, d3, d4 = v1 - v0, v2 - v0, v3 - v0, v4 - v0
     return (
         v0,
@@ -28,6 +28,7 @@ def interpolating(v0: Any, v1: Any, v2: Any, v3: Any, v4: Any) -> Quartic:
 
 @inner
 def _blossom(b: Quartic, p: float, q: float, r: float, s: float) -> Any:
+    """Return the polar form: de Casteljau's algorithm with a parameter for each level."""
     b0, b1, b2, b3, b4 = b
     b0, b1, b2, b3 = b0 + p * (b1 - b0), b1 + p * (b2 - b1), b2 + p * (b3 - b2), b3 + p * (b4 - b3)
     b0, b1, b2 = b0 + q * (b1 - b0), b1 + q * (b2 - b1), b2 + q * (b3 - b2)
@@ -37,11 +38,13 @@ def _blossom(b: Quartic, p: float, q: float, r: float, s: float) -> Any:
 
 @inner
 def value_at(b: Quartic, x: float) -> Any:
+    """Return the quartic's value at x."""
     return _blossom(b, x, x, x, x)
 
 
 @inner
-def _between(b: Quartic, low: float, high: float) -> Quartic:
+def _restricted(b: Quartic, low: float, high: float) -> Quartic:
+    """Return the quartic from low to high, stretched to [0, 1]."""
     return (
         value_at(b, low),
         _blossom(b, low, low, low, high),
@@ -53,13 +56,13 @@ def _between(b: Quartic, low: float, high: float) -> Quartic:
 
 @inner
 def first_crossing(b: Quartic, start: float, end: float) -> float:
-    """The first point from start to end where the quartic is 0 or more; else NOWHERE."""
+    """Return the first point from start to end where the quartic is 0 or more, else infinity."""
     if not math.isfinite(b[2]):
-        return 1.0 if b[4] >= 0 and end == 1 else NOWHERE
+        return 1.0 if b[4] >= 0 and end == 1 else math.inf
     low, width = start, end - start
     while low < end:
         high = min(low + width, end)
-        part = _between(b, low, high)
+        part = _restricted(b, low, high)
         if part[0] >= 0:
             return low
         if part[4] >= 0 and (width < _NARROWEST or part[0] <= part[1] <= part[2] <= part[3]):
@@ -68,12 +71,12 @@ def first_crossing(b: Quartic, start: float, end: float) -> float:
             low, width = high, 2 * width
         else:
             width /= 2
-    return NOWHERE
+    return math.inf
 
 
 @inner
 def _root(b: Quartic, low: float, high: float, below: float, above: float) -> float:
-    """The Illinois method. The point returned is never short of the root."""
+    """Return a point at or just past the root, by the Illinois variant of regula falsi."""
     moved = 0
     for _ in range(100):
         if high - low <= 2 * _ROOT_PRECISION:
@@ -90,11 +93,11 @@ def _root(b: Quartic, low: float, high: float, below: float, above: float) -> fl
 
 @inner
 def find_maximum(b: Quartic, end: float, best: float) -> tuple[float, float]:
-    """Where up to `end` the quartic is highest, and its value; NOWHERE unless it beats `best`."""
-    place, low, width = NOWHERE, 0.0, end
+    """Return the place and value of the maximum up to `end`; infinity unless it beats `best`."""
+    place, low, width = math.inf, 0.0, end
     while low < end and math.isfinite(b[2]):
         high = min(low + width, end)
-        part = _between(b, low, high)
+        part = _restricted(b, low, high)
         if max(part) > max(best, part[0], part[4]) and width >= _NARROWEST:
             width /= 2
             continue
