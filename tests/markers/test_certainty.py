@@ -5,7 +5,7 @@ from markers.samples import by_name, codes, score, shifted, table
 from scipy.optimize import brentq
 from scipy.stats import norm
 
-from heterocell.engine.markers.certainty import auc_interval
+from heterocell.engine.markers.scores.intervals import auc_interval
 
 
 def holds(interval, value):

@@ -10,9 +10,9 @@ from sklearn.metrics import r2_score
 from sklearn.model_selection import KFold, cross_val_predict
 
 from heterocell.demo import SIMULATION
-from heterocell.engine.markers.ridge import fit_ridge
-from heterocell.engine.markers.transforms import with_best_scale
-from heterocell.engine.markers.variables import Variable
+from heterocell.engine.markers.data.transforms import with_best_scale
+from heterocell.engine.markers.data.variables import Variable
+from heterocell.engine.markers.svm.ridge import fit_ridge
 from heterocell.schemas.problems import InvalidInputError
 
 from support import Bench

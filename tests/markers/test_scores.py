@@ -11,8 +11,8 @@ from sklearn.model_selection import GridSearchCV, KFold, StratifiedKFold, cross_
 from sklearn.preprocessing import scale
 from sklearn.svm import SVC, SVR
 
-from heterocell.engine.markers.outcomes import FALSE_POSITIVE_RATES, Classes, Quantity
-from heterocell.engine.markers.variables import Standardisation, Variable
+from heterocell.engine.markers.data.variables import Standardisation, Variable
+from heterocell.engine.markers.scores.outcomes import FALSE_POSITIVE_RATES, Classes, Quantity
 
 
 def normal(n, n_features, seed=0):
@@ -24,7 +24,7 @@ def test_auc_variance_and_curve_follow_their_definitions(cells):
     values, y = map(
         np.array, zip(*cells, (0, True), (1, True), (0, False), (2, False), strict=True)
     )
-    [estimate], figures = Classes(y.astype(np.int64), 2).assess(values[None].astype(np.float32))
+    [estimate], figures = Classes(y.astype(np.int64), 2).evaluate(values[None].astype(np.float32))
     assert estimate.score == pytest.approx(roc_auc_score(y, values))
     wins = (np.sign(values[y, None] - values[~y]) + 1) / 2
     delong = wins.mean(1).var(ddof=1) / y.sum() + wins.mean(0).var(ddof=1) / (~y).sum()
@@ -40,7 +40,7 @@ def test_regression_figures_follow_their_definitions():
     y, noise = normal(501, 2).T
     y[:3] = 0
     predicted = (y + 0.3 * noise).astype(np.float32)
-    (r2, median), figures = Quantity(y, Variable("y"), Standardisation()).assess(predicted[None])
+    (r2, median), figures = Quantity(y, Variable("y"), Standardisation()).evaluate(predicted[None])
     relative = np.abs(predicted - y)[3:] / np.abs(y[3:])
     assert r2.score == pytest.approx(r2_score(y, predicted))
     assert -median.score == pytest.approx(np.median(relative))

@@ -8,10 +8,10 @@ from scipy.spatial.distance import cdist
 from sklearn.svm import SVC, SVR
 
 from heterocell.demo import SIMULATION
-from heterocell.engine.markers.kernel import Factor, kernel
-from heterocell.engine.markers.machines import Hyperparameters, Trainer
-from heterocell.engine.markers.outcomes import Classes, Quantity
-from heterocell.engine.markers.variables import Standardisation, Variable
+from heterocell.engine.markers.data.variables import Standardisation, Variable
+from heterocell.engine.markers.scores.outcomes import Classes, Quantity
+from heterocell.engine.markers.svm.kernel import CholeskyFactor, kernel
+from heterocell.engine.markers.svm.trainer import Hyperparameters, Trainer
 
 from support import Bench
 
@@ -21,8 +21,8 @@ VARIED = ["C8a", "km8", "km9", "km10", "km12"]
 
 def values(outcome, x, setting, at):
     trainer = Trainer(np.ascontiguousarray(x.T), setting)
-    machine = trainer.fit(outcome.goals(np.ones(len(x), dtype=bool)), setting.C)
-    return machine(np.ascontiguousarray(at.T))[0]
+    model = trainer.fit(outcome.losses(np.ones(len(x), dtype=bool)), setting.C)
+    return model(np.ascontiguousarray(at.T))[0]
 
 
 def quantity(y):
@@ -40,7 +40,7 @@ def test_the_kernel_is_the_gaussian(n_dimensions, gamma):
 @pytest.mark.parametrize("n", [200, 5000])
 def test_a_factor_reproduces_the_kernel_at_a_low_rank(n):
     x = np.random.default_rng(0).standard_t(4, (2, n))
-    rows = Factor(x, 0.04, 1e-6, 600).basis()[:-1].astype(float)
+    rows = CholeskyFactor(x, 0.04, 1e-6, 600).basis()[:-1].astype(float)
     assert len(rows) < 80
     assert np.mean(1 - (rows**2).sum(axis=0)) < 3e-6
     assert np.abs(rows[:, :200].T @ rows - kernel(x[:, :200].copy(), x, 0.04)).mean() < 3e-6
@@ -73,7 +73,7 @@ def test_the_solution_is_libsvms(seed, n, n_dimensions, gamma, c, task, discrete
     found = values(outcome, x, Hyperparameters(gamma, c), x)
     # The bias need not be unique, so it is judged by its loss.
     assert np.std(found - expected) < 0.02
-    [(lower, upper, costs)] = outcome.goals(np.ones(n, dtype=bool))
+    [(lower, upper, costs)] = outcome.losses(np.ones(n, dtype=bool))
     ours, theirs = (np.mean(costs * np.abs(f - f.clip(lower, upper))) for f in (found, expected))
     assert ours < theirs + 0.01
 

@@ -7,7 +7,7 @@ from markers.samples import by_name, codes, request, score, shifted, table
 from scipy.stats import norm
 
 from heterocell.demo import SIMULATION
-from heterocell.engine.markers.splits import deal, subsample
+from heterocell.engine.markers.selection.splits import assign_folds, subsample
 from heterocell.schemas.problems import InvalidInputError
 from heterocell.schemas.resources import Detector
 
@@ -182,10 +182,10 @@ def test_samples_and_folds_are_stratified(counts, share, floor):
     assert len(set(cells)) == size
     least = np.minimum(counts, min(floor, size // len(counts)))
     assert (np.bincount(strata[cells], minlength=len(counts)) >= least).all()
-    folds = deal(strata, None, 4, rng)
+    folds = assign_folds(strata, None, 4, rng)
     assert all(np.ptp(np.bincount(folds[strata == k])) <= 1 for k in range(len(counts)))
     clusters = rng.integers(9, size=len(strata))
-    folds = deal(strata, clusters, 4, rng)
+    folds = assign_folds(strata, clusters, 4, rng)
     assert all(np.ptp(folds[clusters == k]) == 0 for k in set(clusters))
 
 

@@ -5,23 +5,26 @@ from functools import cached_property
 
 import numpy as np
 
-from heterocell.engine.markers.application import Application, choose, new_columns
-from heterocell.engine.markers.outcomes import predicted_classes
-from heterocell.engine.markers.predictors import Predictor, Predictors
+from heterocell.engine.markers.results.application import Application, choose, new_columns
+from heterocell.engine.markers.results.predictors import Predictor, Predictors
 from heterocell.engine.tables.columns import find_column
 from heterocell.engine.tables.gate_ranges import with_gates
 from heterocell.engine.tables.selection import RowFilter
 from heterocell.schemas.base import Notice
-from heterocell.schemas.marker_results import ApplyResult, ClassCount, MarkersResult
+from heterocell.schemas.marker_results import ApplyResult, MarkersResult
 from heterocell.schemas.markers import ApplyRequest, MarkersRequest
 from heterocell.schemas.problems import InvalidInputError
 from heterocell.schemas.resources import Column
 from heterocell.workers.contract import CHECKED_VALUES, Finished, Kind, Output, Reference, Round
 
-_CHUNK_ROWS, _CHUNK_PRODUCTS = 500_000, 10**10
+_CHUNK_ROWS = 500_000
+# Rows times the coordinates of the centres, which sets the time of a chunk.
+_CHUNK_PRODUCTS = 10**10
 
 
 class ApplyJob(Kind[ApplyRequest]):
+    """A task is a range of the selected rows."""
+
     def references(self) -> Iterator[Reference]:
         yield Reference("predictor", "job", self.request.predictor)
         yield Reference("dataset", "dataset", self.request.dataset)
@@ -45,7 +48,7 @@ class ApplyJob(Kind[ApplyRequest]):
         return {"dataset": [*self._columns, *self._new_columns]}
 
     def plan(self) -> Round:
-        size = min(_CHUNK_ROWS, _CHUNK_PRODUCTS // max(self._predictor.machine.centres.size, 1))
+        size = min(_CHUNK_ROWS, _CHUNK_PRODUCTS // max(self._predictor.model.centres.size, 1))
         starts = range(0, self._application.selection.counts.used, size)
         return Round([(start, start + size) for start in starts])
 
@@ -56,15 +59,15 @@ class ApplyJob(Kind[ApplyRequest]):
 
     def merge(self, current: Round, outputs: Iterable[Output]) -> Finished:
         values = np.hstack([output.arrays["values"] for output in outputs])
-        target, application = self._predictor.target, self._application
-        counts = np.bincount(predicted_classes(values), minlength=len(target.classes)).tolist()
+        target = self._predictor.target
+        application = self._application
         result = ApplyResult(
             dataset=self.dataset_id(),
             task=target.task,
             markers=[feature.name for feature in self._predictor.features],
             column=self._new_columns[0].name,
             rows=application.selection.counts,
-            classes=[ClassCount(label=k, cells=counts[i]) for i, k in enumerate(target.classes)],
+            classes=application.class_counts(values),
             score=application.score(values),
             seed=self.seed,
             warnings=application.warnings + self._inherited_warnings(),

@@ -5,16 +5,21 @@ from functools import cached_property
 
 import numpy as np
 
-from heterocell.engine.markers.analysis import Analysis, Record, joined
-from heterocell.engine.markers.machines import Hyperparameters, Trainer
-from heterocell.engine.markers.outcomes import Classes
-from heterocell.engine.markers.predictors import Predictors, stored
-from heterocell.engine.markers.report import report
-from heterocell.engine.markers.roles import Roles
-from heterocell.engine.markers.search import Members, Proposals, SetSearch, check_exhaustive
-from heterocell.engine.markers.standings import by_group
-from heterocell.engine.markers.table import read_table
-from heterocell.engine.markers.units import may_mark_units
+from heterocell.engine.markers.data.roles import Roles
+from heterocell.engine.markers.data.table import FeatureTable
+from heterocell.engine.markers.data.units import may_mark_units
+from heterocell.engine.markers.results.predictors import Predictors, predictor_arrays
+from heterocell.engine.markers.results.report import report
+from heterocell.engine.markers.scores.metrics import FitArrays
+from heterocell.engine.markers.scores.outcomes import Classes
+from heterocell.engine.markers.selection.analysis import Analysis, concatenated
+from heterocell.engine.markers.selection.search import (
+    Candidates,
+    FeatureSet,
+    SetSearch,
+    check_exhaustive,
+)
+from heterocell.engine.markers.svm.trainer import Hyperparameters, Trainer
 from heterocell.engine.tables.selection import RowFilter
 from heterocell.schemas.markers import MarkersRequest
 from heterocell.schemas.resources import Column
@@ -26,6 +31,8 @@ _MOST_UNIT_COLUMNS = 40
 
 
 class MarkersJob(Kind[MarkersRequest]):
+    """A task is a list of fits, each a set and a group; the state lists the sets so far."""
+
     def references(self) -> Iterator[Reference]:
         yield Reference("dataset", "dataset", self.request.dataset)
 
@@ -41,19 +48,18 @@ class MarkersJob(Kind[MarkersRequest]):
     def plan(self) -> Round:
         return self._round({}, self._search.first(), {})
 
-    def run(self, task: list[tuple[Members, int]], current: Round) -> Output:
-        analysis, guiding = self._analysis, self._search.is_beam
-        fits = [analysis.score(members, analysis.studies[k], guiding) for members, k in task]
-        return Output(arrays=joined(fits))
+    def run(self, task: list[tuple[FeatureSet, int]], current: Round) -> Output:
+        fits = [self._analysis.score(members, k, self._search.is_beam) for members, k in task]
+        return Output(arrays=concatenated(fits))
 
     def merge(self, current: Round, outputs: Iterable[Output]) -> Round | Finished:
         scored = {tuple(members): folds for members, folds in current.state}
-        fits = joined([*filter(None, [current.shared]), *(output.arrays for output in outputs)])
-        if self._search.is_beam:
-            on_training = by_group(self._analysis, fits["folds"]).mean(axis=1)[..., 0]
-            if proposals := self._search.extend(scored, on_training):
-                return self._round(scored, proposals, fits)
-        kept = stored(self._analysis, list(scored), fits)
+        fits = concatenated(
+            [*filter(None, [current.shared]), *(output.arrays for output in outputs)]
+        )
+        if candidates := self._search.extend(scored, fits):
+            return self._round(scored, candidates, fits)
+        kept = predictor_arrays(self._analysis, list(scored), fits)
         result = report(self._analysis, self._search, scored, fits, Predictors(kept))
         return Finished(result, kept=kept)
 
@@ -63,12 +69,12 @@ class MarkersJob(Kind[MarkersRequest]):
         for n_dimensions in (1, 32):
             x = np.tile(np.linspace(0, 1, 16), (n_dimensions, 1))
             trainer = Trainer(x, Hyperparameters(1.0, 1.0))
-            machine = trainer.fit(outcome.goals(np.ones(16, dtype=bool)), 1.0)
-            outcome.estimate(machine(x))
+            model = trainer.fit(outcome.losses(np.ones(16, dtype=bool)), 1.0)
+            outcome.estimate(model(x))
 
-    def _round(self, scored: Proposals, proposals: Proposals, fits: Record) -> Round:
-        after = scored | proposals
-        chunks, progress = self._search.chunks(proposals), self._search.progress(after)
+    def _round(self, scored: Candidates, candidates: Candidates, fits: FitArrays) -> Round:
+        after = scored | candidates
+        chunks, progress = self._search.chunks(candidates), self._search.progress(after)
         return Round(chunks, list(after.items()), fits, progress)
 
     def _check_cancelled(self) -> None:
@@ -98,7 +104,7 @@ class MarkersJob(Kind[MarkersRequest]):
             lambda names: self.inputs.frame(self.request.dataset, names),
             [*self._roles.needed(), *self._unit_columns()],
         )
-        table = read_table(self.request, self._roles, selection)
+        table = FeatureTable(self.request, self._roles, selection)
         return Analysis(self.request, table, self.seed, self._check_cancelled)
 
     @cached_property

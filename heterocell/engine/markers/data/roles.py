@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from heterocell.engine.markers.units import is_named_as_id
+from heterocell.engine.markers.data.units import is_named_as_id
 from heterocell.engine.tables.censored_times import names_of
 from heterocell.engine.tables.columns import find_column
 from heterocell.schemas.markers import MAX_FEATURES, MarkersRequest
@@ -11,7 +11,10 @@ from heterocell.schemas.resources import Column
 
 
 class Roles:
-    """Building it checks the names."""
+    """The columns of the target, `by`, `groups`, the features and the sets.
+
+    Building it checks the request's names. `named` tells whether the request lists its features.
+    """
 
     def __init__(self, request: MarkersRequest, columns: Sequence[Column]) -> None:
         self.columns = columns
@@ -42,6 +45,7 @@ class Roles:
             )
 
     def needed(self) -> list[str]:
+        """Return the names of the columns that the job must read."""
         columns = (self.target, self.by, self.groups, self.identity, *self.features)
         return [column.name for column in columns if column]
 
@@ -76,7 +80,7 @@ class Roles:
         for field, column in (("by", self.by), ("groups", self.groups)):
             if column == self.target:
                 raise InvalidInputError(
-                    f"{field}: {self.target.name!r} is the target. Name another column."
+                    f"{field}: {column.name!r} is the target. Name another column."
                 )
         if self.by and self.by == self.groups:
             raise InvalidInputError(

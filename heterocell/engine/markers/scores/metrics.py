@@ -1,50 +1,50 @@
-"""Estimates as the user reads them: each with its sign, its interval, and no excess digits."""
+"""Scores as the fields of a result: with their usual signs, their intervals, and rounded."""
 
 from typing import Any
 
 import numpy as np
 
 from heterocell.engine.arrays import Floats
-from heterocell.engine.markers.analysis import Record
-from heterocell.engine.markers.certainty import auc_interval
-from heterocell.engine.markers.outcomes import ERROR_LEVELS
+from heterocell.engine.markers.scores.intervals import auc_interval
+from heterocell.engine.markers.scores.outcomes import ERROR_LEVELS
 from heterocell.engine.statistics import Z_95
 from heterocell.schemas.marker_results import Metric
 
+FitArrays = dict[str, np.ndarray]
+"""Named arrays about fitted models. Those of several fits are concatenated along the first axis."""
+
 
 def rounded(values: Floats | float, digits: int = 6) -> Any:
-    """As floats in lists, with None for NaN."""
+    """Return rounded floats in nested lists, with None for one that is not finite."""
     short = np.round(np.asarray(values, dtype=float), digits) + 0.0
     return np.where(np.isfinite(short), short, np.array(None)).tolist()
 
 
-def shown(metric: Metric, scores: Floats) -> Floats:
-    """Return the scores with their usual sign: an `Estimate` holds an error negated."""
-    return -scores if metric == "median_relative_error" else scores
-
-
-def intervals(metric: Metric, scores: Floats, errors: Floats, class_sizes: Floats) -> Floats:
+def score_intervals(metric: Metric, scores: Floats, errors: Floats, class_sizes: Floats) -> Floats:
+    """Return the 95% intervals (sets, 2) of scores (sets,) with these standard errors."""
     if metric == "auc":
         return auc_interval(scores, errors, class_sizes)
-    # Neither error can be negative, so each gets a symmetric interval on the log scale.
+    # Neither loss can be negative, so its interval is symmetric on the log scale (delta method).
+    # The cap keeps the ends finite where the loss is next to 0.
     loss = 1 - scores if metric == "r2" else -scores
-    reach = np.minimum(Z_95 * errors / (loss + 1e-300), 10)
-    ends: Floats = loss[:, None] * np.exp(reach[:, None] * [-1, 1])
+    half_width = np.minimum(Z_95 * errors / (loss + 1e-300), 10)
+    ends: Floats = loss[:, None] * np.exp(half_width[:, None] * [-1, 1])
     return 1 - ends[:, ::-1] if metric == "r2" else ends
 
 
-def figures(
-    metric: Metric, record: Record, errors: Floats, class_sizes: Floats
+def metric_fields(
+    metric: Metric, record: FitArrays, errors: Floats, class_sizes: Floats
 ) -> list[dict[str, Any]]:
-    """The fields of each set's `ClassificationFigures` or `RegressionFigures`."""
+    """Return the fields of each set's `ClassificationFigures` or `RegressionFigures`."""
     columns: dict[str, Any] = {}
     names: tuple[Metric, Metric] = metric, "median_relative_error"
     for name, scores, own in zip(names, record["score"].T, errors.T, strict=False):
-        columns[name] = rounded(shown(name, scores))
-        ends = intervals(name, scores, own, class_sizes)
+        # Higher scores are better, so an error is held negated.
+        columns[name] = rounded(-scores if name == "median_relative_error" else scores)
+        ends = score_intervals(name, scores, own, class_sizes)
         if name == metric and "observed" in record:
-            # The correction for winning is uncertain itself, so the interval spans both scores.
-            both = np.hstack([ends, intervals(name, record["observed"], own, class_sizes)])
+            # The correction of the winner's curse is uncertain, so the interval spans both scores.
+            both = np.hstack([ends, score_intervals(name, record["observed"], own, class_sizes)])
             ends = np.c_[both.min(axis=1), both.max(axis=1)]
         columns[f"{name}_ci"] = [None if None in each else each for each in rounded(ends)]
     if metric == "auc":

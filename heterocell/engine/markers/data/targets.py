@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from heterocell.engine.arrays import Bools, Floats
-from heterocell.engine.markers.variables import Variable, levels_of, places
+from heterocell.engine.markers.data.variables import Variable, coded_labels
 from heterocell.engine.tables.columns import lookalike_warnings, match_label, numbers
 from heterocell.schemas.base import Label, Notice
 from heterocell.schemas.marker_results import Metric, Task
@@ -14,6 +14,7 @@ from heterocell.schemas.markers import MarkersRequest
 from heterocell.schemas.problems import InvalidInputError, quoted, suggestion
 from heterocell.schemas.resources import Column
 
+# Decision regions spell each class as one digit in base 36.
 MAX_CLASSES = 36
 # Two to train on and two to test.
 MIN_CLASS_CELLS = 4
@@ -22,10 +23,12 @@ _MAX_CODED_CLASSES = 10
 
 @dataclass(frozen=True)
 class Target:
+    """The column to predict. `classes` is empty for a quantity."""
+
     variable: Variable
     # Of two, the positive one is the second.
     classes: list[Label]
-    # For each of the variable's levels, its place in `classes`; None for one that is left out.
+    # For each of the variable's levels, its index in `classes`; None for one that is left out.
     class_of_level: list[int | None]
 
     @property
@@ -37,6 +40,7 @@ class Target:
         return "auc" if self.classes else "r2"
 
     def from_variable(self, values: Floats) -> Floats:
+        """Return the class index of each level, or NaN for none. A quantity stays as it is."""
         if not self.classes:
             return values
         table = np.array([*self.class_of_level, None], dtype=float)
@@ -44,7 +48,10 @@ class Target:
 
 
 def holds_labels(series: pl.Series) -> bool:
-    """A column of numbers with a stray `<5` or `n.d.` arrives as text, yet is no list of labels."""
+    """Tell whether a column is categorical.
+
+    A column of numbers with a stray `<5` or `n.d.` arrives as text, yet is not.
+    """
     if series.dtype != pl.String:
         return series.dtype == pl.Boolean
     present = series.drop_nulls().unique()
@@ -55,7 +62,10 @@ def holds_labels(series: pl.Series) -> bool:
 def read_target(
     request: MarkersRequest, column: Column, series: pl.Series, rows: pl.Series
 ) -> tuple[Variable, Floats, list[Notice]]:
-    """The variable has levels if the target is to be classified."""
+    """Return the target's variable, its values (rows,) and any warnings.
+
+    The variable has levels if the task is classification. A censored quantity is infinite.
+    """
     notices: list[Notice] = []
     if column.censored and (request.task == "classification" or request.positive is not None):
         raise InvalidInputError(
@@ -74,21 +84,22 @@ def read_target(
         return variable, np.where(_saturated(column, y), np.inf, y), notices
     if series.n_unique() > 10 * MAX_CLASSES:
         raise _too_many_classes(column.name, series.n_unique())
-    levels = levels_of(series)
-    notices += lookalike_warnings(column.name, levels)
-    return Variable(column.name, levels), places(series, levels), notices
+    variable, y = coded_labels(series)
+    return variable, y, notices + lookalike_warnings(column.name, variable.levels or [])
 
 
 def _saturated(column: Column, values: Floats) -> Bools:
-    low, high = (column.detector.lower, column.detector.upper) if column.detector else (None, None)
-    return (values <= (-np.inf if low is None else low)) | (
-        values >= (np.inf if high is None else high)
-    )
+    """Return a mask of the values at or beyond a limit of the column's detector."""
+    limits = (column.detector.lower, column.detector.upper) if column.detector else (None, None)
+    # An absent limit becomes NaN, which no value reaches.
+    low, high = np.array(limits, dtype=float)
+    return np.asarray((values <= low) | (values >= high))
 
 
 def _are_codes(
     request: MarkersRequest, series: pl.Series, rows: pl.Series, notices: list[Notice]
 ) -> bool:
+    """Tell whether a column of numbers holds the codes of classes."""
     values = numbers(series, "target", rows)
     present = np.unique(values[np.isfinite(values)])
     if len(present) <= 2 or request.positive is not None:
@@ -114,12 +125,14 @@ def _too_many_classes(name: str, count: int) -> InvalidInputError:
 def define_classes(
     variable: Variable, column: Column, values: Floats, positive: Label | None
 ) -> tuple[Target, list[Notice]]:
-    """`values` are those of the rows that the job can use."""
+    """Return the target with its classes, and any warnings.
+
+    `values` (rows,) holds the levels of the rows that the job can use.
+    """
     levels = variable.levels or []
-    counts = dict(
-        zip(levels, np.bincount(values.astype(np.int64), minlength=len(levels)), strict=True)
-    )
-    present = [level for level in levels if counts[level]]
+    sizes = np.bincount(values.astype(np.int64), minlength=len(levels)).tolist()
+    counts = {level: size for level, size in zip(levels, sizes, strict=True) if size}
+    present = list(counts)
     kept = [level for level in present if counts[level] >= MIN_CLASS_CELLS]
     notices = []
     if positive is not None:
@@ -142,7 +155,7 @@ def define_classes(
                 f"{sum(counts[level] for level in rare)} rows are left out, and counted as missing."
             )
             notices.append(Notice(code="classes_left_out", message=message))
-    _check_classes(column.name, members, {level: int(counts[level]) for level in present})
+    _check_classes(column.name, members, counts)
     classes = [_typed(m[0], column) if len(m) == 1 else f"not {members[1][0]}" for m in members]
     place_of = {level: place for place, each in enumerate(members) for level in each}
     return Target(variable, classes, [place_of.get(level) for level in levels]), notices
@@ -165,6 +178,7 @@ def _check_classes(name: str, members: list[list[str]], counts: dict[str, int]) 
 
 
 def _typed(level: str, column: Column) -> Label:
+    """Return a label in the type of its column."""
     if column.type in ("text", "boolean"):
         return level if column.type == "text" else level == "true"
     return int(level) if level.lstrip("-").isdigit() else float(level)

@@ -1,30 +1,19 @@
 """Keep ids, and columns that the target was made from, from passing as markers."""
 
-from dataclasses import dataclass, field
-
 import numpy as np
 import polars as pl
 
 from heterocell.engine.arrays import Floats, Ints
-from heterocell.engine.markers.roles import Roles
-from heterocell.engine.markers.sources import formula_sources, recorded_link, restates_target
-from heterocell.engine.markers.targets import Target
-from heterocell.engine.markers.units import Units, unit_codes
-from heterocell.engine.markers.variables import Variable
+from heterocell.engine.markers.data.leakage import formula_sources, recorded_link, restates_target
+from heterocell.engine.markers.data.roles import Roles
+from heterocell.engine.markers.data.targets import Target
+from heterocell.engine.markers.data.units import Units, unit_codes
+from heterocell.engine.markers.data.variables import Variable
 from heterocell.schemas.base import Notice
 from heterocell.schemas.problems import InvalidInputError, quoted
 from heterocell.schemas.resources import Column
 
-_MOST_NOTICES = 20
-
-
-@dataclass
-class Sources:
-    """The features that the target was made from."""
-
-    # Scored because the request insists, but never recommended.
-    scored: list[str] = field(default_factory=list)
-    left_out: list[str] = field(default_factory=list)
+MOST_NOTICES = 20
 
 
 def without_ids(roles: Roles, ids: list[str], notices: list[Notice]) -> list[Column]:
@@ -39,7 +28,7 @@ def without_ids(roles: Roles, ids: list[str], notices: list[Notice]) -> list[Col
         raise InvalidInputError(f"{where}: column {(in_sets or found)[0]!r} {reason} {remedy}")
     notices += [
         Notice(code="column_left_out", message=f"Not a feature: column {name!r} {reason} {remedy}")
-        for name in found[:_MOST_NOTICES]
+        for name in found[:MOST_NOTICES]
     ]
     return kept
 
@@ -47,13 +36,11 @@ def without_ids(roles: Roles, ids: list[str], notices: list[Notice]) -> list[Col
 def recorded_sources(roles: Roles, columns: list[Column]) -> dict[str, str]:
     """Return, by name, why the dataset's description ties each such feature to the target."""
     formulas = formula_sources(roles.columns)
-    links = {
-        each.name: recorded_link(each, roles.target, roles.columns, formulas) for each in columns
-    }
+    links = {c.name: recorded_link(c, roles.target, roles.columns, formulas) for c in columns}
     return {name: link for name, link in links.items() if link}
 
 
-def twins(
+def duplicates_of_target(
     roles: Roles,
     features: list[Variable],
     values: list[Floats],
@@ -67,13 +54,13 @@ def twins(
     An uploaded column may be a perfect marker or the target's source; its values cannot tell.
     """
     role_of = {column.name: column.role for column in roles.features}
-    found, unexplained = {}, []
+    found = {}
+    unexplained = []
     for feature, own in zip(features, values, strict=True):
-        if feature.name in explained or role_of[feature.name] == "varied":
+        role = role_of[feature.name]
+        if feature.name in explained or role == "varied" or not restates_target(own, target, y):
             continue
-        if not restates_target(own, target, y):
-            continue
-        if role_of[feature.name] == "readout":
+        if role == "readout":
             found[feature.name] = "both read out the same thing, and agree in every row"
         else:
             unexplained.append(feature.name)
@@ -86,24 +73,22 @@ def twins(
     return found
 
 
-def set_aside(
-    roles: Roles, links: dict[str, str], names: list[str], notices: list[Notice]
-) -> Sources:
-    """Leave out the linked features, unless they are in a given set or are all of `names`."""
-    insisted = {column.name for each in roles.sets for column in each}
-    if links.keys() >= set(names):
-        insisted = set(names)
-    sources = Sources()
+def leaky_to_drop(
+    roles: Roles, links: dict[str, str], names: set[str], notices: list[Notice]
+) -> set[str]:
+    """Warn of each feature in `links`, and return those to drop.
+
+    A feature stays if it is in a given set, or if none of `names` would be left.
+    """
+    insisted = names if links.keys() >= names else {c.name for each in roles.sets for c in each}
     for name, link in links.items():
         if name in insisted:
-            sources.scored.append(name)
             fate = "Its score shows only that, so no set is recommended."
         else:
-            sources.left_out.append(name)
             fate = "It is left out. To score it all the same, give it in sets."
         message = f"{name!r} is no marker of {roles.target.name!r}: {link}. {fate}"
         notices.append(Notice(code="target_made_from_feature", message=message))
-    return sources
+    return links.keys() - insisted
 
 
 def clusters_of(

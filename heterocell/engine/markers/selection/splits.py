@@ -9,13 +9,14 @@ from heterocell.schemas.problems import InvalidInputError
 
 TRAINING_ONLY = -1
 MIN_CELLS = 10
-_TRAIN_SIZE, _TEST_SIZE, _FOLDS = 10_000, 20_000, 5
+_TRAIN_SIZE, _TEST_SIZE = 10_000, 20_000
+_FOLDS = 5
 # Up to these, a single split would waste too much of what there is.
 _FEW_CELLS, _FEW_IN_CLASS, _FEW_CLUSTERS = 2000, 100, 50
 
 
 def subsample(strata: Ints, size: int, floor: int, rng: Generator) -> Ints:
-    """Places of cells, with the strata in proportion, but `floor` of each where there are."""
+    """Return the indices of a stratified sample, with `floor` cells of each stratum if possible."""
     if size >= len(strata):
         return np.arange(len(strata))
     counts = np.bincount(strata)
@@ -33,8 +34,8 @@ def subsample(strata: Ints, size: int, floor: int, rng: Generator) -> Ints:
     return np.sort(np.concatenate(drawn))
 
 
-def deal(strata: Ints, clusters: Ints | None, n_folds: int, rng: Generator) -> Ints:
-    """Each cell's fold. Cells, or whole clusters, are dealt out like cards, stratum by stratum."""
+def assign_folds(strata: Ints, clusters: Ints | None, n_folds: int, rng: Generator) -> Ints:
+    """Return each cell's fold in a stratified k-fold split that keeps any clusters whole."""
     if clusters is None:
         order = rng.permutation(len(strata))
         folds = np.empty(len(strata), dtype=np.int64)
@@ -45,14 +46,15 @@ def deal(strata: Ints, clusters: Ints | None, n_folds: int, rng: Generator) -> I
     rarity = np.argsort(np.argsort(np.bincount(strata)))
     rarest = np.full(len(present), len(rarity))
     np.minimum.at(rarest, cluster, rarity[strata])
-    return deal(rarest, None, n_folds, rng)[cluster]
+    return assign_folds(rarest, None, n_folds, rng)[cluster]
 
 
 def split(
     request: MarkersRequest, strata: Ints, clusters: Ints | None, rng: Generator
 ) -> tuple[Ints, Ints]:
-    """The cells to use, and the fold in which each is tested, or `TRAINING_ONLY`."""
-    n, counts = len(strata), np.bincount(strata)
+    """Return the cells to use, and the fold in which each is tested, or `TRAINING_ONLY`."""
+    n = len(strata)
+    counts = np.bincount(strata)
     if n < MIN_CELLS:
         raise InvalidInputError(
             f"dataset: {n} rows can be used, and scoring needs at least {MIN_CELLS}."
@@ -72,7 +74,8 @@ def split(
         n_folds = request.folds or min(_FOLDS, most)
         size = MAX_TRAIN_SIZE if request.folds else _TRAIN_SIZE * n_folds // (n_folds - 1)
         cells = subsample(strata, size, max(int(share * size), n_folds), rng)
-        return cells, deal(strata[cells], _at(clusters, cells), n_folds, rng)
+        kept = None if clusters is None else clusters[cells]
+        return cells, assign_folds(strata[cells], kept, n_folds, rng)
     n_train, n_test = _sizes(request, n)
     if clusters is None:
         cells = subsample(strata, n_train + n_test, max(int(share * (n_train + n_test)), 4), rng)
@@ -82,7 +85,7 @@ def split(
         return cells, folds
     # Whole clusters go to one side, so the sizes are upper limits.
     n_tested = min(max(round(n_clusters * n_test / (n_train + n_test)), 1), n_clusters - 1)
-    turn = deal(strata, clusters, n_clusters, rng) + rng.integers(n_clusters)
+    turn = assign_folds(strata, clusters, n_clusters, rng) + rng.integers(n_clusters)
     tested = (turn + 1) * n_tested // n_clusters > turn * n_tested // n_clusters
     train, test = (
         side[subsample(strata[side], size, max(int(share * size), 2), rng)]
@@ -91,11 +94,8 @@ def split(
     return np.r_[train, test], np.repeat([TRAINING_ONLY, 0], [len(train), len(test)])
 
 
-def _at(clusters: Ints | None, cells: Ints) -> Ints | None:
-    return None if clusters is None else clusters[cells]
-
-
 def _sizes(request: MarkersRequest, n: int) -> tuple[int, int]:
+    """Return the numbers of training and test cells of a holdout split."""
     rest = n - request.test_size if request.test_size else 2 * n // 3
     n_train = request.train_size or min(_TRAIN_SIZE, rest)
     n_test = request.test_size or min(_TEST_SIZE, n - n_train)

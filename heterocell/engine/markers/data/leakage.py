@@ -1,11 +1,11 @@
-"""Find the features that the target was made from, which predict it by construction."""
+"""Target leakage: features that the target was made from, which predict it by construction."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
 from heterocell.engine.arrays import Floats
-from heterocell.engine.markers.targets import Target
+from heterocell.engine.markers.data.targets import Target
 from heterocell.engine.tables.censored_times import names_of
 from heterocell.engine.tables.row_formulas import RowFormula
 from heterocell.schemas.problems import InvalidInputError
@@ -80,6 +80,7 @@ def restates_target(values: Floats, target: Target, y: Floats) -> bool:
 
 
 def _is_function(values: Floats, y: Floats, n_classes: int) -> bool:
+    """Tell whether y is a monotone function of the values, or has one range for each class."""
     order = np.argsort(values)
     steps = np.diff(y[order])
     tied = values[order][1:] == values[order][:-1]

@@ -1,6 +1,6 @@
-"""The Gaussian kernel, and a factor of low rank that stands in for its matrix.
+"""The Gaussian kernel, and a low-rank approximation of its matrix.
 
-Points are columns: an array of them has one row for each dimension.
+Arrays of points have the shape (dimensions, points).
 """
 
 from dataclasses import dataclass
@@ -21,8 +21,13 @@ _MANY_DIMENSIONS = 24
 
 
 @inner
-def _decay(row: Floats, gamma: float) -> None:
-    """exp(-gamma * row) to 1e-13, as a 64th power, since libm's exp is not vectorised."""
+def _exp_negative(row: Floats, gamma: float) -> None:
+    """Replace row by exp(-gamma * row), to an absolute error of about 1e-13.
+
+    It is the 64th power of a Taylor polynomial, as libm's exp is not vectorised. The exp of
+    `native.elementary` is accurate over all floats, which a kernel does not need: it slows a job by
+    2 to 5%, and would change the results of a seed.
+    """
     for i in range(len(row)):
         u = row[i] * (-gamma / 64)
         u = u if u > -0.75 else -0.75
@@ -35,6 +40,7 @@ def _decay(row: Floats, gamma: float) -> None:
 
 @inner
 def _fill_row(row: Floats, x: Floats, start: int, centres: Floats, j: int, gamma: float) -> None:
+    """Fill `row` with the kernel between centre j and the points of x from `start` on."""
     for i in range(len(row)):
         row[i] = 0.0
     for dimension in range(len(x)):
@@ -42,7 +48,7 @@ def _fill_row(row: Floats, x: Floats, start: int, centres: Floats, j: int, gamma
         for i in range(len(row)):
             difference = values[i] - centre
             row[i] += difference * difference
-    _decay(row, gamma)
+    _exp_negative(row, gamma)
 
 
 @compiled
@@ -52,12 +58,12 @@ def _fill(block: Floats, x: Floats, start: int, centres: Floats, gamma: float) -
 
 
 @compiled
-def _decay_all(squared_distances: Floats, gamma: float) -> None:
-    _decay(squared_distances, gamma)
+def _exp_negative_all(squared_distances: Floats, gamma: float) -> None:
+    _exp_negative(squared_distances, gamma)
 
 
 def kernel(centres: Floats, x: Floats, gamma: float, cells: slice = slice(None)) -> Floats:
-    """One row for each centre, one column for each of the `cells` of x."""
+    """Return the kernel matrix (centres, cells) between the centres and some points of x."""
     start, stop, _ = cells.indices(x.shape[1])
     if len(x) < _MANY_DIMENSIONS:
         block = np.empty((centres.shape[1], stop - start))
@@ -67,12 +73,12 @@ def kernel(centres: Floats, x: Floats, gamma: float, cells: slice = slice(None))
     block = centres.T @ (-2 * part)
     block += np.einsum("ij,ij->j", part, part)
     block += np.einsum("ij,ij->j", centres, centres)[:, None]
-    _decay_all(np.maximum(block, 0, out=block).reshape(-1), gamma)
+    _exp_negative_all(np.maximum(block, 0, out=block).reshape(-1), gamma)
     return block
 
 
 def columns_at(x: Floats, cells: Ints) -> Floats:
-    """In the memory order that the compiled code takes, which x[:, cells] is not."""
+    """Return x[:, cells] in C order, which the compiled code needs."""
     return x.take(cells, axis=1)
 
 
@@ -82,17 +88,22 @@ def _blocks(n_cells: int, n_centres: int) -> list[slice]:
 
 
 @dataclass(frozen=True)
-class Machine:
-    """Functions that are each a bias plus a weighted sum of Gaussians."""
+class KernelModel:
+    """Decision functions that are each a bias plus a weighted sum of Gaussians.
+
+    `centres` is (dimensions, rank), `weights` (functions, rank) and `bias` (functions,).
+    """
 
     centres: Floats
-    # One row for each function.
     weights: Floats
     bias: Floats
     gamma: float
 
     def __call__(self, x: Floats, cells: slice = slice(None)) -> Singles:
-        """Single precision hides rounding errors, so that equal cells tie."""
+        """Return the decision values (functions, cells).
+
+        Single precision hides rounding errors, so that equal cells tie.
+        """
         x = np.ascontiguousarray(x[:, cells])
         values = np.empty((len(self.bias), x.shape[1]), dtype=np.float32)
         for block in _blocks(x.shape[1], self.centres.shape[1]):
@@ -102,20 +113,31 @@ class Machine:
 
 
 @compiled
-def _pivot(
-    x: Floats, mass: Floats, gamma: float, allowed: float, rows: Floats, left: Floats, pivots: Ints
+def _pivoted_cholesky(
+    x: Floats,
+    weights: Floats,
+    gamma: float,
+    allowed: float,
+    rows: Floats,
+    residual: Floats,
+    pivots: Ints,
 ) -> int:
-    """Cholesky rows, until the diagonal that is `left`, weighted by `mass`, is small enough."""
+    """Fill the factor's `rows` and `pivots`, and return the rank that was needed.
+
+    It stops once the `residual` diagonal, summed with the `weights`, is at most `allowed`.
+    """
     for rank in range(len(rows)):
-        total, largest, pivot = 0.0, 0.0, 0
-        for i in range(len(left)):
-            share = mass[i] * left[i]
+        total = 0.0
+        largest, pivot = 0.0, 0
+        for i in range(len(residual)):
+            share = weights[i] * residual[i]
             total += share
             if share > largest:
                 largest, pivot = share, i
         if rank and total <= allowed:
             return rank
-        pivots[rank], row = pivot, rows[rank]
+        pivots[rank] = pivot
+        row = rows[rank]
         _fill_row(row, x, 0, x, pivot, gamma)
         for k in range(0, rank - 3, 4):
             a, b, c, d = rows[k], rows[k + 1], rows[k + 2], rows[k + 3]
@@ -126,46 +148,51 @@ def _pivot(
             a, p = rows[k], rows[k, pivot]
             for i in range(len(row)):
                 row[i] -= p * a[i]
-        scale = left[pivot] ** -0.5
+        scale = residual[pivot] ** -0.5
         for i in range(len(row)):
             row[i] *= scale
-            left[i] -= row[i] * row[i]
+            residual[i] -= row[i] * row[i]
     return len(rows)
 
 
-def _candidates(x: Floats, size: int) -> tuple[Ints, Floats]:
-    """The outermost cells and a sample of the others, with how many cells each stands for."""
+def _pivot_candidates(x: Floats, size: int) -> tuple[Ints, Floats]:
+    """Return the outermost cells and a sample of the others, with their sampling weights."""
     n = x.shape[1]
     if n <= size:
         return np.arange(n), np.ones(n)
-    remoteness = np.zeros(n)
+    distances = np.zeros(n)
     for values in x:
-        remoteness += (values - values.mean()) ** 2
+        distances += (values - values.mean()) ** 2
     outer = size // 3
-    is_outer = remoteness > np.partition(remoteness, n - outer)[n - outer]
+    is_outer = distances > np.partition(distances, n - outer)[n - outer]
     outermost, others = np.flatnonzero(is_outer), np.flatnonzero(~is_outer)
     sample = others[np.linspace(0, len(others) - 1, size - len(outermost)).astype(np.int64)]
-    mass = np.r_[np.ones(len(outermost)), np.full(len(sample), len(others) / len(sample))]
-    return np.r_[outermost, sample], mass
+    weights = np.r_[np.ones(len(outermost)), np.full(len(sample), len(others) / len(sample))]
+    return np.r_[outermost, sample], weights
 
 
-class Factor:
-    """A pivoted Cholesky factor of the kernel matrix, of at most `max_rank` rows.
+class CholeskyFactor:
+    """A pivoted Cholesky factor of the kernel matrix (Fine and Scheinberg 2001, JMLR 2:243).
 
-    `error` is the mean of the diagonal that it leaves out; it aims at `tolerance`.
+    Rows are added until `error`, the mean of the residual diagonal, is within `tolerance`, or until
+    there are `max_rank`.
     """
 
     def __init__(self, x: Floats, gamma: float, tolerance: float, max_rank: int) -> None:
-        self._x, self._gamma = x, gamma
+        self._x = x
+        self._gamma = gamma
         n = x.shape[1]
         # A factor says little about other cells once it has used up much of its sample.
         for size in (768, 3072) if len(x) <= 4 else (1536, 3072):
-            cells, mass = _candidates(x, size)
+            cells, weights = _pivot_candidates(x, size)
             most = min(max_rank, len(cells) if len(cells) == n else size // 5)
-            rows, left = np.empty((most, len(cells))), np.ones(len(cells))
+            rows = np.empty((most, len(cells)))
+            residual = np.ones(len(cells))
             pivots = np.empty(most, dtype=np.int64)
-            rank = _pivot(columns_at(x, cells), mass, gamma, tolerance * n, rows, left, pivots)
-            self.error = float(mass @ left) / n
+            rank = _pivoted_cholesky(
+                columns_at(x, cells), weights, gamma, tolerance * n, rows, residual, pivots
+            )
+            self.error = float(weights @ residual) / n
             if rank < most or most == max_rank or len(cells) == n:
                 break
         self._centres = columns_at(x, cells[pivots[:rank]])
@@ -173,8 +200,9 @@ class Factor:
         self._inverse = lapack.dtrtri(np.triu(rows[:rank, pivots[:rank]]))[0]
 
     def basis(self) -> Singles:
-        """The factor's rows and a row of ones. A cell's column is its image in feature space."""
-        n, rank = self._x.shape[1], len(self._inverse)
+        """Return the cells' feature vectors (rank + 1, cells): the factor, and a row of ones."""
+        n = self._x.shape[1]
+        rank = len(self._inverse)
         basis = np.empty((rank + 1, n), dtype=np.float32)
         basis[rank] = 1
         if self._rows is not None:
@@ -185,7 +213,7 @@ class Factor:
             basis[:rank, cells] = blas.dtrmm(1.0, self._inverse, block, side=1, overwrite_b=1).T
         return basis
 
-    def machine(self, solutions: Floats) -> Machine:
-        """From coefficients of the basis, one function to a row."""
+    def model(self, solutions: Floats) -> KernelModel:
+        """Return the model that has these coefficients (functions, rank + 1) of the basis."""
         weights = solutions[:, :-1] @ self._inverse.T
-        return Machine(self._centres, weights, solutions[:, -1], self._gamma)
+        return KernelModel(self._centres, weights, solutions[:, -1], self._gamma)

@@ -8,11 +8,13 @@ import polars as pl
 
 from heterocell.engine.arrays import Floats
 from heterocell.engine.tables.columns import labels, match_label, numbers
+from heterocell.engine.tables.groups import coded, is_empty
 from heterocell.schemas.resources import Column
 
 # Squares of coordinates must stay finite.
 _FARTHEST = 1e100
-_FEW_WILD = 5
+# In a small table, this many isolated values at each end count as outliers.
+_MAX_OUTLIERS = 5
 
 
 class Standardisation(NamedTuple):
@@ -25,7 +27,7 @@ class Standardisation(NamedTuple):
 
 
 def robust_scale(values: Floats) -> Standardisation:
-    """Mean and standard deviation, but a few wild values cannot squash all others together."""
+    """Return the mean and standard deviation after winsorising outliers, and the limits used."""
     ordered = np.sort(values[np.isfinite(values)])
     if not len(ordered):
         return Standardisation(0, 0)
@@ -38,14 +40,12 @@ def robust_scale(values: Floats) -> Standardisation:
     low, high = first - reach, last + reach
     ordered = ordered.clip(low, high)
     spread = ordered.std() if reach else 1.0
-    return Standardisation(
-        *(float(each) * float(unit) for each in (low, high, ordered.mean(), spread))
-    )
+    return Standardisation(*(float(x) * float(unit) for x in (low, high, ordered.mean(), spread)))
 
 
 def _count_isolated(ordered: Floats) -> int:
     """Count the few largest values that lie beyond a gap much wider than the others' range."""
-    few = min(_FEW_WILD, len(ordered) // 10)
+    few = min(_MAX_OUTLIERS, len(ordered) // 10)
     for count in range(few, 0, -1):
         others = ordered[-1 - count] - ordered[few]
         if 0 < 3 * others < ordered[-count] - ordered[-1 - count]:
@@ -55,7 +55,11 @@ def _count_isolated(ordered: Floats) -> int:
 
 @dataclass(frozen=True)
 class Variable:
-    """Its values are numbers, or places in `levels`. NaN is missing, and infinity not reached."""
+    """A feature or target, and its transform.
+
+    Its values are numbers, or indices into `levels`. NaN is missing, and infinity is a threshold
+    that was not reached.
+    """
 
     name: str
     levels: list[str] | None = None
@@ -71,26 +75,29 @@ class Variable:
         return len(self.levels) if len(self.levels) > 2 else 1
 
     def read(self, series: pl.Series, column: Column, field: str, rows: pl.Series) -> Floats:
+        """Return a column as this variable's values (rows,). `field` and `rows` are for errors."""
         if self.levels is not None:
-            return places(series, self.levels)
+            return _match_levels(series, self.levels)
         values = numbers(series, field, rows)
         unusable = ~np.isfinite(values) | (self.logged & (values <= 0))
         not_reached = np.isnan(values) & self.censored & column.censored
         return np.where(not_reached, np.inf, np.where(unusable, np.nan, values))
 
     def transformed(self, values: Floats) -> Floats:
+        """Return the values on the variable's scale: logarithm, asinh or as they are."""
         if self.cofactor:
             return np.arcsinh(values / self.cofactor)
         return np.log(values) if self.logged else values
 
-    def restored(self, coordinates: Floats, scale: Standardisation) -> Floats:
+    def inverse_transform(self, coordinates: Floats, scale: Standardisation) -> Floats:
+        """Return the values, in the column's own units, that standardised coordinates stand for."""
         values: Floats = (coordinates.astype(float) * scale.spread + scale.centre).clip(*scale[:2])
         if self.cofactor:
             return np.sinh(values) * self.cofactor
         return np.exp(values) if self.logged else values
 
     def coordinates(self, values: Floats, scale: Standardisation) -> Floats:
-        """One row for each dimension. Any two levels lie 2 apart."""
+        """Return the SVM's inputs (dimensions, cells). Any two levels lie 2 apart."""
         if self.levels is not None:
             if len(self.levels) <= 2:
                 return 2 * values[None] - 1
@@ -104,13 +111,14 @@ class Variable:
         return np.array([np.where(late, 0, scaled), 2.0 * late])
 
 
-def levels_of(series: pl.Series) -> list[str]:
-    present = series.drop_nulls().unique().sort()
-    return labels(present.drop_nans() if series.dtype.is_float() else present).to_list()
+def coded_labels(series: pl.Series) -> tuple[Variable, Floats]:
+    """Return a column as a categorical variable, and each row's level; NaN where it is empty."""
+    levels, codes = coded(series.fill_nan(None) if series.dtype.is_float() else series)
+    return Variable(series.name, levels), np.where(is_empty(series), np.nan, codes)
 
 
-def places(series: pl.Series, levels: list[str]) -> Floats:
-    """Each value's place among the levels; NaN where it is empty or none of them."""
+def _match_levels(series: pl.Series, levels: list[str]) -> Floats:
+    """Return each value's index in levels of another dataset; NaN if it is empty or unknown."""
     known: dict[str | None, int] = {level: place for place, level in enumerate(levels)}
     present = series.drop_nulls().unique()
     found = [

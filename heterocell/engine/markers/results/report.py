@@ -4,14 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from heterocell.engine.arrays import Floats
-from heterocell.engine.markers import displays
-from heterocell.engine.markers.analysis import Analysis, Record
-from heterocell.engine.markers.certainty import concordance
-from heterocell.engine.markers.figures import figures, rounded
-from heterocell.engine.markers.predictors import Predictors
-from heterocell.engine.markers.search import Proposals, SetSearch
-from heterocell.engine.markers.standings import Standings
+from heterocell.engine.markers.results import plot_data
+from heterocell.engine.markers.results.predictors import Predictors
+from heterocell.engine.markers.results.ranking import Ranking
+from heterocell.engine.markers.scores.intervals import concordance, group_ranks
+from heterocell.engine.markers.scores.metrics import FitArrays, metric_fields, rounded
+from heterocell.engine.markers.selection.analysis import Analysis
+from heterocell.engine.markers.selection.search import Candidates, SetSearch
 from heterocell.engine.statistics import quantiles_of
 from heterocell.schemas.base import Notice
 from heterocell.schemas.marker_results import (
@@ -33,14 +32,20 @@ _UNSTABLE = 0.5
 
 
 def report(
-    analysis: Analysis, search: SetSearch, scored: Proposals, fits: Record, predictors: Predictors
+    analysis: Analysis,
+    search: SetSearch,
+    scored: Candidates,
+    fits: FitArrays,
+    predictors: Predictors,
 ) -> MarkersResult:
-    table, studies, target = analysis.table, analysis.studies, analysis.table.target
-    standings = Standings(analysis, search, scored, fits)
-    stability, spreads = _stability(analysis, standings)
-    scores = _scores(analysis, standings, spreads)
+    """Return the job's result from the fits of all sets that were scored."""
+    table = analysis.table
+    target = table.target
+    ranking = Ranking(analysis, search, scored, fits)
+    stability, spreads = _stability(analysis, ranking)
+    scores = _scores(analysis, ranking, spreads)
     counts = np.bincount(table.y.astype(np.int64)).tolist() if target.classes else []
-    clusters = table.clusters if any(study.clustered for study in studies) else None
+    clusters = table.clusters if any(study.clustered for study in analysis.studies) else None
     result = MarkersResult(
         task=target.task,
         target=target.variable.name,
@@ -52,8 +57,8 @@ def report(
         asinh={v.name: v.cofactor for v in (*table.features, target.variable) if v.cofactor},
         rows=table.counts,
         not_reached=table.not_reached,
-        train_size=sum(study.train_size for study in studies),
-        test_size=int(standings.class_sizes.sum()),
+        train_size=sum(study.train_size for study in analysis.studies),
+        test_size=int(ranking.class_sizes.sum()),
         validation=Validation(
             method="holdout" if analysis.n_folds == 1 else "cross_validation",
             folds=analysis.n_folds,
@@ -61,18 +66,20 @@ def report(
             n_groups=None if clusters is None else int(clusters.max()) + 1,
         ),
         search=search.description(),
-        scores=scores[: standings.n_listed],
-        all_features=scores[standings.sets.index(search.everything)] if search.everything else None,
-        smallest_set=_smallest_set(analysis, standings, scores),
-        pairs=displays.pair_table(analysis, standings),
-        roc=displays.roc_curves(analysis, standings),
-        regions=displays.decision_regions(analysis, standings, predictors),
-        learning_curve=displays.learning_curve(analysis, standings),
+        scores=scores[: ranking.n_listed],
+        all_features=scores[ranking.sets.index(search.all_features)]
+        if search.all_features
+        else None,
+        smallest_set=_smallest_set(analysis, ranking, scores),
+        pairs=plot_data.pair_table(analysis, ranking),
+        roc=plot_data.roc_curves(analysis, ranking),
+        regions=plot_data.decision_regions(analysis, ranking, predictors),
+        learning_curve=plot_data.learning_curve(analysis, ranking),
         by=stability,
         seed=analysis.seed,
         warnings=list(table.warnings),
     )
-    found = _cautions(analysis, standings, result)
+    found = _warnings(analysis, ranking, result)
     if search.is_beam and (size := search.size_reached(scored)) < search.largest:
         found["search_stopped"] = (
             f"The search stopped at sets of {size}, since larger ones would be too many. "
@@ -82,22 +89,23 @@ def report(
     return result
 
 
-def _scores(analysis: Analysis, standings: Standings, spreads: list[Spread]) -> list[Any]:
+def _scores(analysis: Analysis, ranking: Ranking, spreads: list[Spread]) -> list[Any]:
+    """Return each set's `ClassificationScore` or `RegressionScore`, in the ranking's order."""
     metric = analysis.table.target.metric
     model = ClassificationScore if metric == "auc" else RegressionScore
-    gaps, margins = standings.gaps, standings.margins
+    gaps, margins = ranking.gaps, ranking.margins
     columns = {
-        "markers": [analysis.markers(members) for members in standings.sets],
-        "name": [analysis.name(members) for members in standings.sets],
-        "observed": rounded(standings.observed),
+        "markers": [analysis.markers(members) for members in ranking.sets],
+        "name": [analysis.name(members) for members in ranking.sets],
+        "observed": rounded(ranking.observed),
         "gap": rounded(gaps),
         "gap_ci": rounded(np.c_[gaps - margins, gaps + margins]),
-        "tied_with_best": standings.tied.tolist(),
-        "gamma": standings.settings[:, 0].tolist(),
-        "C": standings.settings[:, 1].tolist(),
+        "tied_with_best": ranking.tied.tolist(),
+        "gamma": ranking.all_params[:, 0].tolist(),
+        "C": ranking.all_params[:, 1].tolist(),
         **({"spread": spreads} if spreads else {}),
     }
-    each_set = figures(metric, standings.record, standings.errors, standings.class_sizes)
+    each_set = metric_fields(metric, ranking.record, ranking.errors, ranking.class_sizes)
     return [
         model(**own, **dict(zip(columns, row, strict=True)))
         for own, *row in zip(each_set, *columns.values(), strict=True)
@@ -110,37 +118,24 @@ def _beats_chance(score: ClassificationScore | RegressionScore | None) -> bool:
     return bool(score and score.r2_ci and score.r2_ci[0] > 0)
 
 
-def _smallest_set(
-    analysis: Analysis, standings: Standings, scores: list[Any]
-) -> SmallestSet | None:
-    found = standings.smallest(np.array([_beats_chance(score) for score in scores]))
-    if found is None or analysis.table.sources:
+def _smallest_set(analysis: Analysis, ranking: Ranking, scores: list[Any]) -> SmallestSet | None:
+    found = ranking.smallest(np.array([_beats_chance(score) for score in scores]))
+    if found is None or analysis.table.has_leakage:
         return None
     place, gap, margin = found
-    return SmallestSet(
-        markers=analysis.markers(standings.sets[place]),
-        name=analysis.name(standings.sets[place]),
-        gap=rounded(gap),
-        gap_ci=rounded(np.array([gap - margin, gap + margin])),
-    )
+    score = scores[place]
+    ends = rounded(np.array([gap - margin, gap + margin]))
+    return SmallestSet(markers=score.markers, name=score.name, gap=rounded(gap), gap_ci=ends)
 
 
-def _ranks(scores: Floats, among: Floats) -> Floats:
-    """From 1 for the best, in each column. Ties share their mean rank."""
-    ranks = np.empty(scores.shape)
-    for group, rivals in enumerate(np.sort(-among, axis=0).T):
-        sides = (np.searchsorted(rivals, -scores[:, group], side) for side in ("left", "right"))
-        ranks[:, group] = (sum(sides) + 1) / 2
-    return ranks
-
-
-def _stability(analysis: Analysis, standings: Standings) -> tuple[Stability | None, list[Spread]]:
-    if analysis.table.by is None:
+def _stability(analysis: Analysis, ranking: Ranking) -> tuple[Stability | None, list[Spread]]:
+    """Return how far the groups of `by` agree, and each set's spread over them."""
+    if (by := analysis.table.by) is None:
         return None, []
-    listed = standings.group_scores[: standings.n_listed]
-    ranks = _ranks(standings.group_scores, listed)
-    wins = (standings.group_scores >= listed.max(axis=0)).mean(axis=1)
-    values = np.round(standings.group_scores, 6)
+    listed = ranking.group_scores[: ranking.n_listed]
+    ranks = group_ranks(ranking.group_scores, listed)
+    wins = (ranking.group_scores >= listed.max(axis=0)).mean(axis=1)
+    values = np.round(ranking.group_scores, 6)
     spreads = [
         Spread(
             min=own.min(),
@@ -155,19 +150,19 @@ def _stability(analysis: Analysis, standings: Standings) -> tuple[Stability | No
         GroupScores(
             label=label,
             cells=study.n_rows,
-            best=analysis.name(standings.sets[listed[:, k].argmax()]),
-            scores=values[: min(_GROUP_SCORES, standings.n_listed), k].tolist(),
+            best=analysis.name(ranking.sets[listed[:, k].argmax()]),
+            scores=values[: min(_GROUP_SCORES, ranking.n_listed), k].tolist(),
         )
         for k, (label, study) in enumerate(zip(analysis.labels, analysis.studies, strict=True))
     ]
-    agreement = concordance(ranks[: standings.n_listed]) if len(groups) > 1 else None
-    stability = Stability(
-        column=analysis.table.by, concordance=agreement, groups=groups, skipped=analysis.skipped
-    )
-    return stability, spreads
+    agreement = concordance(ranks[: ranking.n_listed]) if len(groups) > 1 else None
+    return Stability(
+        column=by, concordance=agreement, groups=groups, skipped=analysis.skipped
+    ), spreads
 
 
-def _cautions(analysis: Analysis, standings: Standings, result: MarkersResult) -> dict[str, str]:
+def _warnings(analysis: Analysis, ranking: Ranking, result: MarkersResult) -> dict[str, str]:
+    """Return the messages of the warnings about the scores, by code."""
     found = {}
     if not _beats_chance(result.scores[0]):
         together = _beats_chance(result.all_features)
@@ -180,19 +175,18 @@ def _cautions(analysis: Analysis, standings: Standings, result: MarkersResult) -
             f"{result.target!r} lies so far out in {n_clipped:,} of the rows that they would "
             "decide R² alone. For R², they are moved to the edge of the others. Check those values."
         )
-    if (fewest := int(standings.class_sizes.min())) < _FEW_TEST_CELLS:
-        label = result.classes[standings.class_sizes.argmin()].label if result.classes else None
+    if (fewest := int(ranking.class_sizes.min())) < _FEW_TEST_CELLS:
+        label = result.classes[ranking.class_sizes.argmin()].label if result.classes else None
         which = "" if label is None else f" of class {label!r}"
         found["few_test_cells"] = f"The scores rest on only {fewest} test cells{which}."
-    if result.validation.groups and (n_groups := standings.sampling.n_blocks) < _FEW_GROUPS:
+    if result.validation.groups and (n_groups := ranking.design.n_blocks) < _FEW_GROUPS:
         found["few_groups"] = (
             f"The test cells are in only {n_groups} of the groups of {result.validation.groups!r}, "
             "so the intervals are rough."
         )
-    if standings.record["approximate"].any():
-        names = (
-            analysis.name(standings.sets[k]) for k in standings.record["approximate"].nonzero()[0]
-        )
+    if names := [
+        analysis.name(ranking.sets[k]) for k in ranking.record["approximate"].nonzero()[0]
+    ]:
         found["machine_approximate"] = (
             f"The machines of {quoted(names, 5)} were not solved exactly, and may score too low. "
             "Lower train_size, gamma or C."

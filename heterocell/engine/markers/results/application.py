@@ -1,4 +1,4 @@
-"""A stored predictor, put to the rows of a dataset."""
+"""Predictions for the rows of a dataset, by a stored predictor."""
 
 from collections.abc import Sequence
 
@@ -6,21 +6,15 @@ import numpy as np
 import polars as pl
 
 from heterocell.engine.arrays import Floats
-from heterocell.engine.markers.figures import figures
-from heterocell.engine.markers.kernel import Singles
-from heterocell.engine.markers.outcomes import (
-    Classes,
-    Outcome,
-    Quantity,
-    expected_values,
-    predicted_classes,
-)
-from heterocell.engine.markers.predictors import Predictor, Predictors
-from heterocell.engine.markers.variables import Standardisation
+from heterocell.engine.markers.data.variables import Standardisation
+from heterocell.engine.markers.results.predictors import Predictor, Predictors
+from heterocell.engine.markers.scores import outcomes
+from heterocell.engine.markers.scores.metrics import metric_fields
+from heterocell.engine.markers.svm.kernel import Singles
 from heterocell.engine.tables.columns import find_column, match_label, match_name
 from heterocell.engine.tables.selection import SelectedRows
 from heterocell.schemas.base import Notice
-from heterocell.schemas.marker_results import ClassificationFigures, RegressionFigures
+from heterocell.schemas.marker_results import ClassCount, ClassificationFigures, RegressionFigures
 from heterocell.schemas.markers import ApplyRequest, MarkersRequest
 from heterocell.schemas.problems import InvalidInputError, quoted, suggestion
 from heterocell.schemas.resources import Column, ColumnType
@@ -29,7 +23,9 @@ _MANY_OUTSIDE = 0.05
 
 
 def choose(request: ApplyRequest, predictors: Predictors, best: Sequence[str]) -> Predictor:
-    names, members = [feature.name for feature in predictors.features], set()
+    """Return the predictor that a request names; by default that of the `best` set."""
+    names = [feature.name for feature in predictors.features]
+    members = set()
     for marker in request.markers or best:
         found = match_name(marker, names)
         if found is None:
@@ -49,7 +45,7 @@ def choose(request: ApplyRequest, predictors: Predictors, best: Sequence[str]) -
 
 
 def new_columns(scoring: MarkersRequest, target: Column, columns: Sequence[Column]) -> list[Column]:
-    """Return the columns for the prediction, the machine's value and a quantity's predicted mean.
+    """Return the columns for the prediction, the decision value and a quantity's predicted mean.
 
     Their names are ones that the dataset does not have.
     """
@@ -71,14 +67,16 @@ def new_columns(scoring: MarkersRequest, target: Column, columns: Sequence[Colum
 
 
 class Application:
-    """Rows for which a marker has no usable value are left out, and counted as missing."""
+    """A predictor and the rows to predict. Rows that lack a usable marker count as missing."""
 
     def __init__(
         self, predictor: Predictor, columns: Sequence[Column], selection: SelectedRows
     ) -> None:
-        self._predictor, self._columns = predictor, columns
+        self._predictor = predictor
+        self._columns = columns
         self.warnings = list(selection.warnings)
-        values, unusable = [], []
+        values = []
+        unusable = []
         for feature in predictor.features:
             column = find_column(feature.name, columns, "dataset")
             series = selection.frame[column.name]
@@ -93,14 +91,13 @@ class Application:
         if unusable and missing.all():
             raise InvalidInputError(f"dataset: no row can be predicted. {message}")
         if unusable:
-            self.warnings.append(
-                Notice(code="values_unusable", message=f"{message} Those rows are left out.")
-            )
+            message += " Those rows are left out."
+            self.warnings.append(Notice(code="values_unusable", message=message))
         self.selection = selection.without_missing(missing)
         self._values = [own[~missing] for own in values]
-        self._note_strangers()
+        self._warn_of_extrapolation()
 
-    def _note_strangers(self) -> None:
+    def _warn_of_extrapolation(self) -> None:
         parts = zip(self._predictor.features, self._values, self._predictor.scales, strict=True)
         far = [
             feature.name
@@ -116,48 +113,56 @@ class Application:
             self.warnings.append(Notice(code="outside_training_range", message=message))
 
     def values(self, rows: slice) -> Singles:
+        """Return the decision values (functions, cells) of a range of rows."""
         return self._predictor([own[rows] for own in self._values])
 
     def table(self, rows: slice, values: Singles, added: Sequence[Column]) -> pl.DataFrame:
-        """The rows with their predictions and the machine's values, as the `added` columns."""
+        """Return the rows with their predictions and decision values as the `added` columns."""
         target = self._predictor.target
         if not target.classes:
             scale = self._predictor.target_scale
-            predicted = pl.Series(target.variable.restored(values[0], scale))
+            predicted = pl.Series(target.variable.inverse_transform(values[0], scale))
             decision = values[0]
-            means = pl.Series(expected_values(values, target.variable, scale))
+            means = pl.Series(outcomes.expected_values(values, target.variable, scale))
         else:
             decision = values.max(axis=0)
             means = pl.repeat(None, len(decision), dtype=pl.Float64, eager=True)
             # A column of numbers has no value for "any other class".
             numeric = added[0].type == "number"
             labels = [None if numeric and isinstance(k, str) else k for k in target.classes]
-            predicted = pl.Series(labels, strict=False).gather(predicted_classes(values))
+            predicted = pl.Series(labels, strict=False).gather(outcomes.predicted_classes(values))
         parts = zip((predicted, pl.Series(decision, dtype=pl.Float64), means), added, strict=False)
-        return self.selection.frame[rows].hstack(
-            [each.alias(column.name) for each, column in parts]
-        )
+        return self.selection.frame[rows].hstack([x.alias(column.name) for x, column in parts])
+
+    def class_counts(self, values: Singles) -> list[ClassCount]:
+        """Count the cells that are predicted to be in each class. A quantity has no classes."""
+        classes = self._predictor.target.classes
+        counts = np.bincount(outcomes.predicted_classes(values), minlength=len(classes)).tolist()
+        return [ClassCount(label=label, cells=counts[k]) for k, label in enumerate(classes)]
 
     def score(self, values: Singles) -> ClassificationFigures | RegressionFigures | None:
-        """On the rows where the dataset has the target, if it has every class."""
-        target, y = self._predictor.target, self._answers()
+        """Return the scores on the rows whose target is known; None if those lack a class."""
+        target = self._predictor.target
+        y = self._y_true()
         known = np.isfinite(y)
-        outcome: Outcome = (
-            Classes(y[known].astype(np.int64), len(target.classes))
+        outcome: outcomes.Outcome = (
+            outcomes.Classes(y[known].astype(np.int64), len(target.classes))
             if target.classes
-            else Quantity(y[known], target.variable, self._predictor.target_scale)
+            else outcomes.Quantity(y[known], target.variable, self._predictor.target_scale)
         )
-        if not outcome.has_all(slice(None)):
+        if not outcome.can_score(slice(None)):
             return None
-        estimates, others = outcome.assess(values.compress(known, axis=1))
+        estimates, others = outcome.evaluate(values.compress(known, axis=1))
         record = {"score": np.array([each.score for each in estimates]), **others}
         errors = np.array([[np.linalg.norm(each.influence) for each in estimates]])
         sizes = np.bincount(outcome.strata).astype(float)
-        [own] = figures(target.metric, {k: v[None] for k, v in record.items()}, errors, sizes)
+        [own] = metric_fields(target.metric, {k: v[None] for k, v in record.items()}, errors, sizes)
         return ClassificationFigures(**own) if target.classes else RegressionFigures(**own)
 
-    def _answers(self) -> Floats:
-        target, selection = self._predictor.target, self.selection
+    def _y_true(self) -> Floats:
+        """Return the dataset's own target (rows,), with NaN where it is unknown."""
+        target = self._predictor.target
+        selection = self.selection
         name = match_name(target.variable.name, selection.frame.columns)
         if name is None or (not target.classes and selection.frame[name].dtype == pl.String):
             return np.full(len(selection.frame), np.nan)
@@ -167,5 +172,5 @@ class Application:
 
 
 def _share_outside(values: Floats, scale: Standardisation) -> float:
-    """The limits lie as far beyond the bulk of the training cells as it is wide."""
+    """Return the share of the values that lie beyond the clipping limits of the training cells."""
     return float((np.isfinite(values) & ((values < scale.low) | (values > scale.high))).mean())

@@ -5,10 +5,10 @@ from dataclasses import replace
 import numpy as np
 
 from heterocell.engine.arrays import Floats
-from heterocell.engine.markers.variables import Variable
+from heterocell.engine.markers.data.variables import Variable
 
 _SAMPLE = 2000
-# The shape is judged on these quantiles, so that a few wild values have no say.
+# The shape is read from these quantiles, so that a few outliers have no say.
 _LEVELS = np.linspace(0.03, 0.97, 48)
 # In log-likelihood per value. Below it, two scales serve a kernel about equally well.
 _CLEAR_GAIN = 0.1

@@ -5,18 +5,18 @@ from math import comb
 
 import numpy as np
 
-from heterocell.engine.arrays import Floats
-from heterocell.engine.markers.analysis import Analysis
-from heterocell.engine.markers.machines import estimated_seconds
-from heterocell.engine.markers.roles import Roles
-from heterocell.engine.markers.study import TUNING_CELLS
+from heterocell.engine.markers.data.roles import Roles
+from heterocell.engine.markers.scores.metrics import FitArrays
+from heterocell.engine.markers.selection.analysis import Analysis
+from heterocell.engine.markers.selection.study import TUNING_CELLS
+from heterocell.engine.markers.svm.trainer import estimated_seconds
 from heterocell.schemas.marker_results import Search
 from heterocell.schemas.markers import MAX_SETS, MarkersRequest
 from heterocell.schemas.problems import InvalidInputError
 
-Members = tuple[int, ...]
-"""A set, as the rising places of its features."""
-Proposals = dict[Members, int]
+FeatureSet = tuple[int, ...]
+"""A set, as the sorted indices of its features."""
+Candidates = dict[FeatureSet, int]
 """Sets, each with a bit for every fold whose training cells alone led to it."""
 
 # Sets times the groups of `by`.
@@ -26,10 +26,12 @@ EVERY_FOLD = -1
 _EXHAUSTIVE_SECONDS, _BEAM_SECONDS = 120, 20
 _BEAM_WIDTH = 20
 _TUNING_FITS = 40
-_CHUNK_SECONDS, _LONGEST_CHUNK_SECONDS, _CHUNKS = 0.08, 4.0, 32
+_CHUNK_SECONDS, _LONGEST_CHUNK_SECONDS = 0.08, 4.0
+_CHUNKS = 32
 
 
 def check_exhaustive(request: MarkersRequest, n_features: int) -> None:
+    """Refuse an exhaustive search over too many sets."""
     sizes = range(1, min(request.max_size, n_features) + 1)
     too_many = request.search == "exhaustive" and not request.sets
     if too_many and sum(comb(n_features, size) for size in sizes[:16]) > MAX_SETS:
@@ -40,20 +42,22 @@ def check_exhaustive(request: MarkersRequest, n_features: int) -> None:
 
 
 class SetSearch:
+    """Proposes the sets to score, round by round: given ones, all of a size, or a beam's."""
+
     def __init__(self, analysis: Analysis, roles: Roles) -> None:
         self._analysis = analysis
-        request, features = analysis.request, analysis.table.features
+        request = analysis.request
+        features = analysis.table.features
         check_exhaustive(request, len(features))
         place = {feature.name: k for k, feature in enumerate(features)}
-        self._given = {
-            tuple(sorted(place[c.name] for c in each)): EVERY_FOLD for each in roles.sets
-        }
+        given = (tuple(sorted(place[column.name] for column in each)) for each in roles.sets)
+        self._given = dict.fromkeys(given, EVERY_FOLD)
         self._n_features, self._n_groups = len(features), len(analysis.studies)
         self.largest = min(request.max_size, len(features))
         self._exhaustive = 0 if self._given else self._exhaustive_size()
-        # Scored as a yardstick, whether or not it is among the sets.
+        # Scored as a reference, whether or not it is among the sets.
         wanted = request.features or not self._given
-        self.everything = tuple(range(len(features))) if wanted else None
+        self.all_features = tuple(range(len(features))) if wanted else None
         self.is_beam = not self._given and self._exhaustive < self.largest
         n_sets = len(self._given) or self._count_up_to(self._exhaustive)
         if n_sets * self._n_groups > MAX_FITS:
@@ -63,58 +67,60 @@ class SetSearch:
             )
 
     def description(self) -> Search:
-        if self._given:
-            return Search(method="given", exhaustive_up_to=0)
-        return Search(
-            method="beam" if self.is_beam else "exhaustive", exhaustive_up_to=self._exhaustive
-        )
+        method = "given" if self._given else "beam" if self.is_beam else "exhaustive"
+        return Search(method=method, exhaustive_up_to=self._exhaustive)
 
-    def is_listed(self, members: Members) -> bool:
+    def is_listed(self, members: FeatureSet) -> bool:
+        """Tell whether a set belongs in the result's `scores`, and is not just the reference."""
         return members in self._given if self._given else len(members) <= self.largest
 
-    def first(self) -> Proposals:
+    def first(self) -> Candidates:
+        """Return the sets of the first round, which need no earlier scores."""
         sizes = range(1, self._exhaustive + 1)
         subsets = [each for size in sizes for each in combinations(range(self._n_features), size)]
-        sets = [*([self.everything] if self.everything else []), *self._given, *subsets]
+        sets = [*([self.all_features] if self.all_features else []), *self._given, *subsets]
         # The slowest start first, so that no worker is left with a long one at the end.
         return dict.fromkeys(sorted(sets, key=len, reverse=True), EVERY_FOLD)
 
-    def size_reached(self, scored: Proposals) -> int:
-        largest = max((len(each) for each in scored if each != self.everything), default=0)
+    def size_reached(self, scored: Candidates) -> int:
+        """Return the size up to which the search has scored sets."""
+        largest = max((len(each) for each in scored if each != self.all_features), default=0)
         return self.largest if largest + 1 >= self._n_features else largest
 
-    def extend(self, scored: Proposals, on_training: Floats) -> Proposals:
-        """Each fold extends its own best sets, judged `on_training` cells, by one feature."""
+    def extend(self, scored: Candidates, fits: FitArrays) -> Candidates:
+        """Return the beam's next sets: each fold's best by training score, plus one feature."""
         size = self.size_reached(scored)
-        if size >= self.largest:
+        if not self.is_beam or size >= self.largest:
             return {}
-        sets, n_folds = list(scored), on_training.shape[1]
+        on_training = self._analysis.by_group(fits["folds"]).mean(axis=1)[..., 0]
+        sets = list(scored)
+        n_folds = on_training.shape[1]
         affordable = _BEAM_SECONDS / (self._seconds_of_size(size + 1) * self._n_features)
         room = (MAX_FITS // self._n_groups - len(scored)) / (self.largest - size) / self._n_features
         automatic = int(np.clip(min(affordable, room / n_folds), 1, _BEAM_WIDTH))
         width = self._analysis.request.beam_width or automatic
-        proposals: Proposals = {}
+        candidates: Candidates = {}
         for fold in range(n_folds):
             own = [k for k, s in enumerate(sets) if len(s) == size and scored[s] >> fold & 1]
             for k in sorted(own, key=(-on_training[:, fold]).__getitem__)[:width]:
                 for feature in sorted(set(range(self._n_features)) - set(sets[k])):
                     larger = tuple(sorted((*sets[k], feature)))
-                    proposals[larger] = proposals.get(larger, 0) | 1 << fold
-        return proposals if (len(scored) + len(proposals)) * self._n_groups <= MAX_FITS else {}
+                    candidates[larger] = candidates.get(larger, 0) | 1 << fold
+        return candidates if (len(scored) + len(candidates)) * self._n_groups <= MAX_FITS else {}
 
-    def progress(self, scored: Proposals) -> float:
-        """Once these are scored. Some is left for the report."""
+    def progress(self, scored: Candidates) -> float:
+        """Return the job's progress once these sets are scored. Some is left for the report."""
         left = self.largest - self.size_reached(scored) if self.is_beam else 0
         return 0.95 * (1 - left / (self.largest - self._exhaustive + 1))
 
-    def chunks(self, proposals: Proposals) -> list[list[tuple[Members, int]]]:
-        """Fits, as a set and a group, in order."""
+    def chunks(self, candidates: Candidates) -> list[list[tuple[FeatureSet, int]]]:
+        """Return the fits, each a set and a group, in order and in chunks of about equal time."""
         features = self._analysis.table.features
-        fits = [(members, group) for members in proposals for group in range(self._n_groups)]
-        dimensions = {s: sum(features[k].n_dimensions for k in s) for s in proposals}
+        fits = [(members, group) for members in candidates for group in range(self._n_groups)]
+        dimensions = {s: sum(features[k].n_dimensions for k in s) for s in candidates}
         seconds = [self._seconds(dimensions[members], group) for members, group in fits]
         share = float(np.clip(sum(seconds) / _CHUNKS, _CHUNK_SECONDS, _LONGEST_CHUNK_SECONDS))
-        chunks: list[list[tuple[Members, int]]] = []
+        chunks: list[list[tuple[FeatureSet, int]]] = []
         filled = np.inf
         for fit, cost in zip(fits, seconds, strict=True):
             if filled + cost / 2 > share:
@@ -125,14 +131,14 @@ class SetSearch:
         return chunks
 
     def _seconds(self, n_dimensions: int, group: int) -> float:
-        study, classes = self._analysis.studies[group], self._analysis.table.target.classes
+        study = self._analysis.studies[group]
+        classes = self._analysis.table.target.classes
         functions = len(classes) if len(classes) > 2 else 1
         seconds = estimated_seconds(study.pool.stop, n_dimensions)
         if self._analysis.request.tune not in (False, "auto"):
-            seconds += _TUNING_FITS * estimated_seconds(
-                min(study.pool.stop, TUNING_CELLS), 2 * n_dimensions
-            )
-        return len(study.curriculum) * functions * seconds
+            cells = min(study.pool.stop, TUNING_CELLS)
+            seconds += _TUNING_FITS * estimated_seconds(cells, 2 * n_dimensions)
+        return len(study.fitted_sets) * functions * seconds
 
     def _seconds_of_size(self, size: int) -> float:
         return sum(self._seconds(size, group) for group in range(self._n_groups))
@@ -141,6 +147,7 @@ class SetSearch:
         return sum(comb(self._n_features, k) for k in range(1, size + 1))
 
     def _exhaustive_size(self) -> int:
+        """Return the largest size of which all sets are scored."""
         search = self._analysis.request.search
         if search != "auto":
             return self.largest if search == "exhaustive" else 1

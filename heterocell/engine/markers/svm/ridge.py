@@ -10,7 +10,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from heterocell.engine.arrays import Bools, Floats
-from heterocell.engine.markers.kernel import Singles
+from heterocell.engine.markers.svm.kernel import Singles
 
 # Ratios of the noise's variance to the function's.
 _PENALTIES = (300.0, 30.0, 3.0, 0.3, 0.03, 0.003)
@@ -19,6 +19,8 @@ _BLOCK_CELLS = 4096
 
 
 class RidgeFit(NamedTuple):
+    """A ridge regression at the penalty with the highest marginal likelihood."""
+
     # One for each row of the basis.
     coefficients: Floats
     bias: float
@@ -47,12 +49,12 @@ def fit_ridge(basis: Singles, y: Floats, training: Bools) -> RidgeFit:
     best = RidgeFit(np.zeros(rank), mean, -(n - 1) / 2 * np.log(total), np.inf, total / n)
     for penalty in _PENALTIES:
         factor, coefficients, failed = lapack.dposv(gram + penalty * np.eye(rank), moments)
-        left = total - moments @ coefficients
-        if failed or left <= 0:
+        residual = total - moments @ coefficients
+        if failed or residual <= 0:
             break
         complexity = np.log(factor.diagonal() / penalty**0.5).sum()
-        evidence = float(-(n - 1) / 2 * np.log(left) - complexity)
+        evidence = float(-(n - 1) / 2 * np.log(residual) - complexity)
         if evidence > best.evidence:
             bias = mean - float(coefficients @ centres)
-            best = RidgeFit(coefficients, bias, evidence, penalty, left / n)
+            best = RidgeFit(coefficients, bias, evidence, penalty, residual / n)
     return best

@@ -6,6 +6,7 @@ rows with one id are alike, but rows with neighbouring ids are no more alike tha
 
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
@@ -13,6 +14,7 @@ import numpy as np
 import polars as pl
 
 from heterocell.engine.arrays import Floats, Ints
+from heterocell.engine.tables.groups import is_empty
 from heterocell.schemas.resources import Column
 
 _ID_WORDS = {"id", "uid", "uuid", "barcode", "cell", "track", "object", "index", "lineage", "roi"}
@@ -22,17 +24,19 @@ _TIME_WORDS = {"t", "time", "frame", "timepoint", "minutes", "hours", "seconds"}
 _FEWEST_UNITS = 8
 # Labels beyond this many are no treatments, and whole numbers no series of doses.
 _MANY_UNITS = 50
-# A long table is judged on whole units with about this many rows, and on so many columns.
+# A long table is tested on whole units with about this many rows, and on so many columns.
 _SAMPLE_ROWS = 8000
 _MOST_COMPARED = 40
 _MOST_CANDIDATES = 40
 # An F ratio misleads on fewer repeated rows, or on fewer rows outside the commonest value.
 _FEWEST_F_TEST_ROWS = 20
 # Minus the log of the chance that independent rows agree so often.
-_CLEAR_SURPRISE = 15
+_MIN_SURPRISAL = 15
 
 
 class Units(NamedTuple):
+    """The id columns of a table, and the column that tells its repeated units apart."""
+
     # Ids of rows or of units, which say nothing about a new cell.
     ids: list[str]
     # The column whose equal values mark the rows of one unit, if rows repeat units.
@@ -73,8 +77,9 @@ def may_mark_units(first_rows: pl.Series) -> bool:
 
 
 def find_units(frame: pl.DataFrame, columns: Sequence[Column], target: str, y: Floats) -> Units:
-    """Search `columns` of the frame. y (rows,) holds the target's numbers or classes."""
-    ids, keys = [], []
+    """Return the ids and the unit column among `columns`. y (rows,) holds the target."""
+    ids = []
+    candidates = []
     for column in columns:
         series = frame[column.name]
         if series.dtype == pl.Boolean or column.role not in (None, "id", "group", "varied"):
@@ -88,14 +93,14 @@ def find_units(frame: pl.DataFrame, columns: Sequence[Column], target: str, y: F
         # A column `cell` with a few labels holds cell lines, and a few cell numbers are densities.
         if repeated and n_values < _FEWEST_UNITS and column.role != "id":
             if named and n_values >= 3 and _counts_up(series):
-                keys.append(_Key(frame, column, target, y, named))
+                candidates.append(_Candidate(frame, column, target, y, named))
             continue
         if named:
             ids.append(column.name)
         if repeated and n_values > 1 and column.role != "varied":
-            keys.append(_Key(frame, column, target, y, named))
-    keys = sorted(keys, key=lambda key: not key.named)[:_MOST_CANDIDATES]
-    found = [key for key in keys if key.marks_units]
+            candidates.append(_Candidate(frame, column, target, y, named))
+    candidates = sorted(candidates, key=lambda key: not key.named)[:_MOST_CANDIDATES]
+    found = [key for key in candidates if key.marks_units]
     if not found:
         return Units(ids, None)
     best = max(found, key=lambda key: (key.column.role == "id", key.is_id, key.named, key.n_units))
@@ -129,24 +134,23 @@ def _counts_up(series: pl.Series) -> bool:
 
 
 def _has_repeats(series: pl.Series) -> bool:
-    present = series.drop_nulls().to_numpy() if series.dtype.is_float() else None
-    if present is None:
+    if not series.dtype.is_float():
         return series.drop_nulls().n_unique() < series.count()
-    return bool((np.diff(np.sort(present)) == 0).any())
+    return bool((np.diff(np.sort(series.drop_nulls().to_numpy())) == 0).any())
 
 
-class _Key:
+@dataclass
+class _Candidate:
     """A column with repeated values, and the evidence that each value is one unit."""
 
-    def __init__(
-        self, frame: pl.DataFrame, column: Column, target: str, y: Floats, named: bool
-    ) -> None:
-        self.column = column
-        self.named = named
-        self._frame = frame
-        self._target = target
-        self._all_y = y
-        self._series = frame[column.name]
+    _frame: pl.DataFrame
+    column: Column
+    _target: str
+    _all_y: Floats
+    named: bool
+
+    def __post_init__(self) -> None:
+        self._series = self._frame[self.column.name]
         self.is_label = _is_label(self._series)
 
     @cached_property
@@ -156,13 +160,14 @@ class _Key:
     @cached_property
     def _sample(self) -> tuple[Ints, Ints]:
         """Return rows in the order of their values, and where each value's rows start."""
-        series = self._series.fill_nan(None) if self._series.dtype.is_float() else self._series
+        series = self._series
         stride = 1 + len(series) // _SAMPLE_ROWS
         if self.n_units <= _SAMPLE_ROWS // 10:
+            # Multiples of the golden ratio spread evenly, and follow no period in the rows.
             chosen = (np.arange(len(series)) * 0.6180339887 % 1) * stride < 1
         else:
             chosen = (series.hash(0) % stride == 0).to_numpy()
-        rows = np.flatnonzero(chosen & series.is_not_null().to_numpy())
+        rows = np.flatnonzero(chosen & ~is_empty(series))
         codes = series.gather(rows).rank("dense").to_numpy().astype(np.int64)
         order = np.argsort(codes, kind="stable")
         return rows[order], np.flatnonzero(np.diff(codes[order], prepend=0))
@@ -212,9 +217,7 @@ class _Key:
         """Tell, of a column that marks units, whether it is their name and not their property."""
         if self.named or self._series.dtype == pl.String or self._counts_up:
             return True
-        if not self.is_label:
-            return False
-        return self._series.drop_nulls().unique(maintain_order=True).is_sorted()
+        return self.is_label and self._series.drop_nulls().unique(maintain_order=True).is_sorted()
 
     @cached_property
     def _counts_up(self) -> bool:
@@ -254,8 +257,8 @@ class _Key:
         shares = counts / len(values)
         expected = (1 - shares @ shares) * len(agree)
         # Agreeing on a common value is little evidence.
-        surprise = -np.log(shares[kinds[1:][within[1:]][agree]]).sum()
-        return bool(surprise >= _CLEAR_SURPRISE and (~agree).sum() <= 0.05 * expected)
+        surprisal = -np.log(shares[kinds[1:][within[1:]][agree]]).sum()
+        return bool(surprisal >= _MIN_SURPRISAL and (~agree).sum() <= 0.05 * expected)
 
     def _restarts(self) -> bool:
         """Tell whether the numbers start anew, as in each movie, with one target for each run."""

@@ -1,0 +1,1 @@
+"""Scores of predictions (AUC, R², relative error) and their confidence intervals."""

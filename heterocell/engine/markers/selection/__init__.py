@@ -1,0 +1,1 @@
+"""Model selection: splits, cross-validation, tuning, and the search over sets of markers."""

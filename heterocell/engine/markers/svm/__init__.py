@@ -1,0 +1,1 @@
+"""Support vector machines with a Gaussian kernel, and their solvers."""
