@@ -1,4 +1,4 @@
-"""The style that all plots share, their layouts, and their way into a file."""
+"""The style and layouts that all plots share, and their rendering as PNG or SVG."""
 
 import io
 import math
@@ -9,7 +9,6 @@ from typing import Any, Literal
 
 import matplotlib as mpl
 import numpy as np
-from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.backends.backend_agg import FigureCanvasAgg
@@ -25,6 +24,7 @@ from heterocell.engine.plots.scales import short, spelled, suits_log, ticks
 Format = Literal["png", "svg"]
 # Two columns of a journal, in inches.
 WIDTH, DPI = 7.2, 200
+SURVIVAL = "Share of cells above the value"
 _STYLE: dict[Any, Any] = {
     "axes.edgecolor": colours.INK,
     "axes.formatter.useoffset": False,
@@ -58,6 +58,7 @@ warnings.filterwarnings("ignore", r"Glyph \d+ .* missing from")
 
 
 def render(drawing: Drawing, format: Format) -> bytes:
+    """Draw a figure in the shared style, and return the bytes of its file."""
     buffer = io.BytesIO()
     with _drawing, mpl.rc_context(_STYLE):
         canvas = FigureCanvasAgg(drawing())
@@ -70,16 +71,17 @@ def render(drawing: Drawing, format: Format) -> bytes:
     return buffer.getvalue()
 
 
-def single(x: str, y: str, width: float = 4.4, height: float = 3.2) -> tuple[Figure, Axes]:
+def single_panel(x: str, y: str, width: float = 4.4, height: float = 3.2) -> tuple[Figure, Axes]:
+    """Return a figure of this size in inches, and its one pair of axes, labelled x and y."""
     figure = Figure((width, height), layout="constrained")
     axes = figure.add_subplot(xlabel=short(x, 70), ylabel=short(y, 50))
     for axis in (axes.xaxis, axes.yaxis):
-        scale(axis)
+        format_axis(axis)
     return figure, axes
 
 
 def panels(titles: Sequence[str], x: str = "", y: str = "") -> tuple[Figure, list[Axes]]:
-    """A panel for each title, with the labels of the axes written once."""
+    """Return a figure with a panel for each title, and with the axis labels written once."""
     count = len(titles)
     columns = count if count <= 3 else 2 if count == 4 else 3 if count <= 9 else 4
     rows = math.ceil(count / columns)
@@ -89,7 +91,7 @@ def panels(titles: Sequence[str], x: str = "", y: str = "") -> tuple[Figure, lis
     for axes, title in zip(grid, titles, strict=True):
         axes.set_title(short(title, 112 // columns), size=7 if columns > 3 else 8)
         for axis in (axes.xaxis, axes.yaxis):
-            scale(axis, most=4 if columns > 2 else 7)
+            format_axis(axis, most=4 if columns > 2 else 7)
     if count == 1:
         grid[0].set(xlabel=short(x, 70), ylabel=short(y, 50))
     else:
@@ -101,15 +103,18 @@ def panels(titles: Sequence[str], x: str = "", y: str = "") -> tuple[Figure, lis
 
 class _RoundValues(Locator):
     def __init__(self, axis: Axis, most: int) -> None:
-        self._axis, self.most = axis, most
+        self._axis = axis
+        self.most = most
 
     def __call__(self) -> Sequence[float]:
         low, high = sorted(self._axis.get_view_interval())
         return ticks(low, high, self._axis.get_scale() == "log", self.most)
 
 
-def scale(axis: Axis, log: bool = False, percent: bool = False, most: int | None = None) -> None:
-    """Round ticks, spelled as plain numbers."""
+def format_axis(
+    axis: Axis, log: bool = False, percent: bool = False, most: int | None = None
+) -> None:
+    """Give an axis up to `most` round ticks, written as plain numbers or as percentages."""
     most = most or getattr(axis.get_major_locator(), "most", None) or 7
     if log:
         axis.axes.set(**{"xscale" if axis is axis.axes.xaxis else "yscale": "log"})
@@ -120,18 +125,18 @@ def scale(axis: Axis, log: bool = False, percent: bool = False, most: int | None
     axis.set_minor_locator(NullLocator())
 
 
-def shares(axis: Axis) -> None:
-    """From 0 to 100%."""
-    scale(axis, percent=True)
+def share_axis(axis: Axis) -> None:
+    """Make an axis run from 0 to 100%."""
+    format_axis(axis, percent=True)
     axis.axes.set(**{"xlim" if axis is axis.axes.xaxis else "ylim": (-0.03, 1.03)})
 
 
 def dose_axis(axes: Axes, name: str, doses: Floats) -> None:
-    """Logarithmic for a dilution series, with a place for a dose of 0."""
+    """Set up the x axis for doses: logarithmic for a dilution series, with a place for 0."""
     levels = np.unique(doses[doses > 0])
     log = doses.min() >= 0 and suits_log(levels) and levels[-1] > 25 * levels[0]
     axes.set_xlabel(short(name, 40) + " (log scale)" * bool(log))
-    scale(axes.xaxis, log and doses.min() > 0)
+    format_axis(axes.xaxis, log and doses.min() > 0)
     if log and doses.min() == 0:
         axes.set_xscale("symlog", linthresh=levels[0], linscale=0.4)
         marks = [0, *ticks(levels[0], levels[-1], log, 5)]
@@ -139,8 +144,8 @@ def dose_axis(axes: Axes, name: str, doses: Floats) -> None:
         axes.set_xlim(-0.2 * levels[0], 1.2 * levels[-1])
 
 
-def rows_of(labels: Sequence[str], columns: Sequence[str]) -> tuple[Figure, list[Axes]]:
-    """One row for each label, from the top, at y = 0, 1, ...; and axes for each column."""
+def row_panels(labels: Sequence[str], columns: Sequence[str]) -> tuple[Figure, list[Axes]]:
+    """Return a figure with a panel for each column, and labelled rows from y = 0 downwards."""
     size = (4.8 if len(columns) == 1 else WIDTH, 0.9 + 0.19 * max(len(labels), 4))
     figure = Figure(size, layout="constrained")
     grid = list(figure.subplots(1, len(columns), sharey=True, squeeze=False)[0])
@@ -150,16 +155,15 @@ def rows_of(labels: Sequence[str], columns: Sequence[str]) -> tuple[Figure, list
         axes.tick_params("y", length=0)
         axes.grid(color=colours.PALE, linewidth=0.4)
         axes.spines.left.set_visible(False)
-        scale(axes.xaxis, most=6)
+        format_axis(axes.xaxis, most=6)
     return figure, grid
 
 
 def legend(
     figure: Figure, entries: Mapping[str, Any], title: str | None = None, beside: bool = False
 ) -> None:
-    """Outside the axes, where it hides nothing."""
+    """Add a legend outside the axes, where it hides nothing."""
     labels = [short(label, 48) for label in entries]
-    handles: list[Artist] = list(entries.values())
     if not labels:
         return
     if beside:
@@ -169,11 +173,6 @@ def legend(
         fitting = figure.get_figwidth() // max(inches)
         place = "outside upper center"
         columns = len(labels) if sum(inches) < figure.get_figwidth() else max(int(fitting), 1)
-    figure.legend(
-        handles,
-        labels,
-        loc=place,
-        ncols=columns,
-        title=title and short(title, 40),
-        alignment="left",
-    )  # type: ignore[call-overload]
+    title = title and short(title, 40)
+    style: dict[str, Any] = {"loc": place, "ncols": columns, "alignment": "left"}
+    figure.legend(list(entries.values()), labels, title=title, **style)

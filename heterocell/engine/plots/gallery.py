@@ -10,11 +10,13 @@ if TYPE_CHECKING:
 Item = TypeVar("Item")
 Drawing = Callable[[], "Figure"]
 Plots = Iterator[tuple[str, Drawing]]
-PANELS, ROWS, _MOST_PAGES = 20, 40, 50
+PANELS = 20
+ROWS = 40
+_MOST_PAGES = 50
 
 
 def by_name(plots: Iterable[tuple[str, Drawing]]) -> dict[str, Drawing]:
-    """Names that are safe in a URL and as file names, also where case is ignored."""
+    """Return the plots under names that are safe in URLs and distinct as file names in any case."""
     named: dict[str, Drawing] = {}
     taken: dict[str, int] = {}
     for wanted, drawing in plots:
@@ -22,13 +24,14 @@ def by_name(plots: Iterable[tuple[str, Drawing]]) -> dict[str, Drawing]:
         while name.lower() in taken:
             taken[plain.lower()] += 1
             name = f"{plain}_{taken[plain.lower()]}"
-        named[name], taken[name.lower()] = drawing, 1
+        named[name] = drawing
+        taken[name.lower()] = 1
     return named
 
 
 def pages(
     name: str, items: Sequence[Item], size: int = PANELS
 ) -> Iterator[tuple[str, Sequence[Item]]]:
-    """As many panels in each plot as stay legible."""
+    """Yield each page's name and items, with few enough on a page to stay legible."""
     for page, start in enumerate(range(0, len(items), size)[:_MOST_PAGES], 1):
         yield (name if page == 1 else f"{name}-page{page}"), items[start : start + size]

@@ -25,21 +25,23 @@ from heterocell.schemas.fit_hypotheses import (
 )
 from heterocell.schemas.fit_uses import PosteriorResult, PredictionResult, Profile, ProfileResult
 
-_MODELS, _PAIRED, _BINS = 24, 6, 40
-_DEEPEST_DROP = 6
+_MODELS = 24
+_PAIRED = 6
+_BINS = 40
+_LARGEST_DROP = 6
 _BLUES = LinearSegmentedColormap.from_list("blues", ["white", colours.BLUE, "#00283f"])
 
 
 def selection_plots(result: SelectionResult, criterion: str) -> Plots:
+    """Yield the plots of the models that a selection ranked."""
     score = "aic" if criterion == "aic" else "bic"
-    for page, part in pages(
-        "selection", sorted(result.ranking[0].structure, key=natural_order), ROWS
-    ):
+    conditions = sorted(result.ranking[0].structure, key=natural_order)
+    for page, part in pages("selection", conditions, ROWS):
         yield page, partial(_selection, result.ranking, part, score)
 
 
 def _selection(ranking: Sequence[Tried], conditions: Sequence[str], score: str) -> Figure:
-    """A column for each of the best models: what each condition holds, and the score above."""
+    """Draw a column for each of the best models: its score, and each condition's components."""
     shown = ranking[:_MODELS]
     # The fullest list has the components in the order that gives them their colours elsewhere.
     lists = sorted((own for m in ranking for own in m.structure.values()), key=len, reverse=True)
@@ -47,14 +49,15 @@ def _selection(ranking: Sequence[Tried], conditions: Sequence[str], score: str) 
     rows = 0.2 * max(len(conditions), 3)
     figure = Figure((max(2.2 + 0.21 * len(shown), 4.4), 2 + rows), layout="constrained")
     above, matrix = figure.subplots(2, sharex=True, height_ratios=[1, rows])
-    ranks, entries = np.arange(1, len(shown) + 1), dict[str, Patch]()
+    ranks = np.arange(1, len(shown) + 1)
+    entries = dict[str, Patch]()
     gaps = [getattr(each, score) - getattr(shown[0], score) for each in shown]
     above.bar(ranks, gaps, color=[colours.PALE if m.collapsed else colours.GREY for m in shown])
     above.set_ylabel(f"{score.upper()} above\nthe first")
-    figures.scale(above.yaxis, most=4)
-    for k, (name, colour) in enumerate(zip(names, colours.palette(len(names)), strict=True)):
-        held = np.array([[name in m.structure[each] for m in shown] for each in conditions])
-        row, column = np.nonzero(held)
+    figures.format_axis(above.yaxis, most=4)
+    for k, (name, colour) in enumerate(colours.assign(names).items()):
+        included = np.array([[name in m.structure[each] for m in shown] for each in conditions])
+        row, column = np.nonzero(included)
         width = 0.8 / len(names)
         matrix.barh(row, width, 0.8, ranks[column] - 0.4 + k * width, color=colour)
         entries[name] = Patch(color=colour)
@@ -70,12 +73,13 @@ def _selection(ranking: Sequence[Tried], conditions: Sequence[str], score: str) 
 
 
 def comparison_plots(result: ComparisonResult) -> Plots:
+    """Yield the plot of the compared fits' BIC and AIC."""
     yield "comparison", partial(_comparison, result)
 
 
 def _comparison(result: ComparisonResult) -> Figure:
     names = [f"Fit {k} ({m.n_parameters} parameters)" for k, m in enumerate(result.models, 1)]
-    figure, grid = figures.rows_of(names, ["BIC above the best", "AIC above the best"])
+    figure, grid = figures.row_panels(names, ["BIC above the best", "AIC above the best"])
     for axes, field in zip(grid, ("delta_bic", "delta_aic"), strict=True):
         gaps = [getattr(each, field) for each in result.models]
         bars = axes.barh(range(len(gaps)), gaps, 0.6, color=colours.BLUE)
@@ -85,23 +89,24 @@ def _comparison(result: ComparisonResult) -> Figure:
 
 
 def goodness_plots(result: GoodnessResult) -> Plots:
+    """Yield the plots of each condition's p-value."""
     for page, part in pages("p-values", sorted(result.conditions, key=natural_order), ROWS):
         yield page, partial(_p_values, result, part)
 
 
 def _p_values(result: GoodnessResult, conditions: Sequence[str]) -> Figure:
-    figure, (axes,) = figures.rows_of(conditions, ["p-value of the misfit (log scale)"])
+    figure, (axes,) = figures.row_panels(conditions, ["p-value of the misfit (log scale)"])
     values = [result.conditions[each].p_value for each in conditions]
     axes.plot(values, range(len(values)), "o", color=colours.BLUE)
-    figures.scale(axes.xaxis, log=True)
-    axes.set(
-        xlim=(min(*values, 0.01) / 1.3, 1.2), title=f"Overall, p = {spelled(result.p_value, 2)}"
-    )
+    figures.format_axis(axes.xaxis, log=True)
+    axes.set_xlim(min(*values, 0.01) / 1.3, 1.2)
+    axes.set_title(f"Overall, p = {spelled(result.p_value, 2)}")
     figures.legend(figure, {"p = 0.05": axes.axvline(0.05, color=colours.RED, ls="--", lw=0.8)})
     return figure
 
 
 def profile_plots(result: ProfileResult) -> Plots:
+    """Yield the plots of the profile likelihoods."""
     for page, part in pages("profiles", list(result.parameters)):
         yield page, partial(_profiles, {name: result.parameters[name] for name in part})
 
@@ -112,25 +117,23 @@ def _profiles(profiles: Mapping[str, Profile]) -> Figure:
     for axes, (name, each) in zip(grid, profiles.items(), strict=True):
         x, y = np.array(sorted((point.value, point.log_likelihood) for point in each.curve)).T
         y -= y.max()
-        low, high = (x[0] if each.lower is None else each.lower), each.upper
-        shade = axes.axvspan(
-            low, x[-1] if high is None else high, color=colours.BLUE, alpha=0.12, lw=0
-        )
-        label, colour = (
-            ("Profile", colours.BLUE) if each.identifiable else ("Not identifiable", colours.RED)
-        )
+        low = x[0] if each.lower is None else each.lower
+        high = x[-1] if each.upper is None else each.upper
+        shade = axes.axvspan(low, high, color=colours.BLUE, alpha=0.12, lw=0)
+        label = "Profile" if each.identifiable else "Not identifiable"
+        colour = colours.BLUE if each.identifiable else colours.RED
         (entries[label],) = axes.plot(x, y, ".-", color=colour, markersize=2.5)
         entries["Estimate"] = axes.axvline(each.estimate, color=colours.INK, linewidth=0.6)
         entries["95% threshold"] = axes.axhline(-(Z_95**2) / 2, color=colours.INK, ls=":", lw=0.8)
         entries["95% interval"] = shade
-        figures.scale(axes.xaxis, suits_log(x) or 0 < x[0] < x[-1] / 100)
-        axes.set(xlabel=short(name), ylim=(max(min(y.min(), -2.2) - 0.2, -_DEEPEST_DROP), 0.3))
+        figures.format_axis(axes.xaxis, suits_log(x) or 0 < x[0] < x[-1] / 100)
+        axes.set(xlabel=short(name), ylim=(max(min(y.min(), -2.2) - 0.2, -_LARGEST_DROP), 0.3))
     figures.legend(figure, entries)
     return figure
 
 
 def posterior_plots(result: PosteriorResult, read: Callable[[], pl.DataFrame]) -> Plots:
-    """`read` gives the samples, with a column for each parameter in the result's order."""
+    """Yield corner plots. `read` returns the samples, in the order of the result's parameters."""
     names = list(result.parameters)
     for page, part in pages("pairs", range(len(names)), _PAIRED):
         yield page, partial(_pairs, result, read, part)
@@ -139,11 +142,12 @@ def posterior_plots(result: PosteriorResult, read: Callable[[], pl.DataFrame]) -
 def _pairs(
     result: PosteriorResult, read: Callable[[], pl.DataFrame], places: Sequence[int]
 ) -> Figure:
-    count, everything = len(places), list(result.parameters.items())
+    count = len(places)
+    everything = list(result.parameters.items())
     samples = read().to_numpy().T[list(places)]
     logs = [suits_log(each) for each in samples]
     edges = [
-        (np.geomspace if log else np.linspace)(*_central(each), _BINS + 1)
+        (np.geomspace if log else np.linspace)(*_central_range(each), _BINS + 1)
         for each, log in zip(samples, logs, strict=True)
     ]
     side = min(1.6 + 1.1 * count, figures.WIDTH)
@@ -162,25 +166,25 @@ def _pairs(
             counts = np.histogram2d(samples[row], samples[column], [edges[row], edges[column]])[0]
             smooth = gaussian_filter(counts, 0.8)
             axes.pcolormesh(edges[column], edges[row], smooth, cmap=_BLUES, rasterized=True)
-            figures.scale(axes.yaxis, logs[row], most=4)
+            figures.format_axis(axes.yaxis, logs[row], most=4)
             axes.tick_params(labelleft=column == 0)
             axes.set_ylabel("" if column else short(everything[places[row]][0], 20), size=7)
-        figures.scale(axes.xaxis, logs[column], most=4)
+        figures.format_axis(axes.xaxis, logs[column], most=4)
         axes.set_xlim(edges[column][0], edges[column][-1])
         axes.tick_params("x", labelbottom=row == count - 1, labelrotation=45 * (count > 3))
         axes.set_xlabel(short(name, 20) if row == count - 1 else "", size=7)
-    figures.legend(
-        figure, {"95% interval": interval, "Posterior density": Patch(color=colours.BLUE)}
-    )
+    density = Patch(color=colours.BLUE)
+    figures.legend(figure, {"95% interval": interval, "Posterior density": density})
     return figure
 
 
-def _central(samples: Floats) -> tuple[float, float]:
+def _central_range(samples: Floats) -> tuple[float, float]:
     low, high = np.quantile(samples, [0.001, 0.999])
     return (low, high) if low < high else (low - 0.5, high + 0.5)
 
 
 def prediction_plots(result: PredictionResult) -> Plots:
+    """Yield the plots of the predicted densities and survival curves."""
     for field in ("density", "survival"):
         known = [name for name, each in result.conditions.items() if getattr(each, field)]
         for page, part in pages(field, known):
@@ -190,16 +194,17 @@ def prediction_plots(result: PredictionResult) -> Plots:
 def _prediction(result: PredictionResult, field: str, conditions: Sequence[str]) -> Figure:
     order = np.argsort(result.values)
     x = np.array(result.values)[order]
-    log, y = suits_log(x), "Density" if field == "density" else "Share of cells above the value"
+    log = suits_log(x)
+    y = "Density" if field == "density" else figures.SURVIVAL
     figure, grid = figures.panels(conditions, "Value" + " (log scale)" * log, y)
     for axes, name in zip(grid, conditions, strict=True):
         band = getattr(result.conditions[name], field)
         low, middle, high = np.array([band.lower, band.estimate, band.upper], dtype=float)[:, order]
         shade = axes.fill_between(x, low, high, color=colours.BLUE, alpha=0.2, linewidth=0)
         (line,) = axes.plot(x, middle, color=colours.BLUE, marker="o" if len(x) < 10 else "")
-        figures.scale(axes.xaxis, log)
+        figures.format_axis(axes.xaxis, log)
         if field == "survival":
-            figures.shares(axes.yaxis)
+            figures.share_axis(axes.yaxis)
         else:
             axes.set_ylim(0, 1.5 * middle.max() or 1)
     figures.legend(figure, {"Prediction": line, "95% interval": shade})

@@ -26,13 +26,18 @@ from heterocell.schemas.marker_results import (
 )
 
 _METRICS = {"auc": "AUC", "median_relative_error": "Median relative error", "r2": "R²"}
-_CURVES, _ROWS, _TABLE, _NUMBERED_TABLE = 10, 32, 40, 14
-_RATES, _ROC_SIDE, _SHORT_NAME = ("False positive rate", "True positive rate"), 4.1, 22
+_CURVES = 10
+_ROWS = 32
+_TABLE = 40
+_NUMBERED_TABLE = 14
+_RATES = ("False positive rate", "True positive rate")
+_ROC_SIDE = 4.1
+_SHORT_NAME = 22
 _MARKS = "os^Dv"
 
 
 def marker_plots(result: MarkersResult, cells: Callable[[list[str]], pl.DataFrame]) -> Plots:
-    """`cells` gives the named columns of the cells that were scored."""
+    """Yield a markers job's plots. `cells` returns the named columns of the scored cells."""
     classified = [each for each in result.scores if isinstance(each, ClassificationScore)]
     regressed = [each for each in result.scores if isinstance(each, RegressionScore)]
     if result.roc:
@@ -53,20 +58,19 @@ def marker_plots(result: MarkersResult, cells: Callable[[list[str]], pl.DataFram
         yield "groups", partial(_groups, result, result.by)
 
 
-def _chosen(scores: Sequence[Any], most: int) -> list[Any]:
-    """Best first: the best of each size, then the best single markers, then the best others."""
+def _sets_to_show(scores: Sequence[Any], most: int) -> list[Any]:
+    """Return `most` scores in order: the best of each size, of the single markers and overall."""
     first_of_size = {len(each.markers): k for k, each in reversed(list(enumerate(scores)))}
     singles = [k for k, each in enumerate(scores) if len(each.markers) == 1]
-    wanted = dict.fromkeys(
-        [0, *(k for _, k in sorted(first_of_size.items())), *singles[: most // 2], *range(most)]
-    )
+    best = [k for _, k in sorted(first_of_size.items())]
+    wanted = dict.fromkeys([0, *best, *singles[: most // 2], *range(most)])
     return [scores[k] for k in sorted(k for k in list(wanted)[:most] if k < len(scores))]
 
 
 def _roc_figure(names: Iterable[str]) -> tuple[Figure, Axes]:
-    """Wider where the legend is too wide for the corner under the diagonal."""
+    """Return a figure for ROC axes, wider if the legend does not fit under the diagonal."""
     fits = max(map(len, names)) <= _SHORT_NAME
-    return figures.single(*_RATES, _ROC_SIDE if fits else figures.WIDTH, _ROC_SIDE)
+    return figures.single_panel(*_RATES, _ROC_SIDE if fits else figures.WIDTH, _ROC_SIDE)
 
 
 def _roc_legend(figure: Figure, entries: dict[str, Line2D], title: str) -> None:
@@ -81,34 +85,32 @@ def _roc_axes(axes: Axes) -> None:
     axes.plot([0, 1], [0, 1], color=colours.PALE, linewidth=0.8, zorder=0)
     axes.set_aspect("equal")
     for axis in (axes.xaxis, axes.yaxis):
-        figures.shares(axis)
+        figures.share_axis(axis)
 
 
-def _aim(result: MarkersResult) -> str:
+def _target_label(result: MarkersResult) -> str:
     positive = "" if result.positive is None else f" = {label_of(result.positive)}"
     return short(f"{short(result.target)}{positive}", 44)
 
 
 def _roc(result: MarkersResult, roc: RocCurves, scores: Sequence[ClassificationScore]) -> Figure:
-    """With more than two classes, a panel for each against the rest."""
-    shown = _chosen([each for each in scores if each.name in roc.tpr], _CURVES)
+    """Draw ROC curves; with more than two classes, in a panel for each against the rest."""
+    shown = _sets_to_show([each for each in scores if each.name in roc.tpr], _CURVES)
     entries = {}
     if several := len(result.classes) > 2:
         titles = [f"{label_of(each.label)} against the rest" for each in result.classes]
         figure, grid = figures.panels(titles, *_RATES)
     else:
         figure, only = _roc_figure(each.name for each in shown)
-        only.set_title(f"Predicting {_aim(result)}")
+        only.set_title(f"Predicting {_target_label(result)}")
         grid = [only]
     for place, axes in enumerate(grid):
         _roc_axes(axes)
         for k, each in enumerate(shown):
-            (entries[f"{each.auc:.3f}  {short(each.name, 36)}"],) = axes.plot(
-                [0, *roc.fpr],
-                [0, *roc.tpr[each.name][place]],
-                color=colours.DISTINCT[k],
-                linestyle="--" if len(each.markers) == 1 else "-",
-            )
+            label = f"{each.auc:.3f}  {short(each.name, 36)}"
+            x, y = [0, *roc.fpr], [0, *roc.tpr[each.name][place]]
+            dashes = "--" if len(each.markers) == 1 else "-"
+            (entries[label],) = axes.plot(x, y, color=colours.DISTINCT[k], linestyle=dashes)
     if several:
         figures.legend(figure, entries, "Mean AUC")
     else:
@@ -118,33 +120,33 @@ def _roc(result: MarkersResult, roc: RocCurves, scores: Sequence[ClassificationS
 
 def _roc_space(result: MarkersResult, scores: Sequence[ClassificationScore]) -> Figure:
     figure, axes = _roc_figure(each.name for each in scores)
-    axes.set_title(f"{len(scores):,} sets predicting {_aim(result)}")
+    axes.set_title(f"{len(scores):,} sets predicting {_target_label(result)}")
     _roc_axes(axes)
-    sizes, entries = sorted({len(each.markers) for each in scores}), {}
-    for k, (size, colour) in enumerate(zip(sizes, colours.palette(len(sizes)), strict=True)):
+    sizes = sorted({len(each.markers) for each in scores})
+    entries = {}
+    for k, (size, colour) in enumerate(colours.assign(sizes).items()):
         own = [each for each in scores if len(each.markers) == size]
         style: dict[str, Any] = {"marker": _MARKS[k % len(_MARKS)], "ls": "", "color": colour}
         x, y = [each.fpr for each in own], [each.tpr for each in own]
         axes.plot(x, y, markerfacecolor="none", markeredgewidth=0.7, **style)
-        (entries[f"{size}: {short(own[0].name, 36)}"],) = axes.plot(
-            x[0], y[0], markersize=5, zorder=3, **style
-        )
+        label = f"{size}: {short(own[0].name, 36)}"
+        (entries[label],) = axes.plot(x[0], y[0], markersize=5, zorder=3, **style)
     _roc_legend(figure, entries, "Size, and its best set (filled)")
     return figure
 
 
 def _ranking(result: MarkersResult) -> Figure:
-    shown, metric = _chosen(result.scores, _ROWS), result.metric
-    label = f"{_METRICS[metric]} for {_aim(result)}, 95% interval"
-    figure, (axes,) = figures.rows_of([each.name for each in shown], [label])
+    shown = _sets_to_show(result.scores, _ROWS)
+    metric = result.metric
+    label = f"{_METRICS[metric]} for {_target_label(result)}, 95% interval"
+    figure, (axes,) = figures.row_panels([each.name for each in shown], [label])
     entries = {}
     for row, each in enumerate(shown):
         colour = colours.RED if each.tied_with_best else colours.BLUE
         axes.plot(getattr(each, f"{metric}_ci") or [np.nan] * 2, [row, row], color=colour)
-        (entries["Best, or tied with it" if each.tied_with_best else "Worse"],) = axes.plot(
-            [getattr(each, metric)], [row], "D" if each.tied_with_best else "o", color=colour
-        )
-    figures.scale(axes.xaxis, percent=metric == "median_relative_error")
+        label, mark = ("Best, or tied with it", "D") if each.tied_with_best else ("Worse", "o")
+        (entries[label],) = axes.plot([getattr(each, metric)], [row], mark, color=colour)
+    figures.format_axis(axes.xaxis, percent=metric == "median_relative_error")
     figures.legend(figure, entries)
     _note_left_out(axes, len(shown), len(result.scores))
     return figure
@@ -156,31 +158,27 @@ def _note_left_out(axes: Axes, shown: int, count: int, what: str = "sets") -> No
 
 
 def _errors(result: MarkersResult, scores: Sequence[RegressionScore]) -> Figure:
-    shown = _chosen(scores, _ROWS)
-    names, whole = [each.name for each in shown], result.all_features
-    if isinstance(whole, RegressionScore) and whole.name not in names:
-        shown, names = [whole, *shown], ["All features", *names]
-    figure, (axes,) = figures.rows_of(names, [f"Relative error in {short(result.target)}"])
+    shown = _sets_to_show(scores, _ROWS)
+    names = [each.name for each in shown]
+    all_features = result.all_features
+    if isinstance(all_features, RegressionScore) and all_features.name not in names:
+        shown, names = [all_features, *shown], ["All features", *names]
+    figure, (axes,) = figures.row_panels(names, [f"Relative error in {short(result.target)}"])
     levels = sorted(shown[0].relative_error_quantiles, key=float)
-    low, first, median, third, high = np.array(
-        [
-            [each.relative_error_quantiles[level] for each in shown]
-            for level in (levels[0], "0.25", "0.5", "0.75", levels[-1])
-        ],
-        dtype=float,
-    )
+    box = levels[0], "0.25", "0.5", "0.75", levels[-1]
+    quantiles = [[each.relative_error_quantiles[level] for each in shown] for level in box]
+    low, first, median, third, high = np.array(quantiles, dtype=float)
     rows = np.arange(len(shown))
     axes.hlines(rows, low, high, color=colours.INK, linewidth=0.7)
     axes.barh(rows, third - first, 0.6, first, color=colours.DISTINCT[5], zorder=2)
     axes.vlines(median, rows - 0.3, rows + 0.3, color=colours.INK, linewidth=1.4, zorder=3)
-    figures.scale(axes.xaxis, percent=True)
+    figures.format_axis(axes.xaxis, percent=True)
     axes.set_xlim(left=0)
+    whiskers = f"{float(levels[0]):.0%} to {float(levels[-1]):.0%} of cells"
     entries = {
         "Median": Line2D([], [], color=colours.INK, marker="|", ls="", ms=7, mew=1.4),
         "Quartiles": Patch(color=colours.DISTINCT[5]),
-        f"{float(levels[0]):.0%} to {float(levels[-1]):.0%} of cells": Line2D(
-            [], [], color=colours.INK, linewidth=0.7
-        ),
+        whiskers: Line2D([], [], color=colours.INK, linewidth=0.7),
     }
     figures.legend(figure, entries)
     _note_left_out(axes, min(_ROWS, len(scores)), len(scores))
@@ -190,10 +188,10 @@ def _errors(result: MarkersResult, scores: Sequence[RegressionScore]) -> Figure:
 def _heat_map(
     result: MarkersResult, table: Any, across: Sequence[str], down: Sequence[str]
 ) -> tuple[Figure, Axes]:
-    """Darker is better."""
+    """Draw a table of scores (down, across), with better ones darker."""
     cell = 0.45 if max(table.shape) <= 8 else 0.32 if max(table.shape) <= _NUMBERED_TABLE else 0.13
     size = 2.4 + cell * max(len(across), 4), 1.3 + cell * max(len(down), 4)
-    figure, axes = figures.single("", "", *size)
+    figure, axes = figures.single_panel("", "", *size)
     is_error = result.metric == "median_relative_error"
     image = axes.pcolormesh(table, cmap="viridis" if is_error else "viridis_r", edgecolors="none")
     for place, names in ((axes.set_xticks, across), (axes.set_yticks, down)):
@@ -204,7 +202,7 @@ def _heat_map(
     axes.invert_yaxis()
     axes.spines[:].set_visible(False)
     bar = figure.colorbar(image, label=_METRICS[result.metric], aspect=25)
-    figures.scale(bar.ax.yaxis, percent=is_error)
+    figures.format_axis(bar.ax.yaxis, percent=is_error)
     if max(table.shape) <= _NUMBERED_TABLE:
         for row, column in np.argwhere(np.isfinite(table)):
             value = table[row, column]
@@ -219,15 +217,15 @@ def _pairs(result: MarkersResult, pairs: PairTable) -> Figure:
     best = [name for name in dict.fromkeys(small) if name in pairs.features][:_TABLE]
     kept = [k for k, name in enumerate(pairs.features) if name in best]
     names = [pairs.features[k] for k in kept]
-    figure, axes = _heat_map(
-        result, np.array(pairs.scores, float)[np.ix_(kept, kept)], names, names
-    )
+    table = np.array(pairs.scores, float)[np.ix_(kept, kept)]
+    figure, axes = _heat_map(result, table, names, names)
     axes.set_title("Pairs; single markers on the diagonal")
     return figure
 
 
 def _groups(result: MarkersResult, by: Stability) -> Figure:
-    groups, count = by.groups[:_TABLE], min(len(by.groups[0].scores), _NUMBERED_TABLE)
+    groups = by.groups[:_TABLE]
+    count = min(len(by.groups[0].scores), _NUMBERED_TABLE)
     table = np.array([each.scores[:count] for each in groups], dtype=float).T
     names = [each.name for each in result.scores[:count]]
     figure, axes = _heat_map(result, table, [each.label for each in groups], names)
@@ -238,13 +236,13 @@ def _groups(result: MarkersResult, by: Stability) -> Figure:
 
 def _learning_curve(result: MarkersResult, curve: LearningCurve) -> Figure:
     label = f"{_METRICS[result.metric]}, 95% interval"
-    figure, axes = figures.single("Training cells (log scale)", label)
+    figure, axes = figures.single_panel("Training cells (log scale)", label)
     sizes = [each.train_size for each in curve.points]
     low, high = np.array([each.score_ci for each in curve.points], dtype=float).T
     axes.fill_between(sizes, low, high, color=colours.BLUE, alpha=0.2, linewidth=0)
     axes.plot(sizes, [each.score for each in curve.points], "o-", color=colours.BLUE)
-    figures.scale(axes.xaxis, log=True)
-    figures.scale(axes.yaxis, percent=result.metric == "median_relative_error")
+    figures.format_axis(axes.xaxis, log=True)
+    figures.format_axis(axes.yaxis, percent=result.metric == "median_relative_error")
     axes.set_xticks(sizes)
     verdict = "would help" if curve.more_cells_would_help else "would add little"
     axes.set_title(f"{short(curve.name, 30)}: more cells {verdict}")

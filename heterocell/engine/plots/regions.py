@@ -15,44 +15,45 @@ from heterocell.engine.tables.columns import labels, match_label
 from heterocell.schemas.base import Label
 from heterocell.schemas.marker_results import Axis, DecisionRegions, MarkersResult
 
-_CELLS, _MARKS, _TINT = 800, "ox^+sv", 0.22
+_CELLS = 800
+_MARKS = "ox^+sv"
+_TINT = 0.22
 
 
 def label_of(label: Label) -> str:
+    """Return a class label as text, with truth values in lower case."""
     return str(label).lower() if isinstance(label, bool) else str(label)
 
 
 def region_figure(
     result: MarkersResult, region: DecisionRegions, read: Callable[[list[str]], pl.DataFrame]
 ) -> Figure:
+    """Draw a pair's decision regions under a sample of the cells, whose columns `read` returns."""
     names = [each.marker + " (log scale)" * each.logged for each in (region.x, region.y)]
-    figure, axes = figures.single(names[0], names[1], 5.2, 3.6)
+    figure, axes = figures.single_panel(names[0], names[1], 5.2, 3.6)
     # The same class has the same colour here as in parallel coordinates.
     ordered = sorted(range(len(result.classes)), key=lambda k: label_of(result.classes[k].label))
-    shades = [colours.palette(len(ordered))[ordered.index(k)] for k in range(len(ordered))]
-    tints = [tuple(1 - _TINT * (1 - colours.rgb(each) / 255)) for each in shades]
+    shades = colours.assign(ordered)
+    tints = [tuple(1 - _TINT * (1 - colours.rgb(shades[k]) / 255)) for k in sorted(shades)]
     x, y = _edges(region.x), _edges(region.y)
     predicted = [[int(digit, 36) for digit in row] for row in region.rows]
-    axes.pcolormesh(
-        x,
-        y,
-        predicted,
-        cmap=ListedColormap(tints),
-        vmin=-0.5,
-        vmax=len(tints) - 0.5,
-        rasterized=True,
-    )
+    cmap = ListedColormap(tints)
+    axes.pcolormesh(x, y, predicted, cmap=cmap, vmin=-0.5, vmax=len(tints) - 0.5, rasterized=True)
     frame = read([region.x.marker, region.y.marker, result.target])
     frame = frame.filter(frame[result.target].is_not_null())
     frame = frame.sample(min(len(frame), _CELLS), seed=0)
-    across, up = (_places(frame[a.marker], a, seed) for seed, a in enumerate((region.x, region.y)))
-    actual, entries = _classes(result, labels(frame[result.target])), {}
+    across, up = (
+        _coordinates(frame[a.marker], a, seed) for seed, a in enumerate((region.x, region.y))
+    )
+    actual = _classes(result, labels(frame[result.target]))
+    entries = {}
     for k in ordered:
-        own, mark = actual == k, _MARKS[ordered.index(k) % len(_MARKS)]
+        own = actual == k
+        mark = _MARKS[ordered.index(k) % len(_MARKS)]
         (points,) = axes.plot(across[own], up[own], mark, c=shades[k], mfc="none", ms=2.6, mew=0.6)
         entries[short(label_of(result.classes[k].label))] = Patch(color=tints[k]), points
     for axis, each in ((axes.xaxis, region.x), (axes.yaxis, region.y)):
-        figures.scale(axis, each.logged)
+        figures.format_axis(axis, each.logged)
         if isinstance(each.values[0], str):
             axis.set_ticks(range(len(each.values)), [short(label, 16) for label in each.values])
             axis.set_tick_params(labelrotation=90 if axis is axes.xaxis and len(x) > 5 else 0)
@@ -71,7 +72,7 @@ def _edges(axis: Axis) -> Floats:
     return np.asarray(np.exp(edges) if axis.logged else edges, dtype=float)
 
 
-def _places(series: pl.Series, axis: Axis, seed: int) -> Floats:
+def _coordinates(series: pl.Series, axis: Axis, seed: int) -> Floats:
     if not isinstance(axis.values[0], str):
         return series.cast(pl.Float64, strict=False).to_numpy()
     places = {label: place for place, label in enumerate(axis.values)}
@@ -80,7 +81,7 @@ def _places(series: pl.Series, axis: Axis, seed: int) -> Floats:
 
 
 def _classes(result: MarkersResult, actual: pl.Series) -> Floats:
-    """Each cell's place in the result's classes. Against a positive class, the rest are first."""
+    """Return each cell's index in the result's classes; 0 for the rest against a positive class."""
     present = actual.unique().to_list()
     places = {match_label(each.label, present): k for k, each in enumerate(result.classes)}
     return np.array([places.get(label, 0) for label in actual])

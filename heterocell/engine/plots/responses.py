@@ -23,26 +23,28 @@ from heterocell.schemas.simulation import (
     TimeSummary,
 )
 
-_MOST_LINES, _MOST_CONTROLS = 20, 3
+Read = Callable[[str, list[str] | None], pl.DataFrame]
+"""Returns the named columns of a dataset, or all of them."""
+_MOST_LINES = 20
+_MOST_CONTROLS = 3
 
 
 class Response(NamedTuple):
+    """A summary of a readout over the conditions, with the label of its axis."""
+
     label: str
     is_share: bool
     # By condition: the lower end, the value and the upper end.
     values: Floats
 
 
-def response_plots(
-    request: SimulationRequest,
-    result: SimulationResult,
-    read: Callable[[str, list[str] | None], pl.DataFrame],
-) -> Plots:
+def response_plots(request: SimulationRequest, result: SimulationResult, read: Read) -> Plots:
+    """Yield the plots of each readout by condition, and against a dose if there is one."""
     if len(result.conditions) < 2:
         return
     is_table = isinstance(request.conditions, str)
     doses = _table_doses(read(str(request.conditions), None)) if is_table else _doses(request)
-    doses = {name: values for name, values in doses.items() if _levels(values) > 1}
+    doses = {name: values for name, values in doses.items() if _n_levels(values) > 1}
     for name in request.readouts:
         if doses:
             yield f"dose-{name}", partial(_dose_response, result, name, doses)
@@ -50,7 +52,7 @@ def response_plots(
             yield page, partial(_by_condition, result, name, part)
 
 
-def _levels(values: Floats) -> int:
+def _n_levels(values: Floats) -> int:
     return len(np.unique(values[np.isfinite(values)]))
 
 
@@ -59,15 +61,15 @@ def _table_doses(table: pl.DataFrame) -> dict[str, Floats]:
 
 
 def _doses(request: SimulationRequest) -> dict[str, Floats]:
-    """Each number that conditions state. NaN where one does not, and nothing stands in for it."""
-    stated = [_stated(condition) for condition in request.inline_conditions().values()]
-    usual = {**request.set}
-    usual |= {f"factor on {k}": 1 for c in request.inline_conditions().values() for k in c.scale}
-    names = dict.fromkeys(name for each in stated for name in each)
-    return {k: np.array([each.get(k, usual.get(k, np.nan)) for each in stated]) for k in names}
+    """Return each number that conditions set, by condition; NaN if unset and without a default."""
+    conditions = request.inline_conditions().values()
+    given = [_numbers_in(condition) for condition in conditions]
+    defaults = request.set | {f"factor on {k}": 1.0 for each in conditions for k in each.scale}
+    names = dict.fromkeys(name for each in given for name in each)
+    return {k: np.array([each.get(k, defaults.get(k, np.nan)) for each in given]) for k in names}
 
 
-def _stated(condition: Condition) -> dict[str, float]:
+def _numbers_in(condition: Condition) -> dict[str, float]:
     numbers = {**condition.set, **{f"factor on {k}": v for k, v in condition.scale.items()}}
     for place, each in enumerate(condition.interventions, 1):
         which = "intervention" + (f" {place}" if len(condition.interventions) > 1 else "")
@@ -78,11 +80,12 @@ def _stated(condition: Condition) -> dict[str, float]:
 
 def _responses(outcomes: Sequence[Outcome], name: str) -> list[Response]:
     summaries = [each.summary[name] for each in outcomes]
-    fields, name = [each.model_dump() for each in summaries], short(name, 20)
+    fields = [each.model_dump() for each in summaries]
+    name = short(name, 20)
     cells = np.array([max(each.cells - each.failed_cells, 1) for each in outcomes])
 
     def share(field: str, label: str) -> Response:
-        """With Wilson's interval."""
+        """Return a share with Wilson's interval."""
         found = np.array([each[field] for each in fields], dtype=float)
         low, high = wilson_interval(found, cells)
         return Response(f"{label}, 95% interval", True, np.array([low, found, high]))
@@ -99,30 +102,29 @@ def _responses(outcomes: Sequence[Outcome], name: str) -> list[Response]:
 
 def _by_condition(result: SimulationResult, name: str, conditions: Sequence[str]) -> Figure:
     responses = _responses([result.conditions[each] for each in conditions], name)
-    figure, grid = figures.rows_of(conditions, [each.label for each in responses])
+    figure, grid = figures.row_panels(conditions, [each.label for each in responses])
     for axes, (_, is_share, (low, middle, high)) in zip(grid, responses, strict=True):
         axes.hlines(range(len(conditions)), low, high, color=colours.BLUE)
         axes.plot(middle, range(len(conditions)), "o", color=colours.BLUE)
         if is_share:
-            figures.shares(axes.xaxis)
+            figures.share_axis(axes.xaxis)
     return figure
 
 
 def _dose_response(result: SimulationResult, name: str, doses: dict[str, Floats]) -> Figure:
-    """Against the dose with the most levels, with a line for each mix of the others."""
-    dose = max(doses, key=lambda each: _levels(doses[each]))
-    x, labels = doses[dose], list(result.conditions)
+    """Draw a readout against the dose with the most levels, with a line per mix of the others."""
+    dose = max(doses, key=lambda each: _n_levels(doses[each]))
+    x = doses[dose]
+    labels = list(result.conditions)
     responses = _responses(list(result.conditions.values()), name)
     # A dose that moves in step with the first, such as the same in other units, makes no lines.
-    others = {k: v for k, v in doses.items() if _levels(v) < _levels(x) or _is_grid(x, v)}
+    others = {k: v for k, v in doses.items() if _n_levels(v) < _n_levels(x) or _is_grid(x, v)}
     others.pop(dose, None)
     lines: dict[str, list[int]] = {}
     dosed = np.flatnonzero(np.isfinite(x))
-    for place in dosed[np.lexsort([x[dosed], *(v[dosed] for v in others.values())])].tolist():
-        parts = (
-            f"{k} = {spelled(v[place], 4)}" for k, v in others.items() if np.isfinite(v[place])
-        )
-        lines.setdefault(", ".join(parts) or "Nothing else changed", []).append(place)
+    for row in dosed[np.lexsort([x[dosed], *(v[dosed] for v in others.values())])].tolist():
+        parts = (f"{k} = {spelled(v[row], 4)}" for k, v in others.items() if np.isfinite(v[row]))
+        lines.setdefault(", ".join(parts) or "Nothing else changed", []).append(row)
     joined = len(lines) <= _MOST_LINES
     lines = lines if joined else {"": dosed.tolist()}
     figure, grid = figures.panels([""] * len(responses))
@@ -141,10 +143,12 @@ def _dose_response(result: SimulationResult, name: str, doses: dict[str, Floats]
         axes.set_ylabel(label.replace(", ", ",\n"))
         figures.dose_axis(axes, dose, x[dosed])
         if is_share:
-            figures.shares(axes.yaxis)
+            figures.share_axis(axes.yaxis)
     figures.legend(figure, entries)
     return figure
 
 
 def _is_grid(x: Floats, other: Floats) -> bool:
-    return len(np.unique(np.nan_to_num([x, other]), axis=1).T) > _levels(x) + int(np.isnan(x).any())
+    return len(np.unique(np.nan_to_num([x, other]), axis=1).T) > _n_levels(x) + int(
+        np.isnan(x).any()
+    )

@@ -1,4 +1,4 @@
-"""Whether values suit a logarithmic scale, where its ticks go, and how they are spelled."""
+"""Whether values suit a logarithmic scale, where its ticks go, and how they are written."""
 
 import math
 import re
@@ -12,7 +12,7 @@ _SAMPLE = 20_000
 
 
 def suits_log(values: Floats) -> bool:
-    """All are positive, and their logarithms are clearly the more symmetric."""
+    """Tell whether all values are positive, and their logarithms clearly more symmetric."""
     if len(values) < 3 or values.min() <= 0 or values.max() / 4 < values.min():
         return False
     low, middle, high = np.quantile(values[:: 1 + len(values) // _SAMPLE], [0.02, 0.5, 0.98])
@@ -24,18 +24,11 @@ def suits_log(values: Floats) -> bool:
 
 
 def ticks(low: float, high: float, log: bool, most: int = 7) -> list[float]:
-    """Round values from low to high."""
+    """Return up to about `most` round values from low to high."""
     if log and 0 < low < high / 4:
         powers = range(math.floor(math.log10(low)), math.floor(math.log10(high)) + 1)
-        choices = [
-            [
-                x
-                for power in powers
-                for step in steps
-                if low <= (x := float(f"{step}e{power}")) <= high
-            ]
-            for steps in _LOG_STEPS
-        ]
+        grids = ([float(f"{step}e{k}") for k in powers for step in steps] for steps in _LOG_STEPS)
+        choices = [[x for x in grid if low <= x <= high] for grid in grids]
         fitting = [each for each in choices if 2 <= len(each) <= most]
         return fitting[-1] if fitting else choices[0][:: max(math.ceil(len(choices[0]) / most), 1)]
     least = high / most - low / most
@@ -43,12 +36,12 @@ def ticks(low: float, high: float, log: bool, most: int = 7) -> list[float]:
         return [low]
     unit = 10.0 ** math.floor(math.log10(least))
     step = next(unit * each for each in (1, 2, 5, 10) if unit * each >= least)
-    return [
-        step * k for k in range(math.ceil(low / step - 1e-9), math.floor(high / step + 1e-9) + 1)
-    ]
+    first, last = math.ceil(low / step - 1e-9), math.floor(high / step + 1e-9)
+    return [step * k for k in range(first, last + 1)]
 
 
 def spelled(value: float, digits: int = 12) -> str:
+    """Format a number for a label, with at most this many significant digits."""
     value = float(f"{value:.{digits}g}") + 0.0
     if value == 0 or 1e-4 <= abs(value) < 1e7:
         text = f"{value:,.{max(digits, 7)}g}"
@@ -58,18 +51,26 @@ def spelled(value: float, digits: int = 12) -> str:
 
 
 def short(text: object, most: int = 28) -> str:
-    """On one line, and with nothing in it that XML forbids."""
+    """Return text on one line, cut in the middle to `most` letters, and safe in XML."""
     plain = "".join(letter if letter.isprintable() else " " for letter in str(text)[-1000:])
     half = most // 2
     return plain if len(plain) <= most else f"{plain[: most - half - 1]}…{plain[-half:]}"
 
 
+def padded(ends: Floats, log: bool, share: float) -> Floats:
+    """Return the limits (2,) of an axis that reaches beyond both ends by a share of their range."""
+    low, high = np.log(ends) if log else ends
+    margin = share * (high - low or abs(high) or 1)
+    return np.asarray((np.exp if log else np.asarray)([low - margin, high + margin]))
+
+
 def bin_count(cells: float) -> int:
+    """Return a histogram's number of bins, which grows with the cube root of the cells."""
     return int(np.clip(5 * cells ** (1 / 3), 10, 80))
 
 
 def bin_edges(values: Floats, log: bool, cells: float) -> Floats:
-    """Even bins over all values, as many as suit a histogram of this many cells."""
+    """Return the edges of even bins over all values, for a histogram of this many cells."""
     low, high = (float(values.min()), float(values.max())) if len(values) else (0.0, 1.0)
     count = bin_count(cells)
     if log:

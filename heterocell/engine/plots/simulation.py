@@ -1,6 +1,6 @@
 """The plots of a simulation."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
@@ -15,20 +15,22 @@ from heterocell.engine.plots import colours, figures
 from heterocell.engine.plots.gallery import Plots, pages
 from heterocell.engine.plots.parallel.cells import PlottedCells, shown_columns
 from heterocell.engine.plots.parallel.figure import parallel_figure, percentile_figure
-from heterocell.engine.plots.responses import response_plots
+from heterocell.engine.plots.responses import Read, response_plots
 from heterocell.engine.plots.scales import bin_edges, suits_log
 from heterocell.schemas.simulation import SimulationRequest, SimulationResult
 
-Read = Callable[[str, list[str] | None], pl.DataFrame]
-_MOST_AXES, _MOST_READOUTS, _SINGLE_CELLS = 20, 4, 20
+_MOST_AXES = 20
+_MOST_READOUTS = 4
+_SINGLE_CELLS = 20
 _QUANTILES = (0.05, 0.25, 0.5, 0.75, 0.95)
 
 
 def simulation_plots(
     request: SimulationRequest, result: SimulationResult, cells: PlottedCells, read: Read
 ) -> Plots:
-    """`read` gives the named columns of a dataset."""
-    columns, conditions = shown_columns(cells.columns), list(result.conditions) or [""]
+    """Yield a simulation's parallel coordinates, histograms, trajectories and responses."""
+    columns = shown_columns(cells.columns)
+    conditions = list(result.conditions) or [""]
     quantities = [name for name, each in request.readouts.items() if each.type != "reaches"]
     given = [c.name for c in columns if c.role == "varied"]
     given += [c.name for c in columns if c.role == "group" and c.type != "text"]
@@ -65,7 +67,9 @@ def _histograms(
     figure, grid = figures.panels(conditions, name + " (log scale)" * log, "Share of cells")
     for axes, condition in zip(grid, conditions, strict=True):
         own = (cells.series("condition") == condition).to_numpy() if condition else slice(None)
-        inside, codes, base = values[own], classes.codes[own], np.zeros(len(edges) - 1)
+        inside = values[own]
+        codes = classes.codes[own]
+        base = np.zeros(len(edges) - 1)
         for code, colour in enumerate(classes.colours):
             top = base + np.histogram(inside[codes == code], edges)[0] / max(len(inside), 1)
             axes.stairs(top, edges, baseline=base, fill=True, color=colour, alpha=0.85, linewidth=0)
@@ -74,8 +78,8 @@ def _histograms(
             is_time = request.readouts[name].type == "time_to"
             note = f"{absent:.1%} {'not reached' if is_time else 'undefined'}"
             axes.text(1, 1, note, transform=axes.transAxes, ha="right", va="top", size=7)
-        figures.scale(axes.xaxis, log)
-        figures.scale(axes.yaxis, percent=True)
+        figures.format_axis(axes.xaxis, log)
+        figures.format_axis(axes.yaxis, percent=True)
         axes.set(xlim=edges[[0, -1]], ylim=(0, 1.18 * base.max() or 1))
     if request.subpopulations:
         patches = [Patch(color=colour) for colour in classes.colours]
@@ -84,35 +88,27 @@ def _histograms(
 
 
 def _trajectories(
-    request: SimulationRequest,
-    result: SimulationResult,
-    read: Read,
-    name: str,
-    conditions: Sequence[str],
+    request: SimulationRequest, result: SimulationResult, read: Read, name: str, keys: Sequence[str]
 ) -> Figure:
-    keys = ["condition"] * bool(request.conditions)
-    paths = (
-        read(result.trajectories, [*keys, "cell", "time", name]) if result.trajectories else None
-    )
+    by = ["condition"] * bool(request.conditions)
+    paths = read(result.trajectories, [*by, "cell", "time", name]) if result.trajectories else None
     bands = read(result.bands, None).filter(of=name) if result.bands else None
     levels = sorted(set(request.trajectories.quantiles)) if request.trajectories else []
-    figure, grid = figures.panels(conditions, "Time", name)
+    figure, grid = figures.panels(keys, "Time", name)
     entries: dict[str, Line2D | Patch] = {}
-    for axes, condition in zip(grid, conditions, strict=True):
-        own = [pl.col(key) == condition for key in keys] or [pl.lit(True)]
-        if paths is not None and len(followed := paths.filter(own).sort("cell", "time")):
-            times = followed["time"].unique().sort().to_numpy()
-            values = followed[name].to_numpy().reshape(-1, len(times))
+    for axes, condition in zip(grid, keys, strict=True):
+        own = [pl.col(column) == condition for column in by] or [pl.lit(True)]
+        if paths is not None and len(tracks := paths.filter(own).sort("cell", "time")):
+            times = tracks["time"].unique().sort().to_numpy()
+            values = tracks[name].to_numpy().reshape(-1, len(times))
             lines = axes.plot(times, values[:_SINGLE_CELLS].T, c=colours.GREY, lw=0.35, zorder=1.5)
             entries["Single cells"] = lines[0]
             whole = values[np.isfinite(values).all(axis=1)]
             if bands is None and len(whole) > 1:
                 quantiles = np.quantile(whole, _QUANTILES, axis=0)
-                entries |= _bands(
-                    axes, times, whole.mean(axis=0), _QUANTILES, quantiles, "followed"
-                )
+                entries |= _bands(axes, times, whole.mean(0), _QUANTILES, quantiles, "followed")
         if bands is not None:
-            table = bands.filter(own).drop(*keys, "of").to_numpy().T
+            table = bands.filter(own).drop(*by, "of").to_numpy().T
             entries |= _bands(axes, table[0], table[1], levels, table[2:], "all")
         axes.margins(x=0)
     limits = np.array([axes.get_ylim() for axes in grid])
@@ -125,14 +121,17 @@ def _trajectories(
 def _bands(
     axes: Axes, times: Floats, mean: Floats, levels: Sequence[float], quantiles: Floats, of: str
 ) -> dict[str, Line2D | Patch]:
-    """Quantiles are paired from the outside in; one that is left over is a line."""
+    """Draw the mean and the quantiles (levels, times), and return their legend entries.
+
+    Quantiles are paired into bands from the outside in; one that is left over is a line.
+    """
     entries: dict[str, Line2D | Patch] = {}
-    pairs, marker = len(levels) // 2, "o" if len(times) == 1 else ""
+    pairs = len(levels) // 2
+    marker = "o" if len(times) == 1 else ""
     for outer in range(pairs):
         alpha = 0.5 / pairs
-        axes.fill_between(
-            times, quantiles[outer], quantiles[-1 - outer], color=colours.BLUE, alpha=alpha, lw=0
-        )
+        low, high = quantiles[outer], quantiles[-1 - outer]
+        axes.fill_between(times, low, high, color=colours.BLUE, alpha=alpha, lw=0)
         if outer in (0, pairs - 1):
             label = f"{100 * levels[outer]:g}% to {100 * levels[-1 - outer]:g}%"
             entries[label] = Patch(color=colours.BLUE, alpha=1 - (1 - alpha) ** (outer + 1), lw=0)

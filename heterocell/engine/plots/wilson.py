@@ -9,5 +9,7 @@ from heterocell.engine.statistics import Z_95
 def wilson_interval(shares: Floats, cells: Floats) -> tuple[Floats, Floats]:
     """Return the lower and the upper ends of the 95% score interval (Wilson 1927)."""
     extra = Z_95**2 / cells
-    reach = np.sqrt(extra * shares * (1 - shares) + extra**2 / 4)
-    return (shares + extra / 2 - reach) / (1 + extra), (shares + extra / 2 + reach) / (1 + extra)
+    half_width = np.sqrt(extra * shares * (1 - shares) + extra**2 / 4)
+    return (shares + extra / 2 - half_width) / (1 + extra), (shares + extra / 2 + half_width) / (
+        1 + extra
+    )

@@ -12,27 +12,20 @@ from heterocell.engine.arrays import Floats, Ints
 from heterocell.engine.censoring.observations import Observations
 from heterocell.engine.distributions.families import NEVER
 from heterocell.engine.distributions.kernels import CensorType
+from heterocell.engine.mixtures.fitting import marginal
 from heterocell.engine.mixtures.fitting.fit import MixtureFit
-from heterocell.engine.mixtures.fitting.marginal import (
-    MarginalComponent,
-    cells_before_truncation,
-    marginal_parts,
-)
 from heterocell.engine.plots import colours, figures
 from heterocell.engine.plots.gallery import PANELS
-from heterocell.engine.plots.mixtures.estimates import (
-    median_with_interval,
-    ranges_of,
-    weighted_median,
-)
+from heterocell.engine.plots.mixtures import estimates
 from heterocell.engine.plots.mixtures.measurements import Measurements, Panel
-from heterocell.engine.plots.scales import short, spelled, suits_log
+from heterocell.engine.plots.scales import padded, short, spelled, suits_log
 from heterocell.engine.tables.groups import places_by_code
 
 _MOST_CELLS = 1500
 _FEWEST_CELLS = 15
 # A component's curve has this many points, and each averages over this many groups at most.
-_CURVE_POINTS, _NEIGHBOURS = 40, 200
+_CURVE_POINTS = 40
+_NEIGHBOURS = 200
 _BAND = np.array([0.05, 0.5, 0.95])
 _BISECTIONS = 24
 # Of many cells, this share at each end is left outside the axis.
@@ -66,12 +59,12 @@ def covariate_figure(measured: Measurements, column: str, keys: Sequence[str]) -
     log = measured.spec.positive and suits_log(y[y > 0])
     titles = list(panels) if len(measured.result.conditions) > 1 else [""]
     figure, grid = figures.panels(titles, "", measured.value_name + " (log scale)" * log)
-    names = measured.components
-    shades = dict(zip(names, colours.palette(len(names)), strict=True))
+    shades = colours.assign(measured.components)
+    ends = np.quantile(y[y > 0] if log else y, [_TAIL, 1 - _TAIL], method="nearest")
+    limits = padded(ends, log, 0.06)
     entries: dict[str, Any] = {}
     for axes, conditions in zip(grid, panels.values(), strict=True):
-        figures.scale(axes.yaxis, log)
-        limits = _limits(y, log)
+        figures.format_axis(axes.yaxis, log)
         entries |= _draw_cells(axes, conditions)
         entries |= _draw_components(axes, conditions, shades)
         entries |= _draw_medians(axes, conditions, limits)
@@ -102,74 +95,74 @@ def _panels(
     return dict(list((series or by_fit).items())[:PANELS])
 
 
-def _limits(values: Floats, log: bool) -> Floats:
-    values = np.log(values[values > 0]) if log else values
-    low, high = np.quantile(values, [_TAIL, 1 - _TAIL], method="nearest")
-    margin = 0.06 * (high - low or abs(high) or 1)
-    return np.asarray((np.exp if log else np.asarray)([low - margin, high + margin]))
-
-
 def _condition(
     measured: Measurements, key: str, column: str, columns: list[str], conditions: int
 ) -> _Condition:
     fit = measured.fits.fit(key)
-    sample, counts = fit.sample, fit.model.cells
+    sample = fit.sample
+    counts = fit.model.cells
     values = sample.groups.covariates[column]
     places = measured.places(key)
     places = places[sample.rows.cells[places] > 0]
     at, cells = values[sample.group[places]], sample.rows.cells[places]
     replicates = sample.groups.levels[fit.spec.replicate].codes if fit.spec.replicate else None
-    untruncated = cells_before_truncation(fit)
+    untruncated = marginal.cells_before_truncation(fit)
     medians = []
-    for own in places_by_code(ranges_of(at, cells, _FEWEST_CELLS)):
+    for own in places_by_code(estimates.ranges_of(at, cells, _FEWEST_CELLS)):
         rows, groups = sample.rows[places[own]], sample.group[places[own]]
-        observed = median_with_interval(rows, None if replicates is None else replicates[groups])
+        codes = None if replicates is None else replicates[groups]
+        observed = estimates.median_with_interval(rows, codes)
         groups = np.unique(groups)
-        model = Panel(rows, marginal_parts(fit, groups, fit.fields[groups], untruncated[groups]))
-        middle = _quantiles(model, np.array([0.5]))[0]
-        medians.append([weighted_median(at[own], cells[own]), *observed, middle])
+        parts = marginal.marginal_parts(fit, groups, fit.fields[groups], untruncated[groups])
+        middle = _quantiles(Panel(rows, parts), np.array([0.5]))[0]
+        medians.append([estimates.weighted_median(at[own], cells[own]), *observed, middle])
     groups = measured.fits.groups(key)
     bands = _bands(fit, groups[counts[groups] > 0], column)
     count = max(_MOST_CELLS // conditions, _MOST_CELLS // 10)
-    chances = cells / cells.sum()
-    shown = np.random.default_rng(0).choice(len(at), min(count, len(at)), replace=False, p=chances)
+    probabilities = cells / cells.sum()
+    shown = np.random.default_rng(0).choice(
+        len(at), min(count, len(at)), replace=False, p=probabilities
+    )
     own_values = {name: sample.groups.covariates[name][groups] for name in columns}
     constant = {name: float(each[0]) for name, each in own_values.items() if np.ptp(each) == 0}
     return _Condition(sample.rows[places[shown]], at[shown], np.array(medians).T, bands, constant)
 
 
 def _bands(fit: MixtureFit, groups: Ints, column: str) -> dict[str, Floats]:
-    """At each point, the other columns are those of the cells that lie nearest in this one."""
+    """Return each component's quantiles along a column (4, points), with the points first.
+
+    At each point, the other columns are those of the cells that lie nearest in this one.
+    """
     model = fit.model
     values = model.groups.covariates[column]
     groups = groups[np.argsort(values[groups], kind="stable")]
     ordered = values[groups]
     points = np.unique(ordered)
-    reach = 0
+    neighbours = 0
     if len(points) > _CURVE_POINTS:
         half = _CURVE_POINTS // 2
         even = np.linspace(points[0], points[-1], half)
         points = np.union1d(even, np.quantile(points, np.linspace(0, 1, half)))
-        reach = max(len(groups) // 20, 10)
+        neighbours = max(len(groups) // 20, 10)
     place = len(fit.spec.components) + fit.spec.covariates.index(column)
     bands: dict[str, list[list[float]]] = {}
     for point in points.tolist():
         start, stop = (np.searchsorted(ordered, point, side) for side in ("left", "right"))
-        near = groups[max(start - reach, 0) : stop + reach]
+        near = groups[max(start - neighbours, 0) : stop + neighbours]
         near = near[:: 1 + len(near) // _NEIGHBOURS]
         constants = model.wiring.constants[near]
         constants[:, place] = point
         fields = model.linearised(fit.x, model.slots[near], constants)[0]
-        for name, part in marginal_parts(fit, near, fields, model.cells[near]).items():
+        for name, part in marginal.marginal_parts(fit, near, fields, model.cells[near]).items():
             if part.family is not NEVER:
                 # Where it holds under one cell, a component has nothing to be compared with.
-                held = part.weights.sum() * model.cells[groups].sum() >= 1
-                found = _part_quantiles(part) if held else np.full(len(_BAND), np.nan)
+                populated = part.weights.sum() * model.cells[groups].sum() >= 1
+                found = _part_quantiles(part) if populated else np.full(len(_BAND), np.nan)
                 bands.setdefault(name, []).append([point, *found])
     return {name: np.array(rows).T for name, rows in bands.items()}
 
 
-def _part_quantiles(part: MarginalComponent) -> Floats:
+def _part_quantiles(part: marginal.MarginalComponent) -> Floats:
     own = part.family.quantile(_BAND[:, None], *part.fields)
     shares = _BAND * part.weights.sum()
     return _bisect(part.cdf, shares, own.min(axis=1), own.max(axis=1))
@@ -204,11 +197,11 @@ def _bisect(cdf: Callable[[Floats], Floats], shares: Floats, low: Floats, high: 
 def _draw_cells(axes: Axes, conditions: Sequence[_Condition]) -> dict[str, Any]:
     x = np.concatenate([each.cells_at for each in conditions])
     y = np.concatenate([(each.cells.lower + each.cells.upper) / 2 for each in conditions])
-    seen = np.concatenate([each.cells.censor_type for each in conditions])
+    censor_types = np.concatenate([each.cells.censor_type for each in conditions])
     kinds = (
-        ("Cells", np.isin(seen, (CensorType.EXACT, CensorType.INTERVAL)), "o"),
-        ("Censored here", seen == CensorType.RIGHT, "^"),
-        ("Left-censored here", seen == CensorType.LEFT, "v"),
+        ("Cells", np.isin(censor_types, (CensorType.EXACT, CensorType.INTERVAL)), "o"),
+        ("Censored here", censor_types == CensorType.RIGHT, "^"),
+        ("Left-censored here", censor_types == CensorType.LEFT, "v"),
     )
     style: dict[str, Any] = {"color": "#999999", "ms": 2.2, "mew": 0, "alpha": 0.6, "zorder": 1}
     return {

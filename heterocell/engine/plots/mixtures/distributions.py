@@ -12,18 +12,20 @@ from heterocell.engine.arrays import Floats
 from heterocell.engine.distributions.kernels import CensorType
 from heterocell.engine.plots import colours, figures
 from heterocell.engine.plots.mixtures.measurements import Measurements, Panel
-from heterocell.engine.plots.scales import bin_count, short, spelled, suits_log
+from heterocell.engine.plots.scales import bin_count, padded, short, spelled, suits_log
 
-_POINTS, _MOST_MARKS = 400, 300
+_POINTS = 400
+_MOST_MARKS = 300
 # Of many cells, this share at each end is left outside the axis.
 _TAIL = 0.0005
-_FULLEST_BIN, _MOST_BINS = 0.35, 80
+_FULLEST_BIN = 0.35
+_MOST_BINS = 80
 # A component with more groups of cells than this is drawn at the resolution of the bins.
 _MOST_PEAKS = 12
 _DATA = "#b8b8b8"
 
 
-class _Window(NamedTuple):
+class _AxisRange(NamedTuple):
     low: float
     high: float
     log: bool
@@ -40,23 +42,20 @@ class _Window(NamedTuple):
 
 def _grid(
     fit: Measurements, conditions: Sequence[str], y: str
-) -> tuple[Figure, list[tuple[Axes, Panel]], _Window]:
+) -> tuple[Figure, list[tuple[Axes, Panel]], _AxisRange]:
     panels = fit.panels(conditions)
     bounds = np.concatenate([end for each in panels for end in (each.rows.lower, each.rows.upper)])
     # Early censoring times say nothing of where the values begin.
-    seen = [each.rows[each.rows.censor_type != CensorType.RIGHT] for each in panels]
-    firsts = np.concatenate([end for rows in seen for end in (rows.lower, rows.upper)])
+    events = [each.rows[each.rows.censor_type != CensorType.RIGHT] for each in panels]
+    firsts = np.concatenate([end for rows in events for end in (rows.lower, rows.upper)])
     bounds = bounds[bounds >= firsts.min()] if len(firsts) else bounds
     bounds = bounds[bounds > 0] if fit.spec.positive and (bounds > 0).any() else bounds
     low = np.quantile(bounds, _TAIL, method="lower")
     inner = bounds[(bounds >= low) & (bounds <= np.quantile(bounds, 1 - _TAIL, method="higher"))]
     lognormal = any(part.family_name == "lognormal" for part in fit.spec.components)
-    log = fit.spec.positive and (
-        suits_log(inner) or (lognormal and bool(0 < 8 * low < inner.max()))
-    )
-    low, high = (np.log if log else np.asarray)([inner.min(), inner.max()])
-    margin = 0.04 * (high - low or abs(high) or 1)
-    ends = (np.exp if log else np.asarray)([low - margin, high + margin])
+    is_wide = lognormal and bool(0 < 8 * low < inner.max())
+    log = fit.spec.positive and (suits_log(inner) or is_wide)
+    ends = padded(np.array([inner.min(), inner.max()]), log, 0.04)
     titles = [f"n = {each.rows.cells.sum():,.0f}" for each in panels]
     if fit.spec.condition or fit.spec.by:
         most = 16 if len(panels) > 9 else 20
@@ -66,117 +65,113 @@ def _grid(
     figure, grid = figures.panels(titles, fit.value_name + " (log scale)" * log, y)
     for axes, panel in zip(grid, panels, strict=True):
         panel.log = log
-        figures.scale(axes.xaxis, log)
+        figures.format_axis(axes.xaxis, log)
         axes.set_xlim(*ends)
     shown = [(axes, each) for axes, each in zip(grid, panels, strict=True) if each.rows.cells.any()]
-    return figure, shown, _Window(ends[0], ends[1], log)
+    return figure, shown, _AxisRange(ends[0], ends[1], log)
 
 
 def histogram_figure(fit: Measurements, conditions: Sequence[str]) -> Figure:
-    """A censored cell is shared out over the bins that it can lie in, as the estimate has it."""
-    figure, shown, window = _grid(fit, conditions, "Share of cells in a bin")
-    shades = dict(zip(fit.components, colours.palette(len(fit.components)), strict=True))
-    x, entries = window.spaced(_POINTS + 1), dict[str, Any]()
+    """Draw the fit over histograms, in which censored cells are shared out as Turnbull's are."""
+    figure, shown, span = _grid(fit, conditions, "Share of cells in a bin")
+    shades = colours.assign(fit.components)
+    x = span.spaced(_POINTS + 1)
+    entries = dict[str, Any]()
     middles = (x[1:] + x[:-1]) / 2
     for axes, panel in shown:
-        slopes = {name: np.diff(cdf) * _POINTS for name, cdf in panel.cdfs(x).items()}
+        densities = {name: np.diff(cdf) * _POINTS for name, cdf in panel.cdfs(x).items()}
         # A narrow component gets bins that can show it.
-        needed = min(np.sum(list(slopes.values()), axis=0).max() / _FULLEST_BIN, _MOST_BINS)
-        bins = max(bin_count(panel.rows.cells.sum()), int(needed))
+        needed = min(np.sum(list(densities.values()), axis=0).max() / _FULLEST_BIN, _MOST_BINS)
         averaged = any(len(part.weights) > _MOST_PEAKS for part in panel.parts.values())
-        bins = bin_count(panel.rows.cells.sum()) if averaged else bins
-        edges = window.spaced(bins + 1)
+        bins = max(bin_count(panel.rows.cells.sum()), 0 if averaged else int(needed))
+        edges = span.spaced(bins + 1)
         closed = np.isin(panel.rows.censor_type, (CensorType.EXACT, CensorType.INTERVAL))
-        everyone = -np.diff(panel.survival(_past_open_start(panel, edges)))
-        seen = (
-            everyone
-            if closed.all() or panel.rows.window
-            else _observed(panel, _past_open_start(panel, edges))
-        )
-        entries["Cells"] = axes.stairs(np.minimum(seen, everyone), edges, fill=True, color=_DATA)
-        if (everyone - seen).max() > 0.02 * everyone.max():
-            entries["Censored cells, shared out"] = axes.stairs(
-                everyone, edges, fill=True, color="#e4e4e4", zorder=0.5
-            )
-        curves = {name: slope / bins for name, slope in slopes.items()}
+        bounds = _past_open_start(panel, edges)
+        estimated = -np.diff(panel.survival(bounds))
+        observed = estimated if closed.all() or panel.rows.window else _observed(panel, bounds)
+        bars = partial(axes.stairs, edges=edges, fill=True)
+        entries["Cells"] = bars(np.minimum(observed, estimated), color=_DATA)
+        if (estimated - observed).max() > 0.02 * estimated.max():
+            entries["Censored cells, shared out"] = bars(estimated, color="#e4e4e4", zorder=0.5)
+        curves = {name: density / bins for name, density in densities.items()}
         if averaged:
             # Each cell adds a narrow peak of its own, so the curve is the share in a sliding bin.
-            below, above = (panel.cdfs(window.moved(middles, by / bins)) for by in (-0.5, 0.5))
+            below, above = (panel.cdfs(span.moved(middles, by / bins)) for by in (-0.5, 0.5))
             curves = {name: above[name] - below[name] for name in curves}
         total = np.sum(list(curves.values()), axis=0)
         (entries["Model"],) = axes.plot(middles, total, color=colours.INK, linewidth=0.8, zorder=4)
         for name, curve in curves.items() if len(shades) > 1 else ():
             if curve.any():
                 (entries[f"{name} "],) = axes.plot(middles, curve, color=shades[name], lw=1.7)
-        top = max(everyone.max(), min(total.max(), 3 * everyone.max())) or total.max() or 1
-        notes = _beyond(panel)
+        top = max(estimated.max(), min(total.max(), 3 * estimated.max())) or total.max() or 1
+        notes = _tail_notes(panel)
         axes.set_ylim(-0.07 * top, top * (1.05 + 0.17 * len(notes)))
         axes.text(0.02, 1, "\n".join(notes), transform=axes.transAxes, va="top", size=6)
         entries |= _censoring_marks(axes, panel, partial(np.full_like, fill_value=-0.035 * top))
-        figures.scale(axes.yaxis, percent=True)
+        figures.format_axis(axes.yaxis, percent=True)
     order = ["Cells", "Censored cells, shared out", "Model", *(f"{k} " for k in shades), *entries]
     figures.legend(figure, {label: entries[label] for label in order if label in entries})
     return figure
 
 
 def _past_open_start(panel: Panel, edges: Floats) -> Floats:
-    """Keeps a share that is only known to lie below a bound out of the bin of that bound."""
+    """Return edges that keep a left-censored share out of the bin that holds its bound."""
     return edges.clip(panel.steps.upper[0]) if np.isneginf(panel.steps.lower[0]) else edges
 
 
 def _observed(panel: Panel, edges: Floats) -> Floats:
-    """The share of cells in each bin that are not censored on one side."""
+    """Return the share of the cells in each bin that are exact or interval-censored."""
     rows = panel.rows[np.isin(panel.rows.censor_type, (CensorType.EXACT, CensorType.INTERVAL))]
     # Each is placed within its range as the estimate places all cells.
     below, above = -panel.survival(rows.lower), -panel.survival(rows.upper)
-    exact, counted = above <= below, []
+    exact = above <= below
+    counted = []
     for edge, level in zip(edges, -panel.survival(edges), strict=True):
         part = (level - below) / np.where(exact, 1, above - below)
         counted.append(rows.cells @ np.where(exact, rows.upper <= edge, part.clip(0, 1)))
     return np.asarray(np.diff(counted) / panel.rows.cells.sum())
 
 
-def _beyond(panel: Panel) -> list[str]:
-    """The shares that no bin can hold, as estimated and as modelled."""
+def _tail_notes(panel: Panel) -> list[str]:
+    """Return notes on the shares beyond the censoring bounds, as estimated and as modelled."""
     lower, upper, shares = panel.steps
     notes = []
     if np.isneginf(lower[0]):
         notes.append((f"≤ {spelled(upper[0], 4)}", shares[0], panel.cdf(upper[:1])[0]))
     if np.isposinf(upper[-1]):
         notes.append((f"> {spelled(lower[-1], 4)}", shares[-1], 1 - panel.cdf(lower[-1:])[0]))
-    worth = [note for note in notes if max(note[1:]) >= 0.005]
-    return [f"{where}: {data:.0%}, model {model:.0%}" for where, data, model in worth]
+    notable = [note for note in notes if max(note[1:]) >= 0.005]
+    return [f"{where}: {data:.0%}, model {model:.0%}" for where, data, model in notable]
 
 
 def _censoring_marks(
     axes: Axes, panel: Panel, height: Callable[[Floats], Floats]
 ) -> dict[str, Any]:
     entries = {}
-    for seen, mark, label in (
-        (CensorType.LEFT, "<", "Left-censored"),
-        (CensorType.RIGHT, "|", "Censored"),
-    ):
-        at = np.unique(panel.rows.lower[(panel.rows.censor_type == seen) & (panel.rows.cells > 0)])
+    kinds = (CensorType.LEFT, "<", "Left-censored"), (CensorType.RIGHT, "|", "Censored")
+    for kind, mark, label in kinds:
+        at = np.unique(panel.rows.lower[(panel.rows.censor_type == kind) & (panel.rows.cells > 0)])
         if len(at := at[:: 1 + len(at) // _MOST_MARKS]):
             (entries[f"{label} here"],) = axes.plot(at, height(at), mark, c="#555555", mew=0.5)
     return entries
 
 
 def survival_figure(fit: Measurements, conditions: Sequence[str]) -> Figure:
-    figure, shown, window = _grid(fit, conditions, "Share of cells above the value")
+    """Draw the fit's survival curves over the Kaplan-Meier or Turnbull estimates."""
+    figure, shown, span = _grid(fit, conditions, figures.SURVIVAL)
     # Fine enough to show every step of the estimate that the eye can.
-    x, entries = window.spaced(5 * _POINTS), dict[str, Any]()
+    x = span.spaced(5 * _POINTS)
+    entries = dict[str, Any]()
     kinds = {int(kind) for _, panel in shown for kind in np.unique(panel.rows.censor_type)}
     name = "Kaplan-Meier" if kinds <= {CensorType.EXACT, CensorType.RIGHT} else "Turnbull"
     for axes, panel in shown:
         steps = panel.steps
         known = x >= (steps.upper[0] if np.isneginf(steps.lower[0]) else -np.inf)
         known &= x <= (steps.lower[-1] if np.isposinf(steps.upper[-1]) else np.inf)
-        (entries[f"{name} estimate"],) = axes.plot(
-            x[known], panel.survival(x[known]), color=colours.INK, linewidth=0.8, zorder=3
-        )
+        curve = x[known], panel.survival(x[known])
+        (entries[f"{name} estimate"],) = axes.plot(*curve, color=colours.INK, lw=0.8, zorder=3)
         (entries["Model"],) = axes.plot(x[::5], 1 - panel.cdf(x[::5]), color=colours.RED, lw=1.7)
         entries |= _censoring_marks(axes, panel, panel.survival)
-        figures.shares(axes.yaxis)
+        figures.share_axis(axes.yaxis)
     figures.legend(figure, entries)
     return figure

@@ -23,12 +23,12 @@ def ranges_of(values: Floats, cells: Floats, fewest_cells: int, most: int = MOST
         return codes
     ranges = int(np.clip(counts.sum() // fewest_cells, min(3, most), most))
     ranks = (counts.cumsum() - counts / 2) / counts.sum()
-    return np.unique((ranks * ranges).astype(int).clip(max=ranges - 1), return_inverse=True)[1][
-        codes
-    ]
+    range_of_level = (ranks * ranges).astype(int).clip(max=ranges - 1)
+    return np.unique(range_of_level, return_inverse=True)[1][codes]
 
 
 def weighted_median(values: Floats, cells: Floats) -> float:
+    """Return the median of values that each stand for a number of cells."""
     return float(np.quantile(values, 0.5, weights=cells, method="inverted_cdf"))
 
 
@@ -39,30 +39,27 @@ def median_with_interval(rows: Observations, replicates: Ints | None) -> Floats:
     the median is known. With replicates it is at least the t interval of their own medians.
     """
     steps = turnbull(rows)
-    median = _quantiles(steps, np.array([0.5]))[0]
+    median = _quantiles(steps, 0.5)
     unknown = (rows.censor_type == CensorType.RIGHT) & (rows.lower < median)
     unknown |= (rows.censor_type == CensorType.LEFT) & (rows.upper > median)
     if rows.window:
         unknown |= (rows.window[0] > median) | (rows.window[1] < median)
     known = max(rows.cells[~unknown].sum(), 1)
     # The half cell is the continuity correction of the binomial count.
-    reach = min((Z_95 * np.sqrt(known) + 1) / (2 * known), 0.5 - 1e-9)
-    low, high = _quantiles(steps, np.array([0.5 - reach, 0.5 + reach]))
+    half_width = min((Z_95 * np.sqrt(known) + 1) / (2 * known), 0.5 - 1e-9)
+    low, high = _quantiles(steps, np.array([0.5 - half_width, 0.5 + half_width]))
     labels = np.empty(0) if replicates is None else np.unique(replicates[rows.cells > 0])
     if len(labels) > 1 and np.isfinite(median):
-        own = [
-            _quantiles(turnbull(rows[np.flatnonzero(replicates == k)]), np.array([0.5]))[0]
-            for k in labels
-        ]
+        own = [_quantiles(turnbull(rows[np.flatnonzero(replicates == k)]), 0.5) for k in labels]
         error = np.std(own, ddof=1) / np.sqrt(len(own)) if np.isfinite(own).all() else np.inf
-        reach = special.stdtrit(len(own) - 1, 0.975) * error
-        low = min(low, median - reach)
-        high = max(high, median + reach)
+        half_width = special.stdtrit(len(own) - 1, 0.975) * error
+        low = min(low, median - half_width)
+        high = max(high, median + half_width)
     return np.array([low, median, high])
 
 
-def _quantiles(steps: Steps, shares: Floats) -> Floats:
-    """A closed range's share is spread evenly over it. An open range gives infinity."""
+def _quantiles(steps: Steps, shares: Floats | float) -> Floats:
+    """Return quantiles of the estimate: interpolated in a closed range, infinite in an open one."""
     reached = steps.shares.cumsum()
     place = np.searchsorted(reached, shares).clip(max=len(reached) - 1)
     lower, upper = steps.lower[place], steps.upper[place]

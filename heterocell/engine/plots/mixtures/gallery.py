@@ -24,8 +24,9 @@ _MOST_COLUMNS = 12
 
 
 def mixture_plots(fit: Measurements, cells: PlottedCells) -> Plots:
-    """`cells` is the fit's own dataset."""
-    result, conditions = fit.result, sorted(fit.result.conditions, key=natural_order)
+    """Yield a fit's plots. `cells` is the fit's own dataset."""
+    result = fit.result
+    conditions = sorted(fit.result.conditions, key=natural_order)
     for name, figure in (("fit", histogram_figure), ("survival", survival_figure)):
         for page, part in pages(name, conditions):
             yield page, partial(figure, fit, part)
@@ -51,7 +52,7 @@ def _membership(cells: PlottedCells) -> Figure:
 
 
 def _condition_columns(fit: Measurements, cells: PlottedCells) -> dict[str, dict[str, float]]:
-    """The columns of numbers that differ between conditions only, with their values."""
+    """Return the numeric columns that differ only between conditions, with their values."""
     key = fit.spec.condition or fit.spec.by
     if not key or (fit.spec.condition and fit.spec.by) or len(fit.result.conditions) < 2:
         return {}
@@ -64,7 +65,8 @@ def _condition_columns(fit: Measurements, cells: PlottedCells) -> dict[str, dict
     # The fit renames an input column whose name it needs.
     if key not in (column.name for column in cells.columns if column.role != "membership"):
         return {}
-    conditions, found = labels(cells.series(key)), {}
+    conditions = labels(cells.series(key))
+    found = {}
     for series in cells.frame(numeric[:_MOST_COLUMNS]):
         pairs = pl.DataFrame({"condition": conditions, "value": series}).unique()
         known = pairs.drop_nulls().drop_nans()
@@ -76,22 +78,24 @@ def _condition_columns(fit: Measurements, cells: PlottedCells) -> dict[str, dict
 def _incidence(conditions: Mapping[str, Incidence]) -> Figure:
     figure, grid = figures.panels(list(conditions), "Time", "Share of cells that met the fate")
     fates = list(dict.fromkeys(fate for each in conditions.values() for fate in each.fates))
-    shades, entries = dict(zip(fates, colours.palette(len(fates)), strict=True)), {}
+    shades = colours.assign(fates)
+    entries = {}
     for axes, each in zip(grid, conditions.values(), strict=True):
         for fate, shares in each.fates.items():
             times = [each.times[0], *each.times]
             (entries[fate],) = axes.step(times, [0, *shares], where="post", color=shades[fate])
-        figures.shares(axes.yaxis)
+        figures.share_axis(axes.yaxis)
     figures.legend(figure, entries)
     return figure
 
 
 def _waterfall(starts: Starts) -> Figure:
-    """A plateau is an optimum that several starts reached."""
-    figure, axes = figures.single("Starts, best first", "Log posterior below the best")
+    """Draw the waterfall plot of the starts. A plateau is an optimum that several reached."""
+    figure, axes = figures.single_panel("Starts, best first", "Log posterior below the best")
     gaps = np.array([each.gap for each in starts.ends], dtype=float)
     collapsed = np.array([each.collapsed for each in starts.ends])
-    ranks, entries = np.arange(1, len(gaps) + 1), {}
+    ranks = np.arange(1, len(gaps) + 1)
+    entries = {}
     best = ~collapsed & (ranks <= starts.reached_best)
     for label, chosen, mark, colour in (
         ("Best optimum", best, "D", colours.RED),
@@ -114,7 +118,7 @@ def _waterfall(starts: Starts) -> Figure:
 
 
 def _candidates(candidates: Sequence[Candidate]) -> Figure:
-    figure, axes = figures.single("Components", "BIC (lower is better)")
+    figure, axes = figures.single_panel("Components", "BIC (lower is better)")
     counts, scores = np.array([(each.components, each.bic) for each in candidates]).T
     collapsed = np.array([each.collapsed for each in candidates])
     axes.plot(counts[~collapsed], scores[~collapsed], "o-", color=colours.BLUE)

@@ -17,7 +17,7 @@ from heterocell.engine.mixtures.fitting.reported import ReportedFits
 
 @dataclass
 class Panel:
-    """One condition."""
+    """One condition's observations, and the fitted components of its distribution."""
 
     rows: Observations
     parts: dict[str, MarginalComponent]
@@ -32,7 +32,7 @@ class Panel:
         return steps._replace(lower=np.where(steps.lower > 0, steps.lower, -np.inf))
 
     def survival(self, x: Floats) -> Floats:
-        """As estimated without the model."""
+        """Return the nonparametric estimate of the share of cells above each x."""
         lower, upper, shares = self.steps
         if self.log:
             with np.errstate(divide="ignore"):
@@ -40,7 +40,7 @@ class Panel:
         return 1 - Steps(lower, upper, shares).cdf(x)
 
     def cdfs(self, x: Floats) -> dict[str, Floats]:
-        """By component; like the estimate, of the cells within the widest window of truncation."""
+        """Return each component's weighted CDF at x, within the widest window of truncation."""
         opens, closes = self.rows.window or (np.full(1, -np.inf), np.full(1, np.inf))
         ends = np.array([opens.min(), closes.max()])
         found = {k: part.cdf(np.append(ends, x.clip(*ends))) for k, part in self.parts.items()}
@@ -52,7 +52,7 @@ class Panel:
 
 
 class Measurements:
-    """Nothing is read until a plot needs it. Formulas are built only while `lock` is held."""
+    """A fit and its data, read when a plot needs them. Formulas are built only under `lock`."""
 
     def __init__(self, fits: ReportedFits, lock: AbstractContextManager[object]) -> None:
         self.fits = fits
@@ -67,12 +67,12 @@ class Measurements:
 
     @property
     def value_name(self) -> str:
-        """What an axis calls the observed value."""
+        """Return the axis label of the observed value."""
         names = self.spec.reader.names
         return names.get("value") or f"Value between columns {names['lower']} and {names['upper']}"
 
     def panels(self, wanted: Sequence[str]) -> list[Panel]:
-        """`wanted` are keys of the result's `conditions`."""
+        """Return a panel for each of these keys of the result's `conditions`."""
         self.fits.selection()
         with self.lock:
             parts = [self.fits.parts(key, as_measured=True) for key in wanted]

@@ -31,7 +31,7 @@ Doses = Mapping[str, float]
 
 
 def weight_plots(fit: Measurements, conditions: Sequence[str], doses: Mapping[str, Doses]) -> Plots:
-    """`doses` holds the columns that are constant within each condition."""
+    """Yield the plots of the weights. `doses` has the columns that are constant in a condition."""
     for page, part in pages("weights", conditions, ROWS) if len(conditions) > 1 else ():
         yield page, partial(_by_condition, fit, part)
     # One condition stands for each separate fit.
@@ -57,33 +57,35 @@ def _weight(fit: Measurements, condition: str, name: str) -> Estimate | None:
     return component.intervals["weight"] if component else None
 
 
-def _ends(estimates: Sequence[Estimate | None], absent: float) -> Floats:
-    """Lower ends, estimates and upper ends; NaN where there is no interval."""
+def _interval_ends(estimates: Sequence[Estimate | None], absent: float) -> Floats:
+    """Return lower ends, estimates and upper ends (3, n), with NaN where there is no interval."""
     rows = [(e.lower, e.estimate, e.upper) if e else (None, absent, None) for e in estimates]
     return np.array(rows, dtype=float).reshape(-1, 3).T
 
 
 def _by_condition(fit: Measurements, conditions: Sequence[str]) -> Figure:
     names = fit.components
-    figure, (axes,) = figures.rows_of(conditions, ["Weight"])
-    rows, left, entries = np.arange(len(conditions)), np.zeros(len(conditions)), dict[str, Any]()
-    for name, colour in zip(names, colours.palette(len(names)), strict=True):
-        weights = _ends([_weight(fit, each, name) for each in conditions], 0)[1]
+    figure, (axes,) = figures.row_panels(conditions, ["Weight"])
+    rows = np.arange(len(conditions))
+    left = np.zeros(len(conditions))
+    entries = dict[str, Any]()
+    for name, colour in colours.assign(names).items():
+        weights = _interval_ends([_weight(fit, each, name) for each in conditions], 0)[1]
         entries[name] = axes.barh(rows, weights, 0.7, left, color=colour, alpha=0.75)
         left = left + weights
-    low, _, high = _ends([_weight(fit, each, names[0]) for each in conditions], 0)
+    low, _, high = _interval_ends([_weight(fit, each, names[0]) for each in conditions], 0)
     if (high > low).any():
         label = f"95% interval of {short(names[0], 16)}"
         entries[label] = axes.hlines(rows, low, high, color=colours.INK, linewidth=1)
-    figures.shares(axes.xaxis)
+    figures.share_axis(axes.xaxis)
     figures.legend(figure, entries)
     return figure
 
 
 def _shades(fit: Measurements) -> dict[str, Any]:
-    """Return the components to draw, with their colours. Of two weights, one says it all."""
+    """Return the components to draw, with their colours. Of two, one is enough."""
     names = fit.components
-    shades = dict(zip(names, colours.palette(len(names)), strict=True))
+    shades = colours.assign(names)
     if len(names) != 2:
         return shades
     stated = [part.name for part in fit.spec.components if part.weight and part.name in names]
@@ -94,27 +96,27 @@ def _shades(fit: Measurements) -> dict[str, Any]:
 def _finish(figure: Figure, column: str, x: Floats, entries: Mapping[str, Any]) -> Figure:
     (axes,) = figure.axes
     figures.dose_axis(axes, column, x)
-    figures.shares(axes.yaxis)
+    figures.share_axis(axes.yaxis)
     figures.legend(figure, entries)
     return figure
 
 
 def _reported_figure(fit: Measurements, column: str, doses: Doses) -> Figure:
     """Draw weights that the fit itself left free in each condition."""
-    figure, axes = figures.single(column, "Weight, 95% interval", 4.8)
+    figure, axes = figures.single_panel(column, "Weight, 95% interval", 4.8)
     conditions = sorted((k for k in fit.result.conditions if k in doses), key=doses.__getitem__)
-    x, entries = np.array([doses[each] for each in conditions], dtype=float), dict[str, Any]()
+    x = np.array([doses[each] for each in conditions], dtype=float)
+    entries = dict[str, Any]()
     for name, colour in _shades(fit).items():
-        low, middle, high = _ends([_weight(fit, each, name) for each in conditions], 0)
+        low, middle, high = _interval_ends([_weight(fit, each, name) for each in conditions], 0)
         axes.vlines(x, low, high, color=colour, linewidth=0.8)
         if np.diff(x).all():
             # A weight of 0 or 1 has no interval. Where another has none, the band has a gap.
             band = np.where(np.isnan(low) & np.isin(middle.round(4), (0, 1)), middle, [low, high])
             axes.fill_between(x, *band, color=colour, alpha=0.15, linewidth=0)
             axes.plot(x, middle, color=colour, linewidth=0.8)
-        (entries[f"{short(name, 20)}, in a condition"],) = axes.plot(
-            x, middle, "o", color=colour, markerfacecolor="white", zorder=3
-        )
+        label = f"{short(name, 20)}, in a condition"
+        (entries[label],) = axes.plot(x, middle, "o", color=colour, mfc="white", zorder=3)
     return _finish(figure, column, x, entries)
 
 
@@ -123,7 +125,7 @@ def formula_figure(measured: Measurements, key: str, column: str, doses: Doses |
 
     `doses` is given if the formula does not use the column, which then has no curve.
     """
-    figure, axes = figures.single(column, "Weight, 95% interval", 4.8)
+    figure, axes = figures.single_panel(column, "Weight, 95% interval", 4.8)
     others = [name for name in measured.weight_columns() if name != column]
     measured.fits.selection()
     with measured.lock:
@@ -139,15 +141,16 @@ def formula_figure(measured: Measurements, key: str, column: str, doses: Doses |
         sets = _sets(fit, values)
         free = free_weights(fit, sets)
         held = {k: weighted_median(v, cells) for k, v in groups.covariates.items() if k != column}
-        grid = _between(np.unique(values)) if doses is None else np.empty(0)
+        grid = _curve_grid(np.unique(values)) if doses is None else np.empty(0)
         curves = _curves(fit, column, grid, held) if doses is None else {}
         stated = fit.fields[:, fit.model.offsets[: len(fit.names)]]
     x = np.array([weighted_median(values[own], cells[own]) for own in places_by_code(sets)])
     entries: dict[str, Any] = {}
     for name, colour in _shades(measured).items():
-        k, label = fit.names.index(name), short(name, 20)
+        k = fit.names.index(name)
+        label = short(name, 20)
         if curves:
-            low, middle, high = _ends(curves[name], np.nan)
+            low, middle, high = _interval_ends(curves[name], np.nan)
             axes.fill_between(grid, low, high, color=colour, alpha=0.2, linewidth=0)
             (line,) = axes.plot(grid, middle, color=colour)
             if np.isfinite(middle).any():
@@ -156,9 +159,8 @@ def formula_figure(measured: Measurements, key: str, column: str, doses: Doses |
         # Other columns, and parameters for each level, move the formula off its curve.
         if others or per_level or not curves:
             chosen = ~free.fixed[k]
-            (entries[f"{label}, by formula for these cells"],) = axes.plot(
-                x[chosen], means[chosen], "_", color=colour, markersize=8
-            )
+            (dashes,) = axes.plot(x[chosen], means[chosen], "_", color=colour, markersize=8)
+            entries[f"{label}, by formula for these cells"] = dashes
         dots = _dots(axes, x, free.ends[k], free.fixed[k], colour)
         entries |= {f"{label}, {kind}": mark for kind, mark in dots.items()}
     if curves and others:
@@ -169,7 +171,8 @@ def formula_figure(measured: Measurements, key: str, column: str, doses: Doses |
 
 def _sets(fit: MixtureFit, values: Floats) -> Ints:
     """Number the groups by the dot that they are part of: a range of values in one condition."""
-    model, sets = fit.model, np.zeros(len(values), dtype=np.int64)
+    model = fit.model
+    sets = np.zeros(len(values), dtype=np.int64)
     most = int(np.clip(_MOST_DOTS // len(model.present), 2, MOST_RANGES))
     count = 0
     for own in places_by_code(model.groups.condition):
@@ -202,14 +205,13 @@ def _curves(
     """Return each component's weight at each value of a column, with the other columns held."""
     at = {str(k): {**held, column: value} for k, value in enumerate(values.tolist())}
     found = MixturePredictor(fit, at, [1.0]).predictions().values()
-    return {
-        name: [each.components.get(name, {}).get("weight") for each in found] for name in fit.names
-    }
+    return {k: [each.components.get(k, {}).get("weight") for each in found] for k in fit.names}
 
 
-def _between(levels: Floats) -> Floats:
-    """Close enough for a smooth curve, also on a log scale."""
-    even, positive = np.linspace(levels[0], levels[-1], _CURVE_POINTS), levels[levels > 0]
+def _curve_grid(levels: Floats) -> Floats:
+    """Return points over the levels' range that give a smooth curve, also on a log scale."""
+    even = np.linspace(levels[0], levels[-1], _CURVE_POINTS)
+    positive = levels[levels > 0]
     if not suits_log(positive):
         return even
     return np.union1d(even, np.geomspace(positive[0], positive[-1], _CURVE_POINTS))

@@ -8,31 +8,30 @@ import polars as pl
 from numpy.typing import NDArray
 
 from heterocell.engine.arrays import Floats
-from heterocell.engine.plots.parallel.classes import (
-    MAX_CLASSES,
-    ColourClasses,
-    classes_of,
-    components_of,
-    one_class,
-)
+from heterocell.engine.plots.parallel import classes
+from heterocell.engine.plots.parallel.classes import MAX_CLASSES, ColourClasses
 from heterocell.engine.plots.parallel.dimensions import MAX_LABELS, Dimension, as_numbers, dimension
-from heterocell.engine.tables.censored_times import UNTIL
+from heterocell.engine.tables.censored_times import UNTIL, companions
 from heterocell.engine.tables.selection import NoRowsError, RowFilter
 from heterocell.schemas.problems import InvalidInputError
 from heterocell.schemas.resources import Column
 
 MAX_VALUES = 200_000_000
-_DEFAULT_AXES, _CANDIDATES = 10, 40
+_DEFAULT_AXES = 10
+_CANDIDATES = 40
 
 
 def shown_columns(columns: Sequence[Column]) -> list[Column]:
-    """Without cell numbers, the status, and the columns that restate a censored one."""
-    restating = {f"{c.name}_{end}" for c in columns if c.censored for end in ("reached", "until")}
+    """Return the columns without ids, the status, and the companions of censored times."""
+    restating = {each.name for c in columns if c.censored for each in companions(c.name)}
     return [c for c in columns if c.role not in ("id", "status") and c.name not in restating]
 
 
 class PlottedCells:
-    """Cells whose simulation failed are left out. `read` gives the named columns."""
+    """Caches a dataset's columns, axes and colour classes, without the cells that failed.
+
+    `read` returns the named columns.
+    """
 
     def __init__(
         self, columns: Sequence[Column], n_rows: int, read: Callable[[list[str]], pl.DataFrame]
@@ -42,7 +41,8 @@ class PlottedCells:
             c.model_copy(update={"role": "id"}) if c.role == "status" else c for c in columns
         ]
         self._by_name = {column.name: column for column in self.columns}
-        self._n_rows, self._read = n_rows, read
+        self._n_rows = n_rows
+        self._read = read
         self._series: dict[str, pl.Series] = {}
         self._dimensions: dict[tuple[str, bool | None], Dimension] = {}
         self._classes: dict[str | None, ColourClasses] = {}
@@ -64,7 +64,7 @@ class PlottedCells:
         return int(stored) + self._n_rows * laid_out
 
     def frame(self, names: Sequence[str]) -> pl.DataFrame:
-        """Reading costs a pass over the dataset, so ask for all columns at once."""
+        """Return the named columns. A read is a pass over the dataset, so ask for all at once."""
         names = list(dict.fromkeys(names))
         if missing := [name for name in names if name not in self._series]:
             self._check_size(len(names))
@@ -85,7 +85,7 @@ class PlottedCells:
     def dimensions(
         self, names: Sequence[str], logs: dict[str, bool] | None = None
     ) -> list[Dimension]:
-        """A column that `logs` lacks gets the scale that suits it."""
+        """Return the columns as axes. One that `logs` lacks gets the scale that suits it."""
         keys = [(name, (logs or {}).get(name)) for name in names]
         self.frame(names)
         for name, log in set(keys) - self._dimensions.keys():
@@ -97,23 +97,25 @@ class PlottedCells:
         return [self._dimensions[key] for key in keys]
 
     def classes(self, name: str | None) -> ColourClasses:
+        """Return the colour classes of a column, or one class of all cells for None."""
         if name not in self._classes:
             self._classes[name] = self._classify(name)
         return self._classes[name]
 
     def _classify(self, name: str | None) -> ColourClasses:
         if not name or not self.cells:
-            return one_class(self.cells)
-        series, column = self.series(name), self._by_name[name]
+            return classes.one_class(self.cells)
+        series = self.series(name)
+        column = self._by_name[name]
         shares = [c.name for c in self.columns if (c.role, c.type) == ("membership", "number")]
         components = [each.removeprefix("p_") for each in shares]
-        if (column.role, column.type) == ("membership", "text") and (
-            series.is_in(components).all(ignore_nulls=False)
-        ):
-            return components_of(series, components)
-        return classes_of(series, column.censored)
+        is_component = (column.role, column.type) == ("membership", "text")
+        if is_component and series.is_in(components).all(ignore_nulls=False):
+            return classes.components_of(series, components)
+        return classes.classes_of(series, column.censored)
 
     def rows(self, brush: RowFilter) -> NDArray[np.uint32]:
+        """Return the indices of the cells that a brush keeps."""
         try:
             kept = brush.select(self.frame, [self.columns[0].name]).rows
         except NoRowsError:
@@ -121,14 +123,14 @@ class PlottedCells:
         return kept.to_numpy().astype(np.uint32)
 
     def default_colour(self) -> str | None:
-        """A fit's component, else a fate, else the first column with a few labels."""
+        """Return the column to colour by: a fit's component, a fate, or one with a few labels."""
         labelled = [c for c in shown_columns(self.columns) if c.type in ("boolean", "text")]
         labelled.sort(key=lambda c: (c.role != "membership", c.type != "boolean"))
         names = (column.name for column in labelled[:_CANDIDATES])
         return next((k for k in names if 1 < self.series(k).n_unique() <= MAX_CLASSES), None)
 
     def default_axes(self, colour: str | None) -> list[str]:
-        """The first columns, less a two-valued one that the colours already tell."""
+        """Return the first columns, without a two-valued one that the colours already show."""
         names = [
             c.name
             for c in shown_columns(self.columns)

@@ -14,11 +14,14 @@ from heterocell.engine.plots.parallel.dimensions import as_codes, as_numbers
 from heterocell.engine.plots.scales import spelled
 
 MAX_CLASSES = 20
-_FEW_VALUES, _RANGES = 8, 5
+_FEW_VALUES = 8
+_RANGES = 5
 
 
 @dataclass(frozen=True)
 class ColourClasses:
+    """The labels and colours of the classes, and each cell's class in `codes` (cells,)."""
+
     labels: list[str]
     colours: list[str]
     codes: NDArray[np.uint8]
@@ -31,18 +34,21 @@ class ColourClasses:
 
 
 def one_class(cells: int, colour: str = colours.BLUE) -> ColourClasses:
+    """Return a single class that holds all cells."""
     return ColourClasses(["all"], [colour], np.zeros(cells, dtype=np.uint8))
 
 
 def classes_of(series: pl.Series, censored: bool = False) -> ColourClasses:
-    """A class for each label or each of a few values; else for each fifth of the cells."""
-    values, rest = as_numbers(series), "not reached" if censored else "empty"
+    """Return a class for each label or each of a few values, or else for each quintile."""
+    values = as_numbers(series)
+    rest = "not reached" if censored else "empty"
     if values is not None and pl.Series(values, nan_to_null=True).n_unique() > _FEW_VALUES:
         names, codes = _ranges(values)
     elif series.n_unique() > MAX_CLASSES:
         counts = series.drop_nulls().alias("label").value_counts().sort("count", "label")
         common = series.is_in(counts["label"].tail(MAX_CLASSES - 1).to_list()).fill_null(False)
-        (names, codes), rest = as_codes(series.clone().set(~common, None)), "other"
+        names, codes = as_codes(series.clone().set(~common, None))
+        rest = "other"
     else:
         names, codes = as_codes(series if values is None else pl.Series(values, nan_to_null=True))
     steps = len(names) if values is not None and len(names) > 2 else 0
@@ -53,12 +59,13 @@ def classes_of(series: pl.Series, censored: bool = False) -> ColourClasses:
 
 
 def components_of(series: pl.Series, names: list[str]) -> ColourClasses:
-    """In the fit's own order, which gives each the colour that it has in the fit's plots."""
+    """Return a class for each component, in the order and colours of the fit's own plots."""
     codes = series.replace_strict(names, range(len(names)), return_dtype=pl.UInt8)
     return ColourClasses(names, colours.palette(len(names)), codes.to_numpy(writable=True))
 
 
-def _ranges(values: Floats) -> tuple[list[str], NDArray[np.int32]]:
+def _ranges(values: Floats) -> tuple[list[str], Ints]:
+    """Return the labels of the quintiles, and each value's index; the next index for NaN."""
     known = values[~np.isnan(values)]
     cuts = np.quantile(known, np.arange(1, _RANGES) / _RANGES, method="higher")
     # Round edges, so that each label states its class exactly.
@@ -71,5 +78,4 @@ def _ranges(values: Floats) -> tuple[list[str], NDArray[np.int32]]:
         edges, digits = known[known > known.min()].min(keepdims=True), 6
     words = [spelled(edge, digits) for edge in edges]
     names = [f"< {words[0]}", *(f"{a} to {b}" for a, b in pairwise(words)), f"≥ {words[-1]}"]
-    codes = np.where(np.isnan(values), len(names), np.searchsorted(edges, values, "right"))
-    return names, codes.astype(np.int32)
+    return names, np.where(np.isnan(values), len(names), np.searchsorted(edges, values, "right"))

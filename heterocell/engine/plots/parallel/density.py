@@ -14,29 +14,28 @@ from heterocell.engine.native.machine import compiled, inner
 from heterocell.engine.plots.parallel.dimensions import Heights
 
 Singles = NDArray[np.float32]
+Codes = NDArray[np.uint8]
+Indices = NDArray[np.uint32]
 # Over this many pixels, lines of nearly one slope are drawn as one: a quarter pixel off at most.
 _STRIP = 16
 
 
 def line_density(
-    heights: Sequence[Heights],
-    codes: NDArray[np.uint8],
-    loads: Singles,
-    rows: NDArray[np.uint32],
-    size: tuple[int, int],
+    heights: Sequence[Heights], codes: Codes, weights: Singles, rows: Indices, size: tuple[int, int]
 ) -> Singles:
-    """By channel, x and y from the foot. Each of `rows` adds `loads[code]` to every x.
+    """Return the density of lines (channels, x, y), with y counted from the bottom.
 
-    The width is rounded down, so that the axes are evenly spaced.
+    Each of `rows` adds `weights[code]` (channels,) at every x. The width is rounded down, so that
+    the axes are evenly spaced.
     """
     width, height = size
     pairs = list(pairwise(heights)) or [(heights[0], heights[0])]
     gap = max(width // len(pairs), 1)
-    density = np.zeros((loads.shape[1], gap * len(pairs), height), dtype=np.float32)
-    lines = np.empty((loads.shape[1], 2 * height - 1, height), dtype=np.float32)
+    density = np.zeros((weights.shape[1], gap * len(pairs), height), dtype=np.float32)
+    lines = np.empty((weights.shape[1], 2 * height - 1, height), dtype=np.float32)
     for place, (left, right) in enumerate(pairs):
         lines.fill(0)
-        _count(left, right, codes, loads, rows, lines)
+        _count(left, right, codes, weights, rows, lines)
         for channel, counted in zip(density, lines, strict=True):
             _draw(counted, channel[place * gap : (place + 1) * gap], np.empty(height, np.float32))
     return density
@@ -44,23 +43,19 @@ def line_density(
 
 @compiled
 def _count(
-    left: Heights,
-    right: Heights,
-    codes: NDArray[np.uint8],
-    loads: Singles,
-    rows: NDArray[np.uint32],
-    lines: Singles,
+    left: Heights, right: Heights, codes: Codes, weights: Singles, rows: Indices, lines: Singles
 ) -> None:
-    """`lines` is by channel, by rise from the steepest fall on, and by the row at the left."""
+    """Add each cell to `lines` (channels, rise + height − 1, pixel row on the left axis)."""
     height = lines.shape[2]
     for row in rows:
         start, end = (left[row] * height) >> 16, (right[row] * height) >> 16
-        for channel in range(loads.shape[1]):
-            lines[channel, end - start + height - 1, start] += loads[codes[row], channel]
+        for channel in range(weights.shape[1]):
+            lines[channel, end - start + height - 1, start] += weights[codes[row], channel]
 
 
 @compiled
 def _draw(lines: Singles, image: Singles, bundle: Singles) -> None:
+    """Rasterise the counted lines (rises, pixel rows) into the image (x, y)."""
     width, height = image.shape
     together = max(width // _STRIP, 1)
     extents = np.empty((len(lines), 2), dtype=np.int64)
@@ -86,6 +81,7 @@ def _draw(lines: Singles, image: Singles, bundle: Singles) -> None:
 
 @inner
 def _extent(values: Singles) -> tuple[int, int]:
+    """Return the start and the stop of the range outside which all values are 0."""
     low, high = 0, len(values)
     while low < high and values[low] == 0:
         low += 1
@@ -96,7 +92,7 @@ def _extent(values: Singles) -> tuple[int, int]:
 
 @inner
 def _add(to: Singles, values: Singles, low: int, high: int, shift: float, weight: float) -> None:
-    """Adds values[low:high], moved up by a shift that need not be whole."""
+    """Add values[low:high] to `to`, moved up by a shift that need not be whole."""
     whole = int(np.floor(shift))
     for moved, share in ((whole, 1 - (shift - whole)), (whole + 1, shift - whole)):
         start, stop = max(low, -moved), min(high, len(to) - moved)

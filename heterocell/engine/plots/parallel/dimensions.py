@@ -7,9 +7,10 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from heterocell.engine.arrays import Floats
+from heterocell.engine.arrays import Floats, Ints
 from heterocell.engine.plots.scales import spelled, suits_log, ticks
-from heterocell.engine.tables.columns import labels
+from heterocell.engine.tables.columns import bounded_numbers
+from heterocell.engine.tables.groups import coded
 from heterocell.schemas.plots import ParallelAxis, Span, Tick
 from heterocell.schemas.problems import InvalidInputError
 
@@ -24,18 +25,20 @@ _FEW_LABELS = 30
 
 @dataclass(frozen=True)
 class Dimension:
+    """An axis, and the height (cells,) from 0 to `TOP` at which each cell crosses it."""
+
     axis: ParallelAxis
     heights: Heights
 
 
 def as_numbers(series: pl.Series) -> Floats | None:
-    """NaN where empty; None for labels. Numbers of which some read `<5` count at their bound."""
+    """Return a column's numbers, with NaN where empty and `<5` as 5; None if it holds labels."""
     if series.dtype == pl.Boolean:
         return None
     if series.dtype == pl.String:
         if series.n_unique() <= _FEW_LABELS:
             return None
-        bare = series.str.replace(r"^\s*[<>≤≥]=?\s*", "").cast(pl.Float64, strict=False)
+        bare = bounded_numbers(series)[0]
         if bare.null_count() > series.null_count():
             return None
         series = bare
@@ -43,31 +46,33 @@ def as_numbers(series: pl.Series) -> Floats | None:
     return np.where(np.isinf(values), np.nan, values) if np.isinf(values).any() else values
 
 
-def as_codes(series: pl.Series) -> tuple[list[str], NDArray[np.int32]]:
-    """The labels in natural order, and each row's place among them: the next one if empty."""
-    distinct = labels(series.drop_nulls().unique().sort()).to_list()
-    if series.dtype == pl.String:
-        distinct.sort(key=natural_order)
-    codes = labels(series).cast(pl.Enum(distinct)).to_physical().cast(pl.Int32)
-    return distinct, codes.fill_null(len(distinct)).to_numpy()
+def as_codes(series: pl.Series) -> tuple[list[str], Ints]:
+    """Return the labels in natural order, and each row's index; the next index for an empty one."""
+    names, codes = coded(series)
+    if series.dtype == pl.String and names:
+        order = sorted(range(len(names)), key=lambda k: natural_order(names[k]))
+        names, codes = [names[k] for k in order], np.argsort(order)[codes]
+    return names, np.where(series.is_null().to_numpy(), len(names), codes)
 
 
 def natural_order(label: str) -> list[str | float]:
-    """Dose 2 comes before dose 10."""
+    """Return a sort key under which `dose 2` comes before `dose 10`."""
     parts = re.split(r"([0-9]+(?:\.[0-9]+)?)", label)
     return [float(part) if place % 2 else part.casefold() for place, part in enumerate(parts)]
 
 
 def dimension(series: pl.Series, log: bool | None, until: Floats | None = None) -> Dimension:
-    """With `until`, an empty value means later than that. `log` None chooses the scale."""
-    values, is_whole = as_numbers(series), series.dtype.is_integer()
+    """Lay a column out as an axis. If `log` is None, the scale is chosen from the values.
+
+    With `until` (cells,), an empty value is a time that is censored there.
+    """
+    values = as_numbers(series)
+    is_whole = series.dtype.is_integer()
     if values is None or (is_whole and series.is_between(0, 1).all()):
         return _labelled(series)
     found = _numeric(series.name, values, log, until)
     if is_whole:
-        found.axis.ticks = [
-            each for each in found.axis.ticks if "." not in each.label or "e" in each.label
-        ]
+        found.axis.ticks = [t for t in found.axis.ticks if "." not in t.label or "e" in t.label]
     return found
 
 
@@ -80,7 +85,7 @@ def _numeric(name: str, values: Floats, log: bool | None, until: Floats | None) 
     below = ~later & (~(values > 0) if log else empty)
     known = known[known > 0] if log else known
     low, high = (float(known.min()), float(known.max())) if len(known) else (0.0, 0.0)
-    foot = _MARGIN + (_SLOT + _GAP) * below.any()
+    bottom = _MARGIN + (_SLOT + _GAP) * below.any()
     top = 1 - _MARGIN - (_SLOT + _GAP) * later.any()
     slots = []
     if until is not None and later.any():
@@ -93,28 +98,23 @@ def _numeric(name: str, values: Floats, log: bool | None, until: Floats | None) 
         label = ", ".join(kind for kind, found in kinds.items() if found)
         slots.append((below, Tick(at=_MARGIN + _SLOT / 2, label=label)))
 
-    def placed(x: Floats) -> Floats:
+    def height_of(x: Floats) -> Floats:
         with np.errstate(all="ignore"):
             # Halved, so that the widest range of floats does not overflow.
-            x, (start, end) = (
-                np.log(each) if log else each / 2 for each in (x, np.array([low, high]))
-            )
+            x, (start, end) = (np.log(v) if log else v / 2 for v in (x, np.array([low, high])))
             shares = (x - start) / (end - start) if end > start else np.full(len(x), 0.5)
-        return np.asarray(foot + (top - foot) * shares)
+        return np.asarray(bottom + (top - bottom) * shares)
 
-    heights = placed(values)
+    heights = height_of(values)
     for cells, slot in slots:
-        heights[cells] = slot.at + _SLOT * _scatter(int(cells.sum()))
+        heights[cells] = slot.at + _SLOT * _jitter(int(cells.sum()))
     marks = ticks(low, high, log) if len(known) or high else []
     axis = ParallelAxis(
         name=name,
         scale="log" if log else "linear",
         can_log=can_log,
-        span=Span(min=low, max=high, min_at=foot, max_at=top),
-        ticks=[
-            Tick(at=at, label=spelled(x))
-            for x, at in zip(marks, placed(np.array(marks)).tolist(), strict=True)
-        ],
+        span=Span(min=low, max=high, min_at=bottom, max_at=top),
+        ticks=[Tick(at=height_of(np.array([x]))[0], label=spelled(x)) for x in marks],
         slots=[slot for _, slot in slots],
     )
     return Dimension(axis, (heights * TOP).astype(np.uint16))
@@ -128,9 +128,9 @@ def _labelled(series: pl.Series) -> Dimension:
         )
     names, codes = as_codes(series)
     places = max(len(names) + series.has_nulls(), 1)
-    # Empty cells pass at the foot, as on an axis of numbers.
+    # Empty cells pass at the bottom, as on an axis of numbers.
     centres = ((np.arange(places) + series.has_nulls()) % places + 0.5) / places
-    heights = centres[codes] + min(0.5 / places, _WIDEST_BAND) * _scatter(len(codes))
+    heights = centres[codes] + min(0.5 / places, _WIDEST_BAND) * _jitter(len(codes))
     marks = [Tick(at=at, label=x) for at, x in zip(centres, [*names, "empty"], strict=False)]
     axis = ParallelAxis(
         name=series.name,
@@ -143,6 +143,6 @@ def _labelled(series: pl.Series) -> Dimension:
     return Dimension(axis, (heights * TOP).astype(np.uint16))
 
 
-def _scatter(count: int) -> Floats:
-    """Cells that share a label fan out over a band, so that their number shows."""
+def _jitter(count: int) -> Floats:
+    """Return offsets that spread cells with one label over a band, so that their number shows."""
     return np.random.default_rng(0).random(count) - 0.5

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib.artist import Artist
@@ -21,13 +22,15 @@ from heterocell.engine.plots.scales import short, spelled
 
 _BANDS = ((0, 10), (45, 55), (90, 100))
 # In pixels.
-_WIDTH, _LINE, _LETTER = round(WIDTH * DPI), 34, 11
+_WIDTH = round(WIDTH * DPI)
+_LINE = 34
+_LETTER = 11
 _LONGEST_LABEL = 18
 _BACKING = {"facecolor": "white", "alpha": 0.8, "linewidth": 0, "pad": 0.8}
 
 
 class _Picture(Artist):
-    """Pixels placed as they are. `imshow` takes longer to resample them than they take to paint."""
+    """An image that is drawn pixel for pixel, as resampling it in `imshow` is slow."""
 
     def __init__(self, pixels: Pixels, corner: tuple[int, int]) -> None:
         super().__init__()
@@ -43,45 +46,44 @@ class _Picture(Artist):
 
 
 def parallel_figure(cells: PlottedCells, names: Sequence[str], colour: str | None) -> Figure:
+    """Draw the named columns as parallel coordinates, coloured by a column."""
     cells.frame([*names, colour] if colour else names)
-    dimensions, classes = cells.dimensions(names), cells.classes(colour)
+    dimensions = cells.dimensions(names)
+    classes = cells.classes(colour)
     labels = [
         f"{short(label, 22)} ({size / max(cells.cells, 1):.1%})"
         for label, size in zip(classes.labels, classes.sizes.tolist(), strict=True)
     ]
     columns = int(WIDTH // (0.45 + 0.058 * max(map(len, labels))))
     lines = math.ceil(len(labels) / columns) if colour else 0
-    foot, height = _foot(dimensions), 520
-    figure = Figure((WIDTH, (foot + height + _LINE * (lines + 2)) / DPI))
+    bottom = _bottom_margin(dimensions)
+    height = 520
+    figure = Figure((WIDTH, (bottom + height + _LINE * (lines + 2)) / DPI))
     pixels = paint(dimensions, classes, (_WIDTH - sum(_margins(dimensions)), height))
-    _name_axes(_panel(figure, dimensions, pixels, foot), dimensions)
+    _name_axes(_panel(figure, dimensions, pixels, bottom), dimensions)
     title = f"{cells.cells:,} cells" + (f", by {short(colour)}" if colour else "")
-    figure.legend(
-        [Patch(color=each) for each in classes.colours] if colour else [],
-        labels if colour else [],
-        loc="upper left",
-        ncols=columns,
-        title=title,
-        alignment="left",
-        handlelength=1,
-    )
+    patches = [Patch(color=each) for each in classes.colours] if colour else []
+    style: dict[str, Any] = {"loc": "upper left", "alignment": "left", "handlelength": 1}
+    figure.legend(patches, labels if colour else [], ncols=columns, title=title, **style)
     return figure
 
 
 def percentile_figure(cells: PlottedCells, names: Sequence[str], quantity: str) -> Figure:
-    """The cells with a low, a middling and a high value, among those that have one."""
-    dimensions, values = cells.dimensions(names), cells.numbers(quantity)
+    """Draw parallel coordinates of the cells with a low, a middling and a high `quantity`."""
+    dimensions = cells.dimensions(names)
+    values = cells.numbers(quantity)
     known = np.flatnonzero(np.isfinite(values))
     order = known[np.argsort(values[known], kind="stable")].astype(np.uint32)
-    foot, height, step = _foot(dimensions), 300, 300 + 2 * _LINE
-    figure = Figure((WIDTH, (foot + step * len(_BANDS)) / DPI))
-    for place, ((low, high), colour) in enumerate(
-        zip(_BANDS, colours.ordered(5)[::2], strict=True)
-    ):
+    bottom = _bottom_margin(dimensions)
+    height = 300
+    step = height + 2 * _LINE
+    figure = Figure((WIDTH, (bottom + step * len(_BANDS)) / DPI))
+    shades = colours.ordered(5)[::2]
+    for place, (low, high) in enumerate(_BANDS):
         rows = order[len(order) * low // 100 : math.ceil(len(order) * high / 100)]
         size = (_WIDTH - sum(_margins(dimensions)), height)
-        pixels = paint(dimensions, one_class(cells.cells, colour), size, rows)
-        axes = _panel(figure, dimensions, pixels, foot + step * (len(_BANDS) - 1 - place))
+        pixels = paint(dimensions, one_class(cells.cells, shades[place]), size, rows)
+        axes = _panel(figure, dimensions, pixels, bottom + step * (len(_BANDS) - 1 - place))
         title = f"{short(quantity)}, percentiles {low} to {high}: "
         if len(rows):
             ends = " to ".join(spelled(each, 3) for each in values[rows[[0, -1]]])
@@ -99,58 +101,49 @@ def _is_crowded(dimensions: Sequence[Dimension]) -> bool:
 
 
 def _margins(dimensions: Sequence[Dimension]) -> tuple[int, int]:
-    """Room for the labels of the first and the last axis."""
+    """Return the left and right margins in pixels, which hold the outer axes' labels."""
     left, right = (
-        max(len(tick.label) for tick in (*each.axis.ticks, *each.axis.slots))
-        if each.axis.ticks
-        else 0
-        for each in (dimensions[0], dimensions[-1])
+        max(len(tick.label) for tick in (*axis.ticks, *axis.slots)) if axis.ticks else 0
+        for axis in (dimensions[0].axis, dimensions[-1].axis)
     )
     left = max(left, len(dimensions[0].axis.name) + 4) if _is_crowded(dimensions) else left
     return tuple(25 + _LETTER * np.clip([left, right], 9, _LONGEST_LABEL))
 
 
-def _foot(dimensions: Sequence[Dimension]) -> int:
+def _bottom_margin(dimensions: Sequence[Dimension]) -> int:
     longest = max(len(short(each.axis.name, 20)) for each in dimensions)
     return 60 + 9 * longest if _is_crowded(dimensions) else 90
 
 
-def _panel(figure: Figure, dimensions: Sequence[Dimension], pixels: Pixels, foot: int) -> Axes:
+def _panel(figure: Figure, dimensions: Sequence[Dimension], pixels: Pixels, bottom: int) -> Axes:
     height, width, _ = pixels.shape
     left, _ = _margins(dimensions)
-    figure.add_artist(_Picture(pixels, (left, foot))).set_zorder(-1)
-    box = np.array([left, foot, width, height]) / np.tile(figure.bbox.size, 2)
+    figure.add_artist(_Picture(pixels, (left, bottom))).set_zorder(-1)
+    box = np.array([left, bottom, width, height]) / np.tile(figure.bbox.size, 2)
     axes = figure.add_axes(tuple(box), xlim=(0, max(len(dimensions) - 1, 1)), ylim=(0, 1))
     axes.set_axis_off()
-    strokes, reach = [], 5 / width * axes.get_xlim()[1]
+    segments = []
+    tick_length = 5 / width * axes.get_xlim()[1]
+    size = 6.5 if len(dimensions) <= 10 else 5
     for x, each in enumerate(dimensions):
-        strokes.append([(x, 0.0), (x, 1.0)])
+        segments.append([(x, 0.0), (x, 1.0)])
         is_outer = x in (0, len(dimensions) - 1)
         side, align = (1, "left") if x and is_outer else (-1, "right")
         stride = math.ceil(len(each.axis.ticks) * 28 / height) or 1
+        letters = _LONGEST_LABEL if is_outer else max(100 // len(dimensions), 8)
         for tick in (*each.axis.ticks[::stride], *each.axis.slots):
-            strokes.append([(x + side * reach, tick.at), (x, tick.at)])
-            size = 6.5 if len(dimensions) <= 10 else 5
-            label = short(
-                tick.label, _LONGEST_LABEL if is_outer else max(100 // len(dimensions), 8)
-            )
-            axes.text(
-                x + 1.8 * side * reach,
-                tick.at,
-                label,
-                ha=align,
-                va="center",
-                size=size,
-                bbox=_BACKING,
-            )
-    axes.add_collection(
-        LineCollection(strokes, colors=colours.INK, linewidths=0.6, clip_on=False), autolim=False
-    )
+            segments.append([(x + side * tick_length, tick.at), (x, tick.at)])
+            at = x + 1.8 * side * tick_length, tick.at
+            label = short(tick.label, letters)
+            axes.text(*at, label, ha=align, va="center", size=size, bbox=_BACKING)
+    lines = LineCollection(segments, colors=colours.INK, linewidths=0.6, clip_on=False)
+    axes.add_collection(lines, autolim=False)
     return axes
 
 
 def _name_axes(axes: Axes, dimensions: Sequence[Dimension]) -> None:
-    crowded, below = _is_crowded(dimensions), -14 / axes.bbox.height
+    crowded = _is_crowded(dimensions)
+    below = -14 / axes.bbox.height
     for x, each in enumerate(dimensions):
         is_log = each.axis.scale == "log"
         if crowded:

@@ -1,4 +1,4 @@
-"""Line density as a picture: hue tells which classes pass, and depth how many cells."""
+"""Line density as a picture: hue tells which classes pass, and opacity how many cells."""
 
 from collections.abc import Sequence
 
@@ -24,15 +24,15 @@ def paint(
     size: tuple[int, int],
     rows: NDArray[np.uint32] | None = None,
 ) -> Pixels:
-    """Rows of red, green and blue from the top, on white. `rows` picks cells; by default all."""
+    """Return an RGB image (height, width, 3) of the lines of `rows`, by default of all cells."""
     rows = np.arange(len(classes.codes), dtype=np.uint32) if rows is None else rows
     heights = [each.heights for each in dimensions]
 
-    def density(loads: NDArray[np.floating]) -> Singles:
-        return line_density(heights, classes.codes, loads.astype(np.float32, "C"), rows, size)
+    def density(by_class: NDArray[np.floating]) -> Singles:
+        return line_density(heights, classes.codes, by_class.astype(np.float32, "C"), rows, size)
 
     if classes.steps:
-        total, hue = _on_ramp(density(_ramp_loads(classes)))
+        total, hue = _on_ramp(density(_ramp_weights(classes)))
     else:
         shades = np.array([[1, *colours.rgb(each)] for each in classes.colours], dtype=np.float32)
         # Classes get equal ink, so that a rare one is seen.
@@ -44,21 +44,21 @@ def paint(
         total, hue = sums[0], sums[1:]
         hue /= total + _TINY
     hue -= 255
-    hue *= _depth(total, len(rows))
+    hue *= _opacity(total, len(rows))
     hue += 255.5
     return np.stack([each.astype(np.uint8).T[::-1] for each in hue], axis=-1)
 
 
-def _ramp_loads(classes: ColourClasses) -> NDArray[np.floating]:
-    """Cells on the ramp, their places on it, and the cells without a value if there are any."""
+def _ramp_weights(classes: ColourClasses) -> NDArray[np.floating]:
+    """Return each class's channels: 1 if on the ramp, its position there, and 1 if it is empty."""
     codes = np.arange(len(classes.labels))
     valued = codes < classes.steps
-    loads = np.column_stack([valued, valued * codes / (classes.steps - 1), ~valued])
-    return loads[:, : 2 if valued.all() else 3]
+    weights = np.column_stack([valued, valued * codes / (classes.steps - 1), ~valued])
+    return weights[:, : 2 if valued.all() else 3]
 
 
 def _on_ramp(density: Singles) -> tuple[Singles, Singles]:
-    """A pixel takes the colour of its lines' mean place on the ramp."""
+    """Return each pixel's density, and the colour of its lines' mean position on the ramp."""
     total, places, *rest = density
     hue = _RAMP.take((places * 255 / (total + _TINY)).astype(np.uint8), axis=1)
     for unvalued in rest:
@@ -67,11 +67,11 @@ def _on_ramp(density: Singles) -> tuple[Singles, Singles]:
     return total, hue
 
 
-def _depth(total: Singles, cells: int) -> Singles:
-    """From 0 to 1. One line alone shows, however many there are elsewhere."""
-    lone = np.float32(np.clip(1.2 * max(cells, 1) ** -0.2, 0.1, 0.9))
+def _opacity(total: Singles, cells: int) -> Singles:
+    """Return each pixel's opacity from 0 to 1. A single line shows, however many there are."""
+    single_line = np.float32(np.clip(1.2 * max(cells, 1) ** -0.2, 0.1, 0.9))
     sample = total[::5, ::3]
     peak = np.float32(np.quantile(sample[sample > 0], 0.98) if sample.any() else 1)
-    crowd = np.sqrt(np.minimum(total / peak, 1))
-    depth: Singles = lone * np.minimum(total * 1.5, 1) + (1 - lone) * crowd
-    return depth
+    relative = np.sqrt(np.minimum(total / peak, 1))
+    opacity: Singles = single_line * np.minimum(total * 1.5, 1) + (1 - single_line) * relative
+    return opacity
