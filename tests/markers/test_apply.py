@@ -82,3 +82,14 @@ def test_faults_are_named(scoring, fields, message):
     cells = shifted(200, [1, 1, 1]).with_columns(dish=pl.int_range(200) % 2)
     with pytest.raises(InvalidInputError, match=message):
         applied(cells, cells.drop("x2"), scoring, **fields)
+
+
+@pytest.mark.parametrize("classify", [True, False])
+def test_the_predicted_rows_keep_the_gate_that_chose_them(classify):
+    x = np.random.default_rng(0).standard_normal((300, 1))
+    y = x[:, 0] + np.random.default_rng(1).standard_normal(300)
+    bench = Bench({"cells": table(x, y > 0 if classify else y)})
+    bench.run(request(), job="job_scores")
+    apply = {"kind": "apply", "predictor": "job_scores", "dataset": "cells", "where": "x0 >= 0.5"}
+    result, _ = bench.run(apply)
+    assert bench.columns(result.dataset)[0].gate.lower == 0.5

@@ -72,11 +72,10 @@ class ApplyJob(Kind[ApplyRequest]):
             seed=self.seed,
             warnings=application.warnings + self._inherited_warnings(),
         )
-        if target.classes or len(values) == 1:
-            # Whether the predictor gives a mean may not have been known at submission.
-            return Finished(result, columns={"dataset": [*self._columns, *self._new_columns[:2]]})
+        # Whether the predictor gives a mean may not have been known at submission.
+        added = self._new_columns[:2] if target.classes or len(values) == 1 else self._new_columns
         columns = with_gates(self._columns, application.selection.gates)
-        return Finished(result, columns={"dataset": [*columns, *self._new_columns]})
+        return Finished(result, columns={"dataset": [*columns, *added]})
 
     def _inherited_warnings(self) -> list[Notice]:
         """Return the markers job's warning that its best set, if that is applied, is no marker."""
