@@ -13,7 +13,7 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, Locator, NullLocator
+from matplotlib.ticker import Locator, NullLocator
 from PIL import Image
 
 from heterocell.engine.arrays import Floats
@@ -119,9 +119,7 @@ def format_axis(
     if log:
         axis.axes.set(**{"xscale" if axis is axis.axes.xaxis else "yscale": "log"})
     axis.set_major_locator(_RoundValues(axis, most))
-    axis.set_major_formatter(
-        FuncFormatter(lambda x, _: f"{spelled(100 * x, 6)}%" if percent else spelled(x))
-    )
+    axis.set_major_formatter(lambda x, _: f"{spelled(100 * x, 6)}%" if percent else spelled(x))
     axis.set_minor_locator(NullLocator())
 
 

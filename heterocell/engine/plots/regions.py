@@ -42,9 +42,8 @@ def region_figure(
     frame = read([region.x.marker, region.y.marker, result.target])
     frame = frame.filter(frame[result.target].is_not_null())
     frame = frame.sample(min(len(frame), _CELLS), seed=0)
-    across, up = (
-        _coordinates(frame[a.marker], a, seed) for seed, a in enumerate((region.x, region.y))
-    )
+    across = _coordinates(frame[region.x.marker], region.x, seed=0)
+    up = _coordinates(frame[region.y.marker], region.y, seed=1)
     actual = _classes(result, labels(frame[result.target]))
     entries = {}
     for k in ordered:

@@ -149,6 +149,6 @@ def _dose_response(result: SimulationResult, name: str, doses: dict[str, Floats]
 
 
 def _is_grid(x: Floats, other: Floats) -> bool:
-    return len(np.unique(np.nan_to_num([x, other]), axis=1).T) > _n_levels(x) + int(
-        np.isnan(x).any()
-    )
+    """Tell whether some level of x occurs with several levels of the other dose."""
+    n_pairs = np.unique(np.nan_to_num([x, other]), axis=1).shape[1]
+    return bool(n_pairs > _n_levels(x) + np.isnan(x).any())

@@ -10,6 +10,5 @@ def wilson_interval(shares: Floats, cells: Floats) -> tuple[Floats, Floats]:
     """Return the lower and the upper ends of the 95% score interval (Wilson 1927)."""
     extra = Z_95**2 / cells
     half_width = np.sqrt(extra * shares * (1 - shares) + extra**2 / 4)
-    return (shares + extra / 2 - half_width) / (1 + extra), (shares + extra / 2 + half_width) / (
-        1 + extra
-    )
+    centre = shares + extra / 2
+    return (centre - half_width) / (1 + extra), (centre + half_width) / (1 + extra)

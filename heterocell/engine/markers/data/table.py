@@ -42,10 +42,7 @@ class FeatureTable:
         self._roles = roles
         self.features: list[Variable] = []
         self.values: list[Floats] = []
-        series = selection.frame[roles.target.name]
-        variable, self.y, notices = targets.read_target(
-            request, roles.target, series, selection.rows
-        )
+        variable, self.y, notices = targets.read_target(request, roles.target, selection)
         self.warnings = [*selection.warnings, *notices]
         _check_target_has_values(variable, self.y)
         self.not_reached = int(np.isinf(self.y).sum())
@@ -122,9 +119,9 @@ class FeatureTable:
         if variable.levels is None:
             self.target = targets.Target(self._quantity(variable, selection), [], [])
         if self.not_reached:
-            known = (
-                "reached its threshold" if variable.censored else "are within its detector's limits"
-            )
+            known = "are within its detector's limits"
+            if variable.censored:
+                known = "reached its threshold"
             message = (
                 f"{variable.name!r} is regressed among the {len(self.y):,} cells that {known}. "
                 f"The other {self.not_reached:,} are left out."

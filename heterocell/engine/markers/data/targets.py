@@ -8,6 +8,7 @@ import polars as pl
 from heterocell.engine.arrays import Bools, Floats
 from heterocell.engine.markers.data.variables import Variable, coded_labels
 from heterocell.engine.tables.columns import lookalike_warnings, match_label, numbers
+from heterocell.engine.tables.selection import SelectedRows
 from heterocell.schemas.base import Label, Notice
 from heterocell.schemas.marker_results import Metric, Task
 from heterocell.schemas.markers import MarkersRequest
@@ -60,12 +61,13 @@ def holds_labels(series: pl.Series) -> bool:
 
 
 def read_target(
-    request: MarkersRequest, column: Column, series: pl.Series, rows: pl.Series
+    request: MarkersRequest, column: Column, selection: SelectedRows
 ) -> tuple[Variable, Floats, list[Notice]]:
     """Return the target's variable, its values (rows,) and any warnings.
 
     The variable has levels if the task is classification. A censored quantity is infinite.
     """
+    series = selection.frame[column.name]
     notices: list[Notice] = []
     if column.censored and (request.task == "classification" or request.positive is not None):
         raise InvalidInputError(
@@ -77,10 +79,10 @@ def read_target(
     elif column.censored:
         classified = False
     else:
-        classified = holds_labels(series) or _are_codes(request, series, rows, notices)
+        classified = holds_labels(series) or _are_codes(request, series, selection.rows, notices)
     if not classified:
         variable = Variable(column.name, censored=column.censored)
-        y = variable.read(series, column, "target", rows)
+        y = variable.read(series, column, "target", selection.rows)
         return variable, np.where(_saturated(column, y), np.inf, y), notices
     if series.n_unique() > 10 * MAX_CLASSES:
         raise _too_many_classes(column.name, series.n_unique())

@@ -179,11 +179,8 @@ class _Candidate:
     @cached_property
     def _others(self) -> list[Floats]:
         """Return the other columns of numbers on the sampled rows, with 0 for a gap."""
-        names = [
-            name
-            for name, dtype in self._frame.schema.items()
-            if dtype.is_numeric() and name not in (self.column.name, self._target)
-        ]
+        numeric = [name for name, dtype in self._frame.schema.items() if dtype.is_numeric()]
+        names = [name for name in numeric if name not in (self.column.name, self._target)]
         columns = (self._frame[name].gather(self._sample[0]) for name in names[:_MOST_COMPARED])
         return [np.nan_to_num(each.cast(pl.Float64).to_numpy()) for each in columns]
 

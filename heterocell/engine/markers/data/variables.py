@@ -121,9 +121,6 @@ def _match_levels(series: pl.Series, levels: list[str]) -> Floats:
     """Return each value's index in levels of another dataset; NaN if it is empty or unknown."""
     known: dict[str | None, int] = {level: place for place, level in enumerate(levels)}
     present = series.drop_nulls().unique()
-    found = [
-        known.get(label if label in known else match_label(label, levels))
-        for label in labels(present)
-    ]
+    found = [known.get(k if k in known else match_label(k, levels)) for k in labels(present)]
     codes = pl.Series(found, dtype=pl.Float64)
     return series.replace_strict(present, codes, default=None, return_dtype=pl.Float64).to_numpy()

@@ -7,17 +7,9 @@ import numpy as np
 from heterocell.engine.arrays import Floats
 from heterocell.engine.markers.results.predictors import Predictors
 from heterocell.engine.markers.results.ranking import Ranking, averaged
-from heterocell.engine.markers.scores.metrics import FitArrays, rounded, score_intervals
+from heterocell.engine.markers.scores.metrics import rounded, score_intervals
 from heterocell.engine.markers.scores.outcomes import FALSE_POSITIVE_RATES, predicted_classes
-from heterocell.engine.markers.selection.analysis import (
-    Analysis,
-    block_sums,
-    concatenated,
-    evaluate_held_out,
-)
-from heterocell.engine.markers.selection.search import FeatureSet
-from heterocell.engine.markers.selection.study import MarkerStudy
-from heterocell.engine.markers.svm.kernel import columns_at
+from heterocell.engine.markers.selection.analysis import Analysis, concatenated
 from heterocell.engine.markers.svm.trainer import Hyperparameters
 from heterocell.engine.statistics import Z_95
 from heterocell.schemas.marker_results import (
@@ -105,9 +97,9 @@ def learning_curve(analysis: Analysis, ranking: Ranking) -> LearningCurve | None
         return None
     all_params = [Hyperparameters(*each) for each in ranking.best_params.tolist()]
     fits = [
-        _with_fewer_cells(analysis, study, members, params, share)
+        analysis.score_on_fewer_cells(members, group, params, share)
         for share in shares
-        for study, params in zip(analysis.studies, all_params, strict=True)
+        for group, params in enumerate(all_params)
     ]
     record = averaged(analysis, concatenated(fits))
     scores = np.r_[record["score"][:, 0], ranking.observed[0]]
@@ -125,21 +117,3 @@ def learning_curve(analysis: Analysis, ranking: Ranking) -> LearningCurve | None
     gain = scores[-1] - selection_bias - scores[-2]
     helps = bool(gain > max(margin, analysis.request.tolerance / 2))
     return LearningCurve(name=analysis.name(members), points=points, more_cells_would_help=helps)
-
-
-def _with_fewer_cells(
-    analysis: Analysis,
-    study: MarkerStudy,
-    members: FeatureSet,
-    params: Hyperparameters,
-    share: float,
-) -> FitArrays:
-    """Return a set's held-out scores when each fold trains on a share of its cells."""
-    x = study.coordinates(members)
-    models = []
-    for train in study.training_sets:
-        cells = train.sample(round(share * train.size))
-        tuner = analysis.tuner(study, columns_at(x, cells), len(members))
-        models.append(tuner.fit(train.restricted(cells), params).model)
-    record = block_sums(evaluate_held_out(study, x, models)[0].estimates, study)
-    return {name: array[None] for name, array in record.items()}

@@ -58,13 +58,11 @@ class Ranking:
         self._blocks: Floats = self.record["blocks"][:, 0]
         listed = slice(self.n_listed)
         rng = np.random.default_rng(analysis.seed)
-        comparison = compare_with_best(
-            self.observed[listed], self._blocks[listed], self.design, rng
-        )
+        best = compare_with_best(self.observed[listed], self._blocks[listed], self.design, rng)
         self.gaps, self.margins = self._gaps_to(0)
-        self.margins[listed] = comparison.margins
+        self.margins[listed] = best.margins
         self.tied = self.gaps <= self.margins
-        debiased_score = min(comparison.debiased_score, self._nested_score())
+        debiased_score = min(best.debiased_score, self._nested_score())
         self.record["score"][listed, 0] = np.minimum(self.observed[listed], debiased_score)
 
     def _gaps_to(self, reference: int) -> tuple[Floats, Floats]:

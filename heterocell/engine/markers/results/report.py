@@ -156,9 +156,8 @@ def _stability(analysis: Analysis, ranking: Ranking) -> tuple[Stability | None, 
         for k, (label, study) in enumerate(zip(analysis.labels, analysis.studies, strict=True))
     ]
     agreement = concordance(ranks[: ranking.n_listed]) if len(groups) > 1 else None
-    return Stability(
-        column=by, concordance=agreement, groups=groups, skipped=analysis.skipped
-    ), spreads
+    skipped = analysis.skipped
+    return Stability(column=by, concordance=agreement, groups=groups, skipped=skipped), spreads
 
 
 def _warnings(analysis: Analysis, ranking: Ranking, result: MarkersResult) -> dict[str, str]:

@@ -109,10 +109,8 @@ def compare_with_best(
     contrasts = (noise - noise[0]) * (design.inflation / (errors[contenders, None] + 1e-30))
     critical = max(float(np.quantile(contrasts.max(axis=0), 0.95)), Z_95)
     margins = critical * errors
-    debiased_score = _debiased_score(
-        scores[contenders], noise.astype(float), (gaps <= margins)[contenders]
-    )
-    return GapsToBest(debiased_score, gaps, margins)
+    tied = (gaps <= margins)[contenders]
+    return GapsToBest(_debiased_score(scores[contenders], noise.astype(float), tied), gaps, margins)
 
 
 def _debiased_score(scores: Floats, noise: Floats, tied: Bools) -> float:

@@ -54,9 +54,8 @@ def metric_fields(
     else:
         levels = list(map(str, ERROR_LEVELS))
         columns["mean_relative_error"] = rounded(record["relative"][:, 0])
-        columns["relative_error_quantiles"] = [
-            dict(zip(levels, each, strict=True)) for each in rounded(record["relative"][:, 1:])
-        ]
+        quantiles = rounded(record["relative"][:, 1:])
+        columns["relative_error_quantiles"] = [dict(zip(levels, q, strict=True)) for q in quantiles]
         columns["median_absolute_error"] = record["absolute"][:, 0].tolist()
         columns["mean_absolute_error"] = record["absolute"][:, 1].tolist()
     return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]

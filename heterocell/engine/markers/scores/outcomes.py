@@ -51,14 +51,13 @@ class Evaluation(NamedTuple):
 
 
 @compiled
-def _placements(
-    order: Ints, values: Singles, member: Bools, rates: Floats, placements: Floats
-) -> Floats:
-    """Fill in DeLong's placements, and return the true positives at the false positive `rates`.
+def _placements(order: Ints, values: Singles, member: Bools, placements: Floats) -> Floats:
+    """Fill in DeLong's placements, and return the true positives at `FALSE_POSITIVE_RATES`.
 
     A cell's placement is the share of the other class that it is ranked rightly against. `order`
     sorts the values, and `member` marks the positive cells.
     """
+    rates = FALSE_POSITIVE_RATES
     n_members = 0
     for each in member:
         n_members += each
@@ -102,6 +101,7 @@ class Classes:
     balanced: bool = True
 
     def at(self, cells: Ints | slice) -> "Classes":
+        """Return the outcome of just these cells."""
         return replace(self, strata=self.strata[cells])
 
     @cached_property
@@ -132,6 +132,7 @@ class Classes:
         return self._aucs(values, test_folds)[0]
 
     def ranking_score(self, values: Singles) -> ScoreEstimate:
+        """Return the score that sets are ranked by, which is the AUC."""
         return self.estimate(values)
 
     def evaluate(self, values: Singles, test_folds: Sequence[slice] = _ALL) -> Evaluation:
@@ -162,9 +163,7 @@ class Classes:
         for k, (own, member) in enumerate(zip(values, self.y_true, strict=True)):
             for fold in test_folds:
                 order = own[fold].argsort()
-                curves[k] += _placements(
-                    order, own[fold], member[fold], FALSE_POSITIVE_RATES, placements[fold]
-                )
+                curves[k] += _placements(order, own[fold], member[fold], placements[fold])
             n_members = int(np.count_nonzero(member))
             aucs[k] = placements @ member / n_members
             curves[k] /= n_members
@@ -192,6 +191,7 @@ class Quantity:
     limits: tuple[float, float] = (-np.inf, np.inf)
 
     def at(self, cells: Ints | slice) -> "Quantity":
+        """Return the outcome of just these cells."""
         return replace(self, y=self.y[cells])
 
     @cached_property
@@ -241,9 +241,8 @@ class Quantity:
         quantiles = np.full(len(ERROR_LEVELS) + 1, np.nan)
         if len(relative):
             half_width = min(Z_95 / 2 / len(relative) ** 0.5, 0.5)
-            *levels, low, high = _quantiles(
-                relative, (*ERROR_LEVELS, 0.5 - half_width, 0.5 + half_width)
-            )
+            around_median = 0.5 - half_width, 0.5 + half_width
+            *levels, low, high = _quantiles(relative, (*ERROR_LEVELS, *around_median))
             quantiles = np.array([relative.mean(), *levels])
             # The distribution-free interval of the median gives its standard error (McKean and
             # Schrader 1984, Commun. Stat. Simul. Comput. 13:751).

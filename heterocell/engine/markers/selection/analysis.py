@@ -11,6 +11,7 @@ from heterocell.engine.markers.scores.outcomes import Evaluation, ScoreEstimate
 from heterocell.engine.markers.selection.study import N_BLOCKS, MarkerStudy
 from heterocell.engine.markers.selection.tuning import Tuner, default_hyperparameters
 from heterocell.engine.markers.svm.kernel import KernelModel, Singles, columns_at
+from heterocell.engine.markers.svm.trainer import Hyperparameters
 from heterocell.schemas.markers import MarkersRequest
 from heterocell.schemas.problems import InvalidInputError
 
@@ -50,6 +51,7 @@ class Analysis:
         self.n_folds = max(len(study.test_folds) for study in self.studies)
 
     def markers(self, members: Sequence[int]) -> list[str]:
+        """Return the names of the features in a set."""
         return [self.table.features[place].name for place in members]
 
     def name(self, members: Sequence[int]) -> str:
@@ -59,10 +61,9 @@ class Analysis:
         """Reshape an array from (fits, ...) to (sets, groups, ...)."""
         return array.reshape(-1, len(self.studies), *array.shape[1:])
 
-    def tuner(self, study: MarkerStudy, x: Floats, n_markers: int) -> Tuner:
-        default = default_hyperparameters(
-            study.train_size, n_markers, bool(self.table.target.classes)
-        )
+    def _tuner(self, study: MarkerStudy, x: Floats, n_markers: int) -> Tuner:
+        classes = bool(self.table.target.classes)
+        default = default_hyperparameters(study.train_size, n_markers, classes)
         return Tuner(self.request, np.ascontiguousarray(x), default, self._check)
 
     def score(self, members: Sequence[int], group: int, for_beam: bool) -> FitArrays:
@@ -72,12 +73,12 @@ class Analysis:
         """
         study = self.studies[group]
         x = study.coordinates(members)
-        tuner = self.tuner(study, x[:, study.pool], len(members))
+        tuner = self._tuner(study, x[:, study.pool], len(members))
         final, *others = tuner.fit_all(study.fitted_sets)
         models = [each.model for each in others or [final]]
-        evaluation, values = evaluate_held_out(study, x, models)
+        evaluation, values = _evaluate_held_out(study, x, models)
         record = {
-            **block_sums(evaluation.estimates, study),
+            **_block_sums(evaluation.estimates, study),
             **evaluation.metrics,
             "setting": np.array(final.params),
             "approximate": np.array(tuner.approximate),
@@ -90,15 +91,27 @@ class Analysis:
         flat = {"centres": final.model.centres.ravel(), "weights": final.model.weights.ravel()}
         return {name: array[None] for name, array in record.items()} | flat
 
+    def score_on_fewer_cells(
+        self, members: Sequence[int], group: int, params: Hyperparameters, share: float
+    ) -> FitArrays:
+        """Return a set's held-out scores when each fold trains on a share of its cells."""
+        study = self.studies[group]
+        x = study.coordinates(members)
+        models = []
+        for train in study.training_sets:
+            cells = train.sample(round(share * train.size))
+            tuner = self._tuner(study, columns_at(x, cells), len(members))
+            models.append(tuner.fit(train.restricted(cells), params).model)
+        record = _block_sums(_evaluate_held_out(study, x, models)[0].estimates, study)
+        return {name: array[None] for name, array in record.items()}
 
-def evaluate_held_out(
+
+def _evaluate_held_out(
     study: MarkerStudy, x: Floats, models: Sequence[KernelModel]
 ) -> tuple[Evaluation, Singles]:
     """Return the scores and the values (functions, test cells) of out-of-fold predictions."""
     outputs = [model(x, slice(study.first_tested, None)) for model in models]
-    values = np.hstack(
-        [output[:, fold] for output, fold in zip(outputs, study.test_folds, strict=True)]
-    )
+    values = np.hstack([outputs[k][:, fold] for k, fold in enumerate(study.test_folds)])
     estimates, metrics = study.tested.evaluate(values, study.test_folds)
     if len(models) > 1:
         inflation = (1 + _noise_share(outputs)) ** 0.5
@@ -123,7 +136,7 @@ def _noise_share(outputs: Sequence[Singles]) -> float:
     return float(np.clip(2.5 * (n_folds - 1) * (1 - correlation), 0, 1))
 
 
-def block_sums(estimates: Sequence[ScoreEstimate], study: MarkerStudy) -> FitArrays:
+def _block_sums(estimates: Sequence[ScoreEstimate], study: MarkerStudy) -> FitArrays:
     """Return the scores, their variances, and their influence values summed in blocks."""
     blocks = [np.bincount(study.blocks, each.influence, N_BLOCKS) for each in estimates]
     return {

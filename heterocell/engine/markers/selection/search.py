@@ -67,6 +67,7 @@ class SetSearch:
             )
 
     def description(self) -> Search:
+        """Return the result's account of the search."""
         method = "given" if self._given else "beam" if self.is_beam else "exhaustive"
         return Search(method=method, exhaustive_up_to=self._exhaustive)
 

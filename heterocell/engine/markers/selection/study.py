@@ -80,9 +80,7 @@ class TrainingSet:
         folds = assign_folds(own.pool.strata, own.clusters, _TUNING_FOLDS, rng)
         order = np.argsort(folds, kind="stable")
         cells, folds = cells[order], folds[order]
-        parts = [
-            (self.restricted(cells, folds != k), fold) for k, fold in enumerate(_fold_slices(folds))
-        ]
+        parts = [(self.restricted(cells, folds != k), s) for k, s in enumerate(_fold_slices(folds))]
         return cells, parts if all(each.pool.can_score(each.training) for each, _ in parts) else []
 
 

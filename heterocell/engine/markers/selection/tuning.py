@@ -99,10 +99,8 @@ class Tuner:
             self._trainer = None
             self._trainer = params, Trainer(self._x, params)
         trainer = self._trainer[1]
-        if isinstance(train.pool, Quantity):
-            model = trainer.fit_quantity(
-                train.losses[0], params.C, train.pool.residuals, train.training
-            )
+        if isinstance(pool := train.pool, Quantity):
+            model = trainer.fit_quantity(train.losses[0], params.C, pool.residuals, train.training)
         else:
             model = trainer.fit(train.losses, params.C)
         self.approximate |= trainer.approximate

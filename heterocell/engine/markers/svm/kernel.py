@@ -189,9 +189,8 @@ class CholeskyFactor:
             rows = np.empty((most, len(cells)))
             residual = np.ones(len(cells))
             pivots = np.empty(most, dtype=np.int64)
-            rank = _pivoted_cholesky(
-                columns_at(x, cells), weights, gamma, tolerance * n, rows, residual, pivots
-            )
+            points = columns_at(x, cells)
+            rank = _pivoted_cholesky(points, weights, gamma, tolerance * n, rows, residual, pivots)
             self.error = float(weights @ residual) / n
             if rank < most or most == max_rank or len(cells) == n:
                 break

@@ -9,13 +9,8 @@ import numpy as np
 from scipy.linalg import block_diag
 
 from heterocell.engine.arrays import Bools, Floats
-from heterocell.engine.markers.svm.kernel import (
-    CholeskyFactor,
-    KernelModel,
-    Singles,
-    columns_at,
-    kernel,
-)
+from heterocell.engine.markers.svm import kernel
+from heterocell.engine.markers.svm.kernel import CholeskyFactor, KernelModel, Singles, columns_at
 from heterocell.engine.markers.svm.newton import Loss, solve
 from heterocell.engine.markers.svm.ridge import fit_ridge
 
@@ -82,7 +77,7 @@ class Trainer:
         close = error <= accepted
         self._basis = self._factor.basis() if close or n > _MAX_LIBSVM_CELLS else None
         stored = self._basis is None and n <= _MAX_STORED_KERNEL_CELLS
-        self._matrix = kernel(x, x, params.gamma) if stored else None
+        self._matrix = kernel.kernel(x, x, params.gamma) if stored else None
         # Whether a model may differ noticeably from the exact solution.
         self.approximate = self._basis is not None and not close and error > _NOTICEABLE_ERROR
 

@@ -118,11 +118,8 @@ def _condition(
         medians.append([estimates.weighted_median(at[own], cells[own]), *observed, middle])
     groups = measured.fits.groups(key)
     bands = _bands(fit, groups[counts[groups] > 0], column)
-    count = max(_MOST_CELLS // conditions, _MOST_CELLS // 10)
-    probabilities = cells / cells.sum()
-    shown = np.random.default_rng(0).choice(
-        len(at), min(count, len(at)), replace=False, p=probabilities
-    )
+    count = min(max(_MOST_CELLS // conditions, _MOST_CELLS // 10), len(at))
+    shown = np.random.default_rng(0).choice(len(at), count, replace=False, p=cells / cells.sum())
     own_values = {name: sample.groups.covariates[name][groups] for name in columns}
     constant = {name: float(each[0]) for name, each in own_values.items() if np.ptp(each) == 0}
     return _Condition(sample.rows[places[shown]], at[shown], np.array(medians).T, bands, constant)

@@ -26,6 +26,7 @@ class Panel:
 
     @cached_property
     def steps(self) -> Steps:
+        """Return Turnbull's estimate. On a log scale, a range that reaches 0 counts as open."""
         steps = turnbull(self.rows)
         if not self.log:
             return steps

@@ -59,6 +59,7 @@ class PlottedCells:
 
     @property
     def bytes_held(self) -> int:
+        """Return the approximate memory that the cached columns, axes and classes take."""
         laid_out = 2 * len(self._dimensions) + len(self._classes)
         stored = sum(each.estimated_size() for each in list(self._series.values()))
         return int(stored) + self._n_rows * laid_out
