@@ -1,7 +1,7 @@
 import numpy as np
 import polars as pl
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from markers.samples import by_name, codes, request, score, shifted, table
 from scipy.stats import norm
@@ -175,6 +175,7 @@ def test_a_cell_under_several_conditions_stays_on_one_side():
     share=st.floats(0.05, 1),
     floor=st.integers(0, 50),
 )
+@example(counts=[237, 41, 237], share=0.544921875, floor=41)
 def test_samples_and_folds_are_stratified(counts, share, floor):
     strata, rng = np.repeat(np.arange(len(counts)), counts), np.random.default_rng(0)
     size = max(int(share * len(strata)), len(counts))

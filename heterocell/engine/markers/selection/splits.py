@@ -25,8 +25,9 @@ def subsample(strata: Ints, size: int, floor: int, rng: Generator) -> Ints:
     for _ in counts:
         rate = (size - least[pinned].sum()) / max(counts[~pinned].sum(), 1)
         pinned |= rate * counts < least
-    shares = np.where(pinned, least, rate * counts)
-    quotas = np.diff(np.floor(np.cumsum(shares) + 0.5), prepend=0).astype(np.int64)
+    # Pinned quotas stay out of the running sum, whose rounding could move them by one.
+    ends = np.floor(np.cumsum(np.where(pinned, 0, rate * counts)) + 0.5)
+    quotas = np.where(pinned, least, np.diff(ends, prepend=0)).astype(np.int64)
     drawn = [
         rng.choice(np.flatnonzero(strata == stratum), min(quota, count), replace=False)
         for stratum, (quota, count) in enumerate(zip(quotas, counts, strict=True))
