@@ -180,6 +180,11 @@ def test_a_short_file_is_decoded_like_a_long_one(read, name, encoding):
     assert read(f"{name}\n37\n".encode(encoding))[0].to_dicts() == [{name: 37}]
 
 
+def test_a_plain_ascii_file_logs_no_warning(read, caplog):
+    assert read("x\n1\n")[1].reading.encoding == "utf-8"
+    assert not caplog.records
+
+
 def test_a_late_cell_decides_type_and_encoding_across_blocks(read, monkeypatch):
     monkeypatch.setattr(delimited, "_BLOCK_CHARACTERS", 10_001)
     rows = [f'{i},"a\nb"' for i in range(20_000)]

@@ -27,4 +27,5 @@ def decode(content: bytes) -> str:
 
 def encoding_of(sample: bytes) -> str:
     """Return the name of the codec that reads a sample of a file."""
-    return _read(sample).original_encoding or "utf-8"
+    # For an empty sample, BeautifulSoup would log that characters were lost.
+    return (_read(sample).original_encoding if sample else None) or "utf-8"
