@@ -127,3 +127,11 @@ def test_a_comparison_credits_the_model_that_explains_far_cells():
     wanted = [stats.norm.logpdf(x, x.mean(), x.std()).sum(), two.log_likelihood]
     assert [each.log_likelihood for each in compared.models] == pytest.approx(wanted)
     assert compared.tests[0].p_value == 0.05
+
+
+def test_a_wild_value_is_found_in_a_condition_of_zeros():
+    x = np.concatenate([[9999], np.zeros(150), np.random.default_rng(6).normal(8, 1, 50)])
+    result = fit({"x": x, "c": ["a"] * 101 + ["b"] * 100}, components="auto", condition="c")
+    assert result.observations.outliers == 1
+    assert [len(parts) for parts in result.conditions.values()] == [1, 2]
+    assert [each.components for each in result.candidates] == [1, 2, 3, 4]

@@ -24,6 +24,8 @@ _ENOUGH_TIES = 12
 # How many cells show what the edge of the other values is like, and how many it takes in all.
 _EDGE_CELLS = 16
 _FEWEST_FOR_EDGE = 50
+# An edge is sharp if its density is within this factor of the highest.
+_EDGE_THINNING = 2.5
 # A pile holds this many times the cells that its neighbours predict.
 _EXCESS = 1.5
 # The same for a range that starts at 0, where a positive family's density may have no bound.
@@ -60,6 +62,8 @@ class PileFinder:
         level = _FALSE_ALARMS / len(tables)
         at_zero = np.zeros(len(distinct), dtype=bool)
         at_zero[codes] = positive & (self._lower <= 0) & (self._upper > 0)
+        # A density without bound also fills the next range.
+        at_zero[:-1] &= np.diff(distinct) < 1.5 * (self._upper - self._lower).max()
         found: dict[int, Side] = {}
         for places, counts in tables:
             for side in {"lower", "upper"} & set(sides):
@@ -86,6 +90,9 @@ class PileFinder:
 
     def _counts(self, rows: Bools | slice) -> Floats | None:
         return None if self._cells is None else self._cells[rows]
+
+    def _total(self, rows: Bools) -> int:
+        return int(rows.sum() if self._cells is None else self._cells[rows].sum())
 
     def _has_ties(self) -> bool:
         """Return whether a subsample has ties, which saves sorting a million continuous values."""
@@ -120,6 +127,8 @@ class PileFinder:
             inward = sign * self._values > sign * value
             distances = sign * (self._values[inward] - value)
             parted, abrupt = _edge(distances, self._counts(inward))
+            # A few cells at one far value are more likely a code for an error.
+            abrupt &= self._total(self._values == value) > 2 * _FEWEST_CELLS
             undetected = positive and self._upper[row] <= 0
             if (undetected or (parted and abrupt)) and inward.any():
                 # The value stands for cells that were not detected, as 0 or half a limit often do.
@@ -134,29 +143,27 @@ class PileFinder:
             cells=0,
             apart=apart,
         )
-        members = self.members(pile)
-        pile.cells = int(members.sum() if self._cells is None else self._cells[members].sum())
+        pile.cells = self._total(self.members(pile))
         return pile
 
 
 def _edge(distances: Floats, cells: Floats | None) -> tuple[bool, bool]:
     """Return whether a gap parts a pile from cells at these distances, and if they end sharply.
 
-    A peak thins out towards its edge. Values that a limit has cut are about as dense there as in
-    their middle.
+    A peak thins out towards its edge. Values that a limit has cut are nearly as dense there as
+    anywhere.
     """
     total = len(distances) if cells is None else float(cells.sum())
     if total < 2 * _EDGE_CELLS:
         return False, False
     share = max(_EDGE_CELLS / total, 0.02)
-    levels = [0, _EDGE_CELLS / total, share, 0.25, 0.75]
-    gap, near, edge, low, high = np.quantile(
-        distances, levels, method="inverted_cdf", weights=cells
-    )
+    levels = [0, _EDGE_CELLS / total, share, 0.1, 0.3, 0.5, 0.7]
+    gap, near, edge, *middle = np.quantile(distances, levels, method="inverted_cdf", weights=cells)
     # On a grid, the cells at the edge may all share a value.
     step = np.diff(np.unique(distances)[:2]).sum()
     parted = gap > max(near - gap, 2.5 * step)
-    abrupt = total >= _FEWEST_FOR_EDGE and max(edge - gap, step) / share < 2 * (high - low) / 0.5
+    densest = np.diff(middle).min() / 0.2
+    abrupt = total >= _FEWEST_FOR_EDGE and max(edge - gap, step) / share < _EDGE_THINNING * densest
     return bool(parted), bool(abrupt)
 
 

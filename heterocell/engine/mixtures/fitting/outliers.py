@@ -48,7 +48,20 @@ def suspects(sample: Sample, logarithm: bool) -> Ints:
     cells = sample.cells
     strata = cells.group if _has_large_groups(sample) else sample.groups.condition[cells.group]
     values = cells.typical(logarithm)
-    return _rows_of(sample, cells, _isolated(cells, values, strata, logarithm))
+    found = _isolated(cells, values, strata, logarithm)
+    if strata.any():
+        # A stratum may have too few different values to show a gap, as when most are piled.
+        pooled = np.union1d(found, _isolated(cells, values, 0 * strata, logarithm))
+        totals = np.bincount(strata, cells.rows.cells)
+        apart = np.bincount(strata[pooled], cells.rows.cells[pooled], len(totals))
+        found = np.union1d(found, pooled[(apart <= _most_outliers(totals))[strata[pooled]]])
+    return _rows_of(sample, cells, found)
+
+
+def _most_outliers(cells: np.ndarray) -> Floats:
+    """Return how many of so many cells can be outliers."""
+    few = np.minimum(_FEW, cells // (_FEWEST_NEIGHBOURS + 2))
+    return np.asarray(np.maximum(_MOST_SHARE * cells, few))
 
 
 def confirmed(fit: MixtureFit, whole: Sample) -> Ints:
@@ -144,8 +157,7 @@ def _isolated(cells: CellCounts, values: Floats, strata: Ints, logarithm: bool |
     starts = np.union1d(np.append(0, first), places[chances < _GAP_LEVEL] + 1)
     sizes = np.add.reduceat(counts, starts)
     totals = np.bincount(strata[starts], sizes)[strata[starts]]
-    most = np.maximum(_MOST_SHARE * totals, np.minimum(_FEW, totals // (_FEWEST_NEIGHBOURS + 2)))
-    apart = np.repeat(sizes <= most, np.diff(starts, append=len(order)))
+    apart = np.repeat(sizes <= _most_outliers(totals), np.diff(starts, append=len(order)))
     apart |= _beyond_fences(values, counts, np.append(0, first))
     # A bound says little if the cell may lie on the side where the others are.
     inward = np.where(values[apart] > quartiles.mean(), CensorType.LEFT, CensorType.RIGHT)

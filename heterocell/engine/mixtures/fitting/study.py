@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from functools import cached_property
+from itertools import groupby
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -31,6 +32,9 @@ _TIE = 0.02
 _REPLICATE_COST = 3.0
 # Each pass repeats the whole search, and each point mass multiplies its models.
 _MOST_PASSES = 4
+# In BIC: what a pass must gain to win although its outliers were not confirmed. The fit that
+# cleared them may be one that no search on all cells finds.
+_UNCONFIRMED = 50.0
 _MOST_POINTS = 3
 
 
@@ -83,6 +87,10 @@ def attempt_of(model: MixtureModel, optimum: Optimum, starts: Starts) -> ShapeFi
     points = [model.sample.piles.index(each) for each in model.spec.points]
     present = model.present.tolist()
     return ShapeFit(dict(candidate), optimum.x.tolist(), starts.model_dump(), points, present)
+
+
+def _size(attempt: ShapeFit) -> int:
+    return int(attempt.candidate["components"])
 
 
 def winner(attempts: Sequence[ShapeFit]) -> ShapeFit:
@@ -276,14 +284,17 @@ class MixtureStudy:
         return None if tried or len(passes) == _MOST_PASSES else rows
 
     def best_of(self, passes: Sequence[OutlierPass]) -> tuple[MixtureFit, list[ShapeFit]]:
-        """Return the fit and attempts of the lowest BIC that set only confirmed outliers aside."""
+        """Return the fit of the pass with the lowest BIC, and its best attempt of each size."""
 
-        def rank(own: OutlierPass) -> tuple[bool, bool, float]:
+        def rank(own: OutlierPass) -> tuple[bool, float]:
             justified = any(set(own.outliers) <= set(each.confirmed) for each in passes)
-            return not justified, winner(own.attempts).candidate["collapsed"], own.bic
+            penalty = 0 if justified else _UNCONFIRMED
+            return winner(own.attempts).candidate["collapsed"], own.bic + penalty
 
         best = min(passes, key=rank)
-        return self.without(best.outliers).fit(best.attempts), best.attempts
+        sizes = groupby(sorted(best.attempts, key=_size), _size)
+        attempts = [winner(list(alike)) for _, alike in sizes]
+        return self.without(best.outliers).fit(attempts), attempts
 
     def solve(self, seed: int) -> tuple[MixtureFit, list[ShapeFit]]:
         """Run all passes in this process, and return the best fit with its attempts."""
