@@ -10,6 +10,9 @@ from heterocell.schemas.mixture_results import Estimate
 FIT = "job_7c6b5a49382716050f1e"
 MAX_PROFILES = 500
 _ENDING = {"seed": 1, "warnings": []}
+_CURVE = [{"value": 0.79, "log_likelihood": -167.8}]
+_PROFILE = {"estimate": 0.79, "lower": 0.66, "upper": 0.88, "identifiable": True, "curve": _CURVE}
+_MARGINAL = {"mean": 0.78, "sd": 0.06, "lower": 0.65, "upper": 0.88, "rhat": 1, "ess": 3100}
 
 
 class OnFit(JobRequest):
@@ -41,21 +44,7 @@ class Profile(BaseModel):
 
 
 class ProfileResult(JobResult):
-    model_config = example(
-        {
-            "kind": "profile",
-            "parameters": {
-                "w": {
-                    "estimate": 0.79,
-                    "lower": 0.66,
-                    "upper": 0.88,
-                    "identifiable": True,
-                    "curve": [{"value": 0.79, "log_likelihood": -167.8}],
-                }
-            },
-            **_ENDING,
-        }
-    )
+    model_config = example({"kind": "profile", "parameters": {"w": _PROFILE}, **_ENDING})
 
     kind: Literal["profile"] = "profile"
     parameters: dict[str, Profile]
@@ -81,16 +70,7 @@ class PosteriorResult(JobResult):
     model_config = example(
         {
             "kind": "posterior",
-            "parameters": {
-                "w": {
-                    "mean": 0.78,
-                    "sd": 0.06,
-                    "lower": 0.65,
-                    "upper": 0.88,
-                    "rhat": 1,
-                    "ess": 3100,
-                }
-            },
+            "parameters": {"w": _MARGINAL},
             "log_evidence": -174.7,
             "log_evidence_se": 0.01,
             "dataset": "dataset_9f8e7d6c5b4a39281706",

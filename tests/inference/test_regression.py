@@ -9,13 +9,13 @@ from scipy import sparse, stats
 from heterocell.engine.inference.clusters import Jackknife, Sandwich
 from heterocell.engine.inference.comparison import chi2_p_value, compared, f_test, score_of
 from heterocell.engine.inference.density import PosteriorDensity
-from heterocell.engine.inference.fit import Fit
+from heterocell.engine.inference.fit import ObjectiveFit
 from heterocell.engine.inference.leverage import Leverage
 from heterocell.engine.inference.mcmc import PosteriorSampler
 from heterocell.engine.inference.multistart import multistart
 from heterocell.engine.inference.objective import FunctionObjective
 from heterocell.engine.inference.parameters import Parameters, ParameterSpec, as_stated
-from heterocell.engine.inference.profile import Profiles, profile_warnings
+from heterocell.engine.inference.profile import ProfileLikelihood, profile_warnings
 from heterocell.engine.inference.uncertainty import parameter_quantities
 from heterocell.schemas.mixture import Parameter
 
@@ -36,7 +36,7 @@ def parameters(**stated):
 
 
 def fitted(objective):
-    return Fit(objective, multistart(objective, 6, seed=1)[0].x)
+    return ObjectiveFit(objective, multistart(objective, 6, seed=1)[0].x)
 
 
 def regression(design=DESIGN, y=Y, hessian=True, **stated):
@@ -110,7 +110,7 @@ def test_starts_without_a_value_are_reported_as_failed():
 
 @either_way
 def test_the_profile_of_the_slope_has_its_closed_form(hessian):
-    found = Profiles(fitted(regression(hessian=hessian))).of("b")
+    found = ProfileLikelihood(fitted(regression(hessian=hessian))).of("b")
     reach = SIGMA / DOSE.std() * np.sqrt(np.expm1(stats.chi2.ppf(0.95, 1) / N))
     assert (found.profile.lower, found.profile.upper) == pytest.approx(
         (LINE.slope - reach, LINE.slope + reach), abs=1e-3 * reach

@@ -102,13 +102,13 @@ def test_gradient_and_curvature_agree_with_differences(given):
     x = np.clip(x, lower + 1e-3, upper - 1e-3)
     gradient, curvature, _ = objective.derivatives(x)
     steps = 1e-5 * np.eye(model.size)
-    slopes = (objective.values(x + steps) - objective.values(x - steps)) / 2e-5
-    bends = (
+    first_differences = (objective.values(x + steps) - objective.values(x - steps)) / 2e-5
+    second_differences = (
         np.array([objective.derivatives(x - s)[0] - objective.derivatives(x + s)[0] for s in steps])
         / 2e-5
     )
-    assert gradient == pytest.approx(slopes, rel=1e-4, abs=1e-3)
-    assert curvature.toarray() == pytest.approx(bends, rel=1e-3, abs=1e-2)
+    assert gradient == pytest.approx(first_differences, rel=1e-4, abs=1e-3)
+    assert curvature.toarray() == pytest.approx(second_differences, rel=1e-3, abs=1e-2)
 
 
 def test_every_kind_of_row_with_counts_and_truncation():

@@ -19,6 +19,8 @@ from heterocell.workers.fits import CHECKED_ROWS, Source, shared_out, source_of
 
 
 class ComparisonJob(Kind[ComparisonRequest]):
+    """A comparison of fits, which are first brought to the same cells."""
+
     def references(self) -> Iterator[Reference]:
         for place, fit in enumerate(self.request.fits):
             yield Reference(f"fits.{place}", "job", fit)
@@ -67,10 +69,7 @@ class ComparisonJob(Kind[ComparisonRequest]):
 
     @cached_property
     def _sources(self) -> list[Source]:
-        return [
-            source_of(each.id, each.field, self.inputs, self.cancelled)
-            for each in self.references()
-        ]
+        return [source_of(r.id, r.field, self.inputs, self.cancelled) for r in self.references()]
 
     @cached_property
     def _fits(self) -> list[MixtureFit]:

@@ -13,6 +13,8 @@ from heterocell.workers.fits import FitKind, shared_out
 
 
 class GoodnessOfFitJob(FitKind[GoodnessRequest]):
+    """A test of one fit. Each task is a range of bootstrap draws."""
+
     def declare(self) -> dict[str, list[Column]]:
         if fitted := self.fitted:
             check_bootstrap(fitted.n_observations, self.request.draws)

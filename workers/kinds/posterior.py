@@ -18,6 +18,8 @@ _COUNTERS = ("chain", "step", "walker")
 
 
 class PosteriorJob(FitKind[PosteriorRequest]):
+    """The posterior of one fit. A round's shared arrays are the state of the sampler."""
+
     def declare(self) -> dict[str, list[Column]]:
         if fitted := self.fitted:
             check_size(fitted.n_parameters)
@@ -54,9 +56,8 @@ class PosteriorJob(FitKind[PosteriorRequest]):
 def _columns(parameters: Iterable[str]) -> list[Column]:
     names = list(parameters)
     counters = [name + "_number" * (name in names) for name in _COUNTERS]
-    return [Column(name=name, type="integer", role="id") for name in counters] + [
-        Column(name=name, type="number") for name in names
-    ]
+    ids = [Column(name=name, type="integer", role="id") for name in counters]
+    return ids + [Column(name=name, type="number") for name in names]
 
 
 KIND = PosteriorJob

@@ -12,6 +12,8 @@ from heterocell.workers.fits import FitKind
 
 
 class PredictionJob(FitKind[PredictionRequest]):
+    """A prediction from one fit, with a single task."""
+
     def declare(self) -> dict[str, list[Column]]:
         checked(self.source.spec, self.request.at or {})
         return {}

@@ -15,6 +15,8 @@ _MOST_CHUNKS = 16
 
 
 class ProfileJob(FitKind[ProfileRequest]):
+    """Profiles of one fit. Each task is a list of names."""
+
     def declare(self) -> dict[str, list[Column]]:
         self._names()
         return {}

@@ -13,6 +13,8 @@ _ROWS_IN_CHUNK = 500_000
 
 
 class SynthesisJob(FitKind[SynthesisRequest]):
+    """A synthetic dataset from one fit. Each task is a range of its rows."""
+
     def declare(self) -> dict[str, list[Column]]:
         if fitted := self.fitted:
             rows_of(self.request.cells, len(fitted.conditions), fitted.n_observations)

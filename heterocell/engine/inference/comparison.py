@@ -9,7 +9,7 @@ from scipy import special
 
 from heterocell.engine.arrays import Floats
 from heterocell.engine.inference.clusters import Jackknife
-from heterocell.engine.inference.fit import Fit
+from heterocell.engine.inference.fit import ObjectiveFit
 from heterocell.engine.inference.optimum import Optimum
 from heterocell.engine.inference.parameters import Parameters
 from heterocell.engine.inference.uncertainty import Quantities, Variation
@@ -83,7 +83,7 @@ class FTest(NamedTuple):
 
 
 def f_test(
-    larger: Fit,
+    larger: ObjectiveFit,
     contrasts: Quantities,
     statistic: float,
     n_observations: float,

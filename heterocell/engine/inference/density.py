@@ -4,7 +4,7 @@ import numpy as np
 from scipy import special
 
 from heterocell.engine.arrays import Bools, Floats
-from heterocell.engine.inference.fit import Fit
+from heterocell.engine.inference.fit import ObjectiveFit
 from heterocell.engine.inference.objective import Objective
 from heterocell.engine.inference.scale import Scale
 from heterocell.engine.inference.widening import Widening
@@ -27,7 +27,7 @@ class PosteriorDensity:
     With `widen`, it allows for the fit's clusters, and its integral is no longer the evidence.
     """
 
-    def __init__(self, fit: Fit, widen: bool = True) -> None:
+    def __init__(self, fit: ObjectiveFit, widen: bool = True) -> None:
         check_size(len(fit.x))
         self.fit = fit
         self.widening = Widening(fit, widen)

@@ -16,7 +16,7 @@ _TOLERANCE = 2e-3
 _OTHER_STARTS = 16
 
 
-class Fit:
+class ObjectiveFit:
     """An objective and the point `x` of its maximum. A model overrides what it knows better."""
 
     def __init__(self, objective: Objective, x: Floats) -> None:

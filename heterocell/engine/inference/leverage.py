@@ -73,9 +73,8 @@ class Leverage:
             own = jacobian[np.flatnonzero(cluster == each)]
             used = np.unique(own.indices)
             root = self._root[used]
-            self._parts.append(
-                (used, (own.T @ own)[used][:, used], root[:, np.unique(root.indices)])
-            )
+            information = (own.T @ own)[used][:, used]
+            self._parts.append((used, information, root[:, np.unique(root.indices)]))
 
     def _terms(self, directions: Floats) -> tuple[Floats, Floats]:
         """Return each cluster's share in each direction, and that share times its leverage."""

@@ -156,7 +156,8 @@ class PosteriorSampler:
 
     def run_chain(self, state: Arrays, chain: int) -> Arrays:
         """Return one chain's draws of a round, or nothing if it was cancelled."""
-        walkers, steps = state["walkers"][chain], int(state["steps"])
+        walkers = state["walkers"][chain]
+        steps = int(state["steps"])
         random = np.random.default_rng([self._seed, int(state["round"]), chain])
         proposal = _Proposal(state) if "roots" in state else None
         moves = [(emcee.moves.DEMove(), 1)]
@@ -242,11 +243,8 @@ class PosteriorSampler:
 
     def _summary(self, u: Floats, chains: Sequence[Arrays]) -> PosteriorSummary:
         flat = self._density.quantities(self._density.point(u.reshape(-1, u.shape[-1]))[0])
-        draws = {
-            k: v.reshape(u.shape[:-1])
-            for k, v in flat.items()
-            if k not in self._density.unreplicated
-        }
+        alone = self._density.unreplicated
+        draws = {k: v.reshape(u.shape[:-1]) for k, v in flat.items() if k not in alone}
         parameters = {name: _marginal(values) for name, values in draws.items()}
         if not self._has_evidence:
             return PosteriorSummary(parameters, draws, None, None)
@@ -256,7 +254,8 @@ class PosteriorSampler:
 
 def _without_strays(draws: Floats, log_densities: Floats, random: np.random.Generator) -> Floats:
     """Return the last walkers, with a recent draw in the place of any that is still far out."""
-    walkers, half = draws[-1].copy(), len(draws) // 2
+    walkers = draws[-1].copy()
+    half = len(draws) // 2
     lowest = np.median(log_densities[-1]) - _STRAY * (2 + math.sqrt(draws.shape[-1]))
     strays = log_densities[-1] < lowest
     walkers[strays] = random.choice(draws[half:][log_densities[half:] >= lowest], strays.sum())

@@ -59,9 +59,8 @@ class Objective(ABC):
         below, above = np.array([[self.value_and_gradient(p)[1] for p in side] for side in ends])
         rows = (below - above) / (ends[1] - ends[0]).diagonal()[:, None]
         curvature = sparse.csr_array((rows + rows.T) / 2)
-        return Derivatives(
-            self.value_and_gradient(x)[1], curvature, self.parameters.least_curvature
-        )
+        gradient = self.value_and_gradient(x)[1]
+        return Derivatives(gradient, curvature, self.parameters.least_curvature)
 
     def assess(self, x: Floats) -> Points:
         """Return the points as they are, with their values and their collapsed parameters."""

@@ -84,9 +84,8 @@ def as_stated(default: ParameterSpec, stated: Parameter) -> ParameterSpec:
         lower, upper = lower if lower > 0 else _TINY, upper if 0 < upper < math.inf else _HUGE
         default = replace(default, scale=Scale.LOG)
     # A bound that the user chose is no sign of a collapse.
-    spike = (
-        None if default.spike is None or (least, most)[default.spike] is not None else default.spike
-    )
+    chosen = default.spike is not None and (least, most)[default.spike] is not None
+    spike = None if chosen else default.spike
     neutral = None if default.neutral is None else min(max(default.neutral, lower), upper)
     return ParameterSpec(lower, upper, default.scale, neutral, spike, stated)
 

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import special
 
 from heterocell.engine.arrays import Floats
-from heterocell.engine.inference.fit import Fit
+from heterocell.engine.inference.fit import ObjectiveFit
 from heterocell.engine.inference.multistart import polish
 from heterocell.engine.inference.objective import Objective
 from heterocell.engine.inference.optimum import Optimum
@@ -43,7 +43,7 @@ class _ProfileStep(NamedTuple):
 class Profiler:
     """Walks along one parameter, maximising the others. A place is on the scale of the search."""
 
-    def __init__(self, fit: Fit, objective: Objective, index: int) -> None:
+    def __init__(self, fit: ObjectiveFit, objective: Objective, index: int) -> None:
         self.fit, self._objective, self._index = fit, objective, index
         self.bounds = objective.lower[index], objective.upper[index]
         self.start = float(fit.x[index])
@@ -126,10 +126,10 @@ class Profiled(NamedTuple):
     unreplicated: bool
 
 
-class Profiles:
+class ProfileLikelihood:
     """The profiles of a fit, by name. A subclass can give a `Profiler` of a derived quantity."""
 
-    def __init__(self, fit: Fit) -> None:
+    def __init__(self, fit: ObjectiveFit) -> None:
         self._fit = fit
         self._approximations = fit.approximations()
         self._widening = fit.named_widening()

@@ -122,7 +122,8 @@ class Uncertainty:
         """
         values, jacobian = quantities(self.x)
         root, ridges, steps = self.covariance
-        errors, size = row_norms(jacobian @ root), row_norms(jacobian, steps)
+        errors = row_norms(jacobian @ root)
+        size = row_norms(jacobian, steps)
         pinned = (size > 0) & (row_norms(jacobian, np.where(self.at_bound, 0, steps)) == 0)
         unknown = pinned | (row_norms(jacobian @ ridges) > _ALONG_RIDGE * size)
         half_width = Z_95 * errors
@@ -142,7 +143,7 @@ class Uncertainty:
         return [
             None
             if not -np.inf < value < np.inf
-            else Estimate(estimate=value, se=None, lower=None, upper=None, at_bound=bound)
+            else without_interval(value, bound)
             if is_unknown
             else Estimate(estimate=value, se=error, lower=lower, upper=upper, at_bound=False)
             for value, error, lower, upper, bound, is_unknown in rows
@@ -151,13 +152,18 @@ class Uncertainty:
     def widening(self, quantities: Quantities) -> Floats:
         """Return by what factor the clusters widen each interval; NaN where they cannot tell."""
         values, jacobian = quantities(self.x)
-        errors = row_norms(jacobian @ self.covariance.root)
         if not self.clusters:
             return np.ones(len(values))
+        errors = row_norms(jacobian @ self.covariance.root)
         at = Linearised(quantities, values, jacobian, errors, np.zeros(len(values), dtype=bool))
         half_width = self.clusters.widened(at)[1]
         with np.errstate(all="ignore"):
             return np.where((errors > 0) | np.isnan(half_width), half_width / (Z_95 * errors), 1)
+
+
+def without_interval(value: float, at_bound: bool) -> Estimate:
+    """Return the estimate of a value that is at a bound, or that the data leave open."""
+    return Estimate(estimate=value, se=None, lower=None, upper=None, at_bound=at_bound)
 
 
 def row_norms(matrix: sparse.csr_array, factors: Floats | None = None) -> Floats:
@@ -213,6 +219,7 @@ def parameter_quantities(objective: Objective) -> Quantities:
     def quantities(x: Floats) -> tuple[Floats, sparse.csr_array]:
         values = objective.parameters.natural(x)
         chain = np.where(objective.parameters.scale == Scale.LOG, values, 1)
-        return values, sparse.diags_array(chain, format="csr")
+        places = np.arange(len(x) + 1)
+        return values, sparse.csr_array((chain, places[:-1], places), (len(x), len(x)))
 
     return quantities

@@ -6,14 +6,14 @@ After Chandler and Bate (2007, Biometrika 94:167).
 import numpy as np
 
 from heterocell.engine.arrays import Floats
-from heterocell.engine.inference.fit import Fit
+from heterocell.engine.inference.fit import ObjectiveFit
 from heterocell.engine.inference.objective import Objective
 
 
 class Widening:
     """A linear map from a point to the one at which the likelihood is read."""
 
-    def __init__(self, fit: Fit, widen: bool) -> None:
+    def __init__(self, fit: ObjectiveFit, widen: bool) -> None:
         self._fit = fit
         self._matrix: Floats | None = None
         clusters = fit.uncertainty.clusters
@@ -44,10 +44,9 @@ class Widening:
         """Return where the likelihood is read, for points of shape (points, parameters)."""
         if self._matrix is None:
             return x
-        fit = self._fit
-        return np.asarray(
-            np.clip(fit.x + (x - fit.x) @ self._matrix.T, fit.objective.lower, fit.objective.upper)
-        )
+        centre, objective = self._fit.x, self._fit.objective
+        read = centre + (x - centre) @ self._matrix.T
+        return np.asarray(read.clip(objective.lower, objective.upper))
 
     def widened(self, moves: Floats) -> Floats:
         """Return the moves from the optimum that `narrowed` turns into these."""

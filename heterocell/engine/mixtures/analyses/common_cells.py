@@ -13,7 +13,7 @@ from heterocell.engine.mixtures.search.multistart import refit
 
 
 def same_rows(one: Sample, other: Sample) -> bool:
-    """Whether two requests say the same of the same rows. Piles and gates may be read apart."""
+    """Return whether two samples hold the same observations, apart from piles and gates."""
     gated = one.reading.gate or other.reading.gate
 
     def arrays(sample: Sample) -> list[np.ndarray]:
@@ -26,10 +26,10 @@ def same_rows(one: Sample, other: Sample) -> bool:
 
 
 def on_common_cells(fits: Sequence[MixtureFit], seed: int) -> list[MixtureFit]:
-    """The fits, each fitted again if it read the rows unlike the others.
+    """Return the fits, each fitted again if it read the rows unlike the others.
 
     Only cells that are outliers to every model stay aside, since one that explains more cells
-    deserves the credit. Piles and gates are read as by the fit that made the most of them.
+    deserves the credit. Piles and gates are read as by the fit that found the most of them.
     """
 
     def thoroughness(fit: MixtureFit) -> tuple[int, bool, bool]:
@@ -49,5 +49,5 @@ def on_common_cells(fits: Sequence[MixtureFit], seed: int) -> list[MixtureFit]:
         model = MixtureModel(fit.spec, sample, fit.model.present, fit.model.sbml)
         objective = Objective(model, sample.cells, fit.cancelled)
         optimum = refit(objective, model.carried(fit.x, fit.model), np.random.default_rng(seed))
-        common.append(MixtureFit(model, optimum.x, fit.names, fit.cancelled))
+        common.append(fit.like(model, optimum.x))
     return common

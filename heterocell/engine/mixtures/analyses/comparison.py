@@ -1,6 +1,6 @@
 """Likelihood-ratio tests between fits of the same rows."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
@@ -22,35 +22,29 @@ from heterocell.engine.mixtures.fitting.dishes import (
 )
 from heterocell.engine.mixtures.fitting.fit import MixtureFit, score
 from heterocell.engine.mixtures.modelling.cells import CellCounts
-from heterocell.engine.mixtures.modelling.objective import Objective
 from heterocell.engine.mixtures.modelling.scores import row_scores
 from heterocell.engine.mixtures.search.multistart import refit
 from heterocell.engine.mixtures.search.seeds import weighed
 from heterocell.engine.tables.groups import places_by_code
 
-Refit = Callable[[MixtureFit, CellCounts, np.random.Generator], Optimum]
+# Above this many parameters the check of the rank, whose cost is cubic, is skipped.
 _LARGEST_RANK_CHECK = 1500
-
-
-def _searched_again(fit: MixtureFit, cells: CellCounts, random: np.random.Generator) -> Optimum:
-    return refit(Objective(fit.model, cells, fit.cancelled), fit.x, random)
 
 
 class Pair:
     """Two fits of the same rows. Both must have the same `replicate` column, or none."""
 
     def __init__(self, smaller: MixtureFit, larger: MixtureFit) -> None:
-        self.smaller, self.larger = smaller, larger
+        self.smaller, self.larger = self._fits = smaller, larger
         self.df = larger.model.size - smaller.model.size
         self.statistic = self._twice_the_gain(smaller.optimum, larger.optimum)
 
     @cached_property
     def _joint(self) -> tuple[Ints, tuple[Ints, Ints]]:
-        """Each row's pair of groups, and for each pair the smaller's group and the larger's."""
+        """Each row's joint group, and each joint group's group in the smaller and in the larger."""
         width = len(self.larger.model.cells)
-        joint, group = np.unique(
-            self.smaller.sample.group * width + self.larger.sample.group, return_inverse=True
-        )
+        codes = self.smaller.sample.group * width + self.larger.sample.group
+        joint, group = np.unique(codes, return_inverse=True)
         return group, (joint // width, joint % width)
 
     @property
@@ -63,28 +57,28 @@ class Pair:
 
     @cached_property
     def _other_shape(self) -> Bools:
-        """By pair of groups: whether the two models give it different families or components."""
-        fits = self.smaller, self.larger
-        families = [[part.family for part in fit.spec.parts] for fit in fits]
+        """For each joint group, whether the models give it different families or components."""
+        families = [[part.family for part in fit.spec.parts] for fit in self._fits]
         if families[0] != families[1]:
             return np.ones(len(self._own[0]), dtype=bool)
-        present = [
-            fit.model.present[fit.model.groups.condition[own]]
-            for fit, own in zip(fits, self._own, strict=True)
-        ]
-        return np.asarray((present[0] != present[1]).any(axis=1))
+        return np.asarray((self._present(0) != self._present(1)).any(axis=1))
+
+    def _present(self, which: int) -> Bools:
+        """Return the components that the smaller (0) or the larger model gives each joint group."""
+        model = self._fits[which].model
+        return model.present[model.groups.condition[self._own[which]]]
 
     @cached_property
     def is_independent(self) -> bool:
         """Whether cells count one by one, as they also do in a test for replicate effects."""
         if not self.larger.spec.replicate:
             return self.larger.ids is None
-        own = [replicate_parameters(fit.model).sum() for fit in (self.smaller, self.larger)]
+        own = [replicate_parameters(fit.model).sum() for fit in self._fits]
         return bool(0 < self.df <= own[1] - own[0]) and not self._other_shape.any()
 
     @property
     def is_scaled(self) -> bool:
-        """Whether the models differ in formulas or sharing, to be judged by `scaled`."""
+        """Whether cells are clustered and the models differ only in formulas or sharing."""
         return not self.is_independent and not self._other_shape.any()
 
     @property
@@ -97,6 +91,7 @@ class Pair:
 
     @cached_property
     def scaled(self) -> FTest | None:
+        """The F-test, or None if the replicates cannot tell the two apart."""
         pair, group = self, self._joint[0]
         if self.larger.spec.replicate:
             counts = evened_counts(self.larger.sample.rows.cells, self._dish[group])
@@ -106,7 +101,7 @@ class Pair:
         return scaled_test(pair.smaller, pair.larger, self._own, cells, pair.statistic)
 
     def p_value(self, drawn: Sequence[float] = ()) -> float | None:
-        """Return None if replicates cannot tell. A bootstrap needs its `drawn_statistics`."""
+        """Return the p-value, by bootstrap if `drawn_statistics` are given; None if unknown."""
         if drawn:
             return float(bootstrap_p_value(self._observed, np.array(drawn)))
         if not self.is_scaled:
@@ -116,9 +111,8 @@ class Pair:
     def support(self) -> tuple[float, float]:
         """Return the statistic that independent cells would need, and the design effect."""
         if self.is_scaled:
-            if self.scaled is None:
-                return 0.0, 1.0
-            return self.scaled.equivalent, self.scaled.design_effect
+            test = self.scaled
+            return (test.equivalent, test.design_effect) if test else (0.0, 1.0)
         if not self._within_dishes:
             effect = self._effect_of_repeats()
             return self.statistic / effect, effect
@@ -138,13 +132,12 @@ class Pair:
         gains = row_scores(self.larger.model, self.larger.fields, places)[0]
         gains -= row_scores(self.smaller.model, self.smaller.fields, places)[0]
         gains -= gains.mean()
-        return max(
-            float(np.sum(np.bincount(ids[places], gains) ** 2) / (gains @ gains + 1e-300)), 1
-        )
+        by_cell = np.sum(np.bincount(ids[places], gains) ** 2)
+        return max(float(by_cell / (gains @ gains + 1e-300)), 1)
 
     @cached_property
     def _dish(self) -> Ints:
-        """By pair of groups: its dish, as the finer of the two models divides the replicates."""
+        """Each joint group's dish, as the finer of the two models divides the replicates."""
         smaller = dish_of_groups(self.smaller.model)[self._own[0]]
         larger = dish_of_groups(self.larger.model)[self._own[1]]
         return np.unique(smaller * (larger.max() + 1) + larger, return_inverse=True)[1]
@@ -152,8 +145,8 @@ class Pair:
     def _fields_gained_in_dishes(self) -> int:
         first = np.unique(self._dish, return_index=True)[1]
         counts = []
-        for fit, own in zip((self.smaller, self.larger), self._own, strict=True):
-            present = fit.model.present[fit.model.groups.condition[own[first]]]
+        for k, fit in enumerate(self._fits):
+            present = self._present(k)[first]
             counts.append(int(np.sum(present * np.diff(fit.model.offsets)[: present.shape[1]])))
         return counts[1] - counts[0]
 
@@ -162,7 +155,7 @@ class Pair:
         totals = [0.0, 0.0]
         used = np.flatnonzero((rows.cells > 0) & self._other_shape[group])
         for places in filter(len, places_by_code(self._dish[group[used]])):
-            for k, fit in enumerate((self.smaller, self.larger)):
+            for k, fit in enumerate(self._fits):
                 cells = CellCounts.collapsed(self._own[k][group[used[places]]], rows[used[places]])
                 totals[k] += fit_dish(fit, points[k], cells)[2]
         return 2 * (totals[1] - totals[0])
@@ -176,47 +169,52 @@ class Pair:
         return self._gain_in_dishes(self._joint[0], self.larger.sample.rows, points)
 
     def _is_regular(self) -> bool:
-        """Whether the smaller model lies inside the larger, clear of its bounds and its ridges."""
+        """Return whether the smaller model lies inside the larger, clear of bounds and ridges.
+
+        Only then does the statistic follow the chi-squared distribution.
+        """
         smaller, larger = self.smaller, self.larger
-        if self._other_shape.any() or larger.model.unknowns.priors.any():
+        if self._other_shape.any() or larger.model.parameters.priors.any():
             return False
-        objective, targets = larger.objective, np.empty_like(larger.fields)
+        objective = larger.objective
+        targets = np.empty_like(larger.fields)
         targets[self._own[1]] = smaller.fields[self._own[0]]
         wanted = weighed(objective, targets[None, objective.terms.groups])
         x = objective.match_fields(larger.x, wanted, tolerance=FINE)[0]
-        lower, upper = objective.lower, objective.upper
-        inside = (lower + 1e-6 < x) & (x < upper - 1e-6)
+        inside = (objective.lower + 1e-6 < x) & (x < objective.upper - 1e-6)
         if abs(objective.values(x)[0] - smaller.optimum.value) > SAME or not inside.all():
             return False
         return len(x) > _LARGEST_RANK_CHECK or self._has_full_rank(x)
 
     def _has_full_rank(self, x: Floats) -> bool:
-        """Each parameter must still move the fields, about as it does in its own fit."""
+        """Return whether each parameter still moves the fields at x, as in its own fit."""
         own, here = (self.larger.model.of_groups(at)[1] for at in (self.larger.x, x))
         sizes = np.sqrt((own * own).sum(axis=0)) + 1e-150
-        return bool(
-            np.linalg.eigvalsh((here.T @ here).toarray() / sizes / sizes[:, None])[0] > 1e-9
-        )
+        gram = (here.T @ here).toarray() / sizes / sizes[:, None]
+        return bool(np.linalg.eigvalsh(gram)[0] > 1e-9)
 
     @cached_property
     def _resampler(self) -> Resampler:
         return bootstrap_of(self.smaller, self._joint[0], self._own[0])
 
     def drawn_statistics(
-        self, key: list[int], draws: range, again: Refit = _searched_again
+        self, key: list[int], draws: range, conditions: Sequence[int] | None = None
     ) -> list[float]:
-        """On data from the smaller model."""
+        """Return the statistic on data drawn from the smaller model, seeded by `key` and draw.
+
+        If `conditions` are given, the refits search only those anew.
+        """
         found = []
         for draw in draws:
             random = np.random.default_rng([*key, draw])
             group, rows = self._resampler.bootstrap(random)
+            cells = [CellCounts.collapsed(own[group], rows) for own in self._own]
             smaller, larger = (
-                again(fit, CellCounts.collapsed(own[group], rows), random)
-                for fit, own in zip((self.smaller, self.larger), self._own, strict=True)
+                refit(fit.objective_on(each), fit.x, random, conditions)
+                for fit, each in zip(self._fits, cells, strict=True)
             )
             # A draw that cannot be fitted counts against the larger model.
-            fitted = np.isfinite([smaller.value, larger.value]).all()
-            if not fitted:
+            if not np.isfinite([smaller.value, larger.value]).all():
                 found.append(float(np.finfo(float).max))
             elif self._within_dishes:
                 found.append(self._gain_in_dishes(group, rows, (smaller.x, larger.x)))

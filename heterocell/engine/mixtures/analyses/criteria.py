@@ -6,6 +6,7 @@ one that independent cells would need for the same support, and BIC counts the e
 
 import math
 from collections.abc import Mapping, Sequence
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -92,14 +93,11 @@ class FitComparison:
         changes, untestable = self._corrections()
         tests = [self._test(*pair, statistics) for pair, statistics in drawn.items()]
         untested = {names[k] for k in untestable} | {t.larger for t in tests if t.p_value is None}
+        collapsed = [len(fit.optimum.collapsed) for fit in self._fits]
         flagged = {
             "too_few_replicates": [name for name in names if name in untested],
-            "collapsed_component": [
-                names[k] for k, fit in enumerate(self._fits) if len(fit.optimum.collapsed)
-            ],
-            "not_converged": [
-                names[k] for k, (_, converged) in enumerate(evidence) if not converged
-            ],
+            "collapsed_component": list(compress(names, collapsed)),
+            "not_converged": list(compress(names, (not converged for _, converged in evidence))),
         }
         warnings = [
             Notice(code=code, message=_WARNINGS[code].format(quoted(fits)))

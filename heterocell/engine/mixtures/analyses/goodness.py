@@ -33,7 +33,8 @@ def distances(fit: MixtureFit, cells: CellCounts) -> Floats:
     """Return Anderson and Darling's statistic by condition; with replicates, within dishes."""
     if fit.spec.replicate:
         fit = with_own_fields(fit, cells)
-    conditions, count = len(fit.model.present), cells.rows.cells
+    conditions = len(fit.model.present)
+    count = cells.rows.cells
     condition = fit.model.groups.condition[cells.group]
     excess = excess_cells(*fitted_shares(fit.cdf, cells), count, condition, conditions)
     total = np.maximum(np.bincount(condition, count, conditions), 1e-300)[:, None]
@@ -42,11 +43,12 @@ def distances(fit: MixtureFit, cells: CellCounts) -> Floats:
 
 def drawn_distances(fit: MixtureFit, seed: int, draws: range) -> Floats:
     """Return `distances` for data drawn from the fit and refitted, by draw and condition."""
-    resampler, found = bootstrap_of(fit), []
+    resampler = bootstrap_of(fit)
+    found = []
     for draw in draws:
         cells = CellCounts.collapsed(*resampler.bootstrap(np.random.default_rng([seed, draw])))
-        x = Objective(fit.model, cells, fit.cancelled).maximise(fit.x).x[0]
-        found.append(distances(MixtureFit(fit.model, x, fit.names, fit.cancelled), cells))
+        x = fit.objective_on(cells).maximise(fit.x).x[0]
+        found.append(distances(fit.like(fit.model, x), cells))
         if fit.cancelled[0]:
             break
     return np.array(found)
@@ -62,9 +64,8 @@ def _without_formulas(fit: MixtureFit) -> MixtureFit | None:
     if not spec.replicate or (replicate_parameters(model) > scales_and_offsets(model)).any():
         return None
     inputs = [model.groups.condition, model.unscaled(model.slots), model.wiring.constants]
-    _, first, setting = np.unique(
-        np.column_stack(inputs), return_index=True, return_inverse=True, axis=0
-    )
+    table = np.column_stack(inputs)
+    _, first, setting = np.unique(table, return_index=True, return_inverse=True, axis=0)
     if len(first) * _CELLS_IN_SETTING > fit.sample.n_cells or len(first) > _MOST_SETTINGS:
         return None
     sample, order = _regrouped(fit.sample, setting, spec.replicate)
@@ -78,20 +79,16 @@ def _without_formulas(fit: MixtureFit) -> MixtureFit | None:
     start = np.array([each.searched(each.neutral or 0.0) for each in free.settings])
     targets = weighed(objective, fit.fields[None, order[objective.terms.groups]])
     x = objective.maximise(objective.match_fields(start, targets, tolerance=FINE), FINE).x[0]
-    return MixtureFit(free, x, fit.names, fit.cancelled)
+    return fit.like(free, x)
 
 
 def _regrouped(sample: Sample, condition: Ints, replicate: str) -> tuple[Sample, Ints]:
     """Return the sample with these conditions of its groups, and each new group's old number."""
     order = np.lexsort([sample.groups.levels[replicate].codes, condition])
-    levels = {
-        name: Levels(each.labels, each.codes[order]) for name, each in sample.groups.levels.items()
-    }
+    levels = {k: Levels(v.labels, v.codes[order]) for k, v in sample.groups.levels.items()}
     levels[CONDITION] = Levels(list(map(str, range(condition.max() + 1))), condition[order])
     twin = copy(sample)
-    twin.groups = Groups(
-        levels, {name: each[order] for name, each in sample.groups.covariates.items()}
-    )
+    twin.groups = Groups(levels, {k: v[order] for k, v in sample.groups.covariates.items()})
     twin.group = np.argsort(order)[sample.group]
     twin.cells = CellCounts.collapsed(twin.group, sample.rows)
     return twin, order

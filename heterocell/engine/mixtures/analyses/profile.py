@@ -6,7 +6,7 @@ from scipy import special
 from heterocell.engine.arrays import Floats
 from heterocell.engine.inference import objective as interface
 from heterocell.engine.inference.objective import FINE
-from heterocell.engine.inference.profile import Profiler, Profiles
+from heterocell.engine.inference.profile import ProfileLikelihood, Profiler
 from heterocell.engine.mixtures.fitting.fit import MixtureFit
 from heterocell.engine.mixtures.modelling.objective import Objective
 
@@ -16,7 +16,7 @@ _LARGEST_LOGIT = 18.0
 _STIFFNESS = 1e4
 
 
-class MixtureProfiles(Profiles):
+class MixtureProfiles(ProfileLikelihood):
     """The profiles of a mixture's parameters and free weights."""
 
     _fit: MixtureFit

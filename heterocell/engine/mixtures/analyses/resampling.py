@@ -1,4 +1,4 @@
-"""New cells from a fit, recorded as the measured ones were."""
+"""Draws new cells from a fit, and censors and rounds them as the measured ones were."""
 
 import numpy as np
 from scipy import special
@@ -14,13 +14,15 @@ from heterocell.engine.mixtures.modelling.misfit import fitted_shares
 from heterocell.engine.tables.groups import places_by_code
 from heterocell.schemas.problems import InvalidInputError
 
-MAX_BOOTSTRAP_CELLS, _MAX_BOOTSTRAP_VALUES = 5_000_000, 2_000_000_000
-# How many measured ranges near a new value are asked whether they hold it.
+MAX_BOOTSTRAP_CELLS = 5_000_000
+_MAX_BOOTSTRAP_VALUES = 2_000_000_000
+# So many random ranges, within so many rows of a new value, are tested for whether they hold it.
 _NEIGHBOURS, _NEIGHBOURHOOD = 12, 3
 _CELLS_IN_CHUNK, _MOST_CHUNKS = 2_000_000, 200
 
 
 def check_bootstrap(cells: int, draws: int, remedy: str = "Ask for fewer draws.") -> None:
+    """Refuse a bootstrap that would take too long."""
     if cells > MAX_BOOTSTRAP_CELLS or cells * draws > _MAX_BOOTSTRAP_VALUES:
         raise InvalidInputError(
             f"draws: a bootstrap takes up to {MAX_BOOTSTRAP_CELLS:,} cells, and "
@@ -29,13 +31,15 @@ def check_bootstrap(cells: int, draws: int, remedy: str = "Ask for fewer draws."
 
 
 def bootstrap_chunks(cells: int, draws: int) -> int:
+    """Return into how many chunks a bootstrap is divided."""
     return min(max(8, cells * draws // _CELLS_IN_CHUNK), _MOST_CHUNKS)
 
 
-class _Stops:
-    """When the recording of a cell would stop, by the Kaplan-Meier curve of the censoring.
+class _CensoringTimes:
+    """Draws when the recording of a cell would stop, by the Kaplan-Meier curve of the censoring.
 
-    A censored cell keeps its own time; another draws one from beyond its value.
+    A censored cell keeps its own time, and another draws one from beyond its value. This is the
+    conditional bootstrap of Davison and Hinkley (1997, Bootstrap Methods, section 3.5).
     """
 
     def __init__(
@@ -48,16 +52,13 @@ class _Stops:
     ) -> None:
         self._times, self._stopped = times, stopped
         self._survived, self._end = np.zeros(len(times)), np.zeros(len(times), dtype=np.int64)
-        tables, sums, length, total = [], [], 0, 0.0
+        tables, sums = [], []
+        length, total = 0, 0.0
         for own in filter(len, by_condition):
             # Where an event and a stop are tied, the event came first.
             ordered = np.where(stopped[own], times[own], np.nextafter(times[own], -np.inf))
-            distinct, shares = hazards(
-                ordered,
-                rows.cells[own],
-                stopped[own][None],
-                None if entries is None else entries[own],
-            )
+            entered = None if entries is None else entries[own]
+            distinct, shares = hazards(ordered, rows.cells[own], stopped[own][None], entered)
             summed = total - np.log1p(-shares[0].clip(0, 1 - 1e-15)).cumsum()
             length, total = length + len(distinct), summed[-1]
             self._survived[own], self._end[own] = summed[np.searchsorted(distinct, ordered)], length
@@ -66,10 +67,12 @@ class _Stops:
         self._table, self._sums = np.concatenate(tables), np.concatenate(sums)
 
     def draw(self, like: Ints, endless: Bools, random: np.random.Generator) -> Floats:
-        """An `endless` cell is followed to the end of its condition's recording at most."""
-        place = np.searchsorted(
-            self._sums, self._survived[like] + random.exponential(size=len(like))
-        )
+        """Return a time for each of the rows `like`; inf if its recording would not stop.
+
+        An `endless` cell, which has no event, stops at its condition's last time at the latest.
+        """
+        hazard = self._survived[like] + random.exponential(size=len(like))
+        place = np.searchsorted(self._sums, hazard)
         drawn = self._table[np.minimum(place, self._end[like] - 1)]
         drawn = np.where((place < self._end[like]) | endless, drawn, np.inf)
         return np.where(self._stopped[like], self._times[like], drawn)
@@ -86,7 +89,7 @@ def _on_the_grid(closed: Observations) -> int:
 
 
 class _Copula:
-    """Draws quantiles that agree between the rows of one simulated cell as the measured ones do."""
+    """A Gaussian copula that makes the rows of a simulated cell agree as the measured ones do."""
 
     def __init__(self, shares: Floats, ids: Ints, condition: Ints) -> None:
         # A column for each condition, and further ones where a cell has several rows in it.
@@ -126,7 +129,7 @@ def bootstrap_of(
 
 
 class Resampler:
-    """Each new cell is `like` a row of `cells`. `own` maps their groups to those of the fit."""
+    """Draws cells, each `like` a row of `cells`. `own` maps their groups to those of the fit."""
 
     def __init__(
         self,
@@ -144,44 +147,40 @@ class Resampler:
             low, high = fitted_shares(fit.cdf, CellCounts(self._group, rows))
             self._copula = _Copula((low + high) / 2, ids, self.condition)
         self._law_side = law and (CensorType.RIGHT if law.side == "right" else CensorType.LEFT)
-        self._closed = rows[
-            (rows.censor_type == CensorType.EXACT) | (rows.censor_type == CensorType.INTERVAL)
-        ]
-        self._closed = self._closed[
-            np.argsort(self._closed.lower + self._closed.upper, kind="stable")
-        ]
+        closed = rows[np.isin(rows.censor_type, [CensorType.EXACT, CensorType.INTERVAL])]
+        self._closed = closed[np.argsort(closed.lower + closed.upper, kind="stable")]
         self._typical = _on_the_grid(self._closed)
-        self._stops, middles = {}, (rows.lower + rows.upper) / 2
+        self._stops = {}
+        middles = (rows.lower + rows.upper) / 2
+        by_condition = places_by_code(self.condition)
         for side, sign in ((CensorType.LEFT, -1), (CensorType.RIGHT, 1)):
             stopped = rows.kind == side if side == self._law_side else rows.censor_type == side
             # With no closed range at all, each cell was looked at once, at its own bound.
             stopped |= not len(self._closed.kind)
             entries = sign * rows.window[sign < 0] if rows.window else None
-            by_condition = places_by_code(self.condition)
-            self._stops[sign] = _Stops(sign * middles, stopped, rows, by_condition, entries)
+            times = sign * middles
+            self._stops[sign] = _CensoringTimes(times, stopped, rows, by_condition, entries)
 
     def bootstrap(self, random: np.random.Generator) -> tuple[Ints, Observations]:
-        """As many cells as were measured: their groups, and their rows."""
+        """Return the groups and the observations of as many new cells as were measured."""
         like = np.repeat(np.arange(len(self.cells)), self.cells.rows.cells.astype(np.int64))
         return self.cells.group[like], self.recorded(self.draw(like, random)[0], like, random)
 
     def draw(self, like: Ints, random: np.random.Generator) -> tuple[Floats, Ints]:
-        """True values, and their components."""
-        fit, window, group = self._fit, self.cells.rows.window, self._group[like]
-        parts, fields = fit.spec.components, fit.fields.T
+        """Return the true value and the component of a new cell for each of the rows `like`."""
+        fit, parts = self._fit, self._fit.spec.components
+        window = self.cells.rows.window
+        group = self._group[like]
         low, high = np.zeros((len(parts), 1)), np.ones((len(parts), 1))
         if window:
-            low, high = (
-                np.array(
-                    [p.family.cdf(end[like], *fit.fields_of(k, group)) for k, p in enumerate(parts)]
-                )
-                for end in window
-            )
-        odds = (fields[fit.model.offsets[: len(parts)]][:, group].clip(0) * (high - low)).cumsum(
-            axis=0
-        )
+            laws = [(part.family, fit.fields_of(k, group)) for k, part in enumerate(parts)]
+            ends = [[law.cdf(end[like], *own) for law, own in laws] for end in window]
+            low, high = np.array(ends)
+        weights = fit.fields.T[fit.model.offsets[: len(parts)]][:, group].clip(0)
+        cumulative = (weights * (high - low)).cumsum(axis=0)
         quantiles = self._copula.draw(random)[like] if self._copula else random.random(len(like))
-        component = (quantiles * odds[-1] > odds).sum(axis=0)
+        reached = quantiles * cumulative[-1]
+        component = (reached > cumulative).sum(axis=0)
         values = np.empty(len(like))
         for k, part in enumerate(parts):
             own = np.flatnonzero(component == k)
@@ -190,8 +189,8 @@ class Resampler:
                 values[own] = part.family.draw(len(own), random, *given)
                 continue
             if self._copula:
-                before = odds[k - 1, own] if k else 0
-                shares = (quantiles[own] * odds[-1, own] - before) / (odds[k, own] - before)
+                before = cumulative[k - 1, own] if k else 0
+                shares = (reached[own] - before) / (cumulative[k, own] - before)
             else:
                 shares = random.random(len(own))
             if window:
@@ -202,6 +201,7 @@ class Resampler:
         return np.clip(values, window[0][like], window[1][like]) if window else values, component
 
     def recorded(self, values: Floats, like: Ints, random: np.random.Generator) -> Observations:
+        """Return what would have been recorded of cells with these true values."""
         fit, window = self._fit, self.cells.rows.window
         earliest, latest = (
             sign * stops.draw(like, sign * values == np.inf, random)
@@ -213,7 +213,8 @@ class Resampler:
         upper = np.where(below, earliest, np.where(above, np.inf, upper))
         rows = Observations.between(lower, upper)
         if self._law_side:
-            law, sign = fit.spec.parts[-1].family, 1 if self._law_side == CensorType.RIGHT else -1
+            law = fit.spec.parts[-1].family
+            sign = 1 if self._law_side == CensorType.RIGHT else -1
             fields = fit.fields_of(len(fit.names), self._group[like])
             stop = law.draw(len(like), random, *fields)
             first = sign * stop < np.minimum(sign * values, latest if sign > 0 else -earliest)
@@ -225,8 +226,9 @@ class Resampler:
         return rows.truncated((window[0][like], window[1][like])) if window else rows
 
     def _ranges(self, values: Floats, random: np.random.Generator) -> tuple[Floats, Floats]:
-        """A measured range that holds the value; else a near one, moved along by its own width."""
-        closed, (before, after) = self._closed, self._fit.sample.reading.reach
+        """Return a measured range that holds each value, or a near one moved by whole widths."""
+        closed = self._closed
+        before, after = self._fit.sample.reading.reach
         if not closed.kind.any():
             return values, values
         # A typical range fixes the grid, since the lowest or highest may be a stray off it.
@@ -234,22 +236,16 @@ class Resampler:
         if before == after:
             middles, counts = (closed.lower + closed.upper) / 2, closed.cells.cumsum()
             nearest = np.searchsorted(middles, values)
-            ends = np.clip(
-                [nearest - _NEIGHBOURHOOD, nearest + _NEIGHBOURHOOD - 1], 0, len(counts) - 1
-            )
+            top = len(counts) - 1
+            ends = np.clip([nearest - _NEIGHBOURHOOD, nearest + _NEIGHBOURHOOD - 1], 0, top)
             first, last = (counts - closed.cells)[ends[0]], counts[ends[1]]
-            # Cells decide whether a value is exact; failing all else, its two neighbours are asked.
-            tries = [
-                np.searchsorted(counts, random.uniform(first, last)) for _ in range(_NEIGHBOURS)
-            ]
+            # A random neighbour decides whether a value is exact. The two nearest are tried last.
+            tries = [counts.searchsorted(random.uniform(first, last)) for _ in range(_NEIGHBOURS)]
             chosen = tries[0]
-            for place in reversed(
-                [*tries, (nearest - 1).clip(0), nearest.clip(0, len(counts) - 1)]
-            ):
+            inexact = closed.kind[chosen] != CensorType.EXACT
+            for place in reversed([*tries, (nearest - 1).clip(0), nearest.clip(0, top)]):
                 holds = (closed.lower[place] < values) & (values <= closed.upper[place])
-                chosen = np.where(
-                    holds & (closed.kind[tries[0]] != CensorType.EXACT), place, chosen
-                )
+                chosen = np.where(holds & inexact, place, chosen)
         lower, upper = closed.lower[chosen], closed.upper[chosen]
         with np.errstate(all="ignore"):
             shift = (upper - lower) * np.ceil((values - upper) / (upper - lower))

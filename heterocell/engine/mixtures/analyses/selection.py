@@ -1,6 +1,7 @@
 """Backward selection: one component at a time leaves one condition."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +12,6 @@ from heterocell.engine.inference.optimum import Optimum
 from heterocell.engine.mixtures.analyses.comparison import Pair
 from heterocell.engine.mixtures.analyses.criteria import Correction, correction
 from heterocell.engine.mixtures.fitting.fit import MixtureFit, score
-from heterocell.engine.mixtures.modelling.cells import CellCounts
 from heterocell.engine.mixtures.modelling.model import MixtureModel
 from heterocell.engine.mixtures.modelling.objective import Objective
 from heterocell.engine.mixtures.modelling.specification import Specification
@@ -33,18 +33,61 @@ class Step(NamedTuple):
     p_value: float | None = None
 
     def rank(self, criterion: str) -> tuple[int, float]:
+        """Return a key that sorts the best first. With `lrt`, candidates go by BIC."""
         return self.collapsed, self.score["aic" if criterion == "aic" else "bic"]
 
 
+@dataclass
+class SelectionPath:
+    """The steps that were tried, with the indices of the current one and of one under test."""
+
+    tried: list[Step]
+    current: int = 0
+    on_trial: int | None = None
+
+    @property
+    def step(self) -> Step:
+        """The current step."""
+        return self.tried[self.current]
+
+    def add(self, candidates: list[Step], criterion: str) -> bool:
+        """Move to the best candidate or put it on trial. Return False if none is an improvement."""
+        places = range(len(self.tried), len(self.tried) + len(candidates))
+        self.tried += candidates
+        best = min(places, key=lambda k: self.tried[k].rank(criterion), default=self.current)
+        # Only these two can be fitted from again, so the others' points are dropped.
+        kept = best, self.current
+        self.tried = [s if k in kept else s._replace(x=[]) for k, s in enumerate(self.tried)]
+        if criterion == "lrt" and candidates and self.tried[best].collapsed == self.step.collapsed:
+            self.on_trial = best
+        elif self.tried[best].rank(criterion) < self.step.rank(criterion):
+            self.current = best
+        else:
+            return False
+        return True
+
+    def decide(self, p_value: float | None, alpha: float) -> bool:
+        """End the trial. Move to its step and return True, unless the test rejects it."""
+        trial, self.on_trial = self.on_trial, None
+        assert trial is not None
+        self.tried[trial] = self.tried[trial]._replace(p_value=p_value)
+        if p_value is None or p_value > alpha:
+            self.current = trial
+        return self.current == trial
+
+    def ranking(self, criterion: str) -> list[Step]:
+        """Return the current step, and then the others from the best on."""
+        others = (each for k, each in enumerate(self.tried) if k != self.current)
+        return [self.step, *sorted(others, key=lambda each: each.rank(criterion))]
+
+
 def removals(present: Bools) -> list[list[int]]:
-    """Pairs of a condition and a component. A condition keeps one."""
-    found: list[list[int]] = np.argwhere(
-        present & (present.sum(axis=1, keepdims=True) > 1)
-    ).tolist()
-    return found
+    """Return each pair of a condition and a component that can leave it. One must stay."""
+    return list(np.argwhere(present & (present.sum(axis=1, keepdims=True) > 1)).tolist())
 
 
 def check_removals(count: int) -> None:
+    """Refuse a selection with too many candidates."""
     if count > MAX_REMOVALS:
         raise InvalidInputError(
             f"fit: {count:,} components could be removed from their conditions; the limit is "
@@ -53,21 +96,24 @@ def check_removals(count: int) -> None:
 
 
 class Backward:
+    """Fits and tests the candidates of a backward selection that starts from `fit`."""
+
     def __init__(self, fit: MixtureFit, seed: int) -> None:
         self._fit, self._seed = fit, seed
 
-    def first(self) -> Step:
-        return _step(self._fit.model, self._fit.optimum)
+    def start(self) -> SelectionPath:
+        """Return the path that holds only the full fit."""
+        return SelectionPath([_step(self._fit.model, self._fit.optimum)])
 
     def fit_of(self, step: Step) -> MixtureFit:
+        """Return the fit that a step describes."""
         model = self._fit.model.with_structure(np.array(step.present))
-        return MixtureFit(
-            model, np.array(step.x, dtype=float), self._fit.names, self._fit.cancelled
-        )
+        return self._fit.like(model, np.array(step.x, dtype=float))
 
     def without(self, step: Step, pairs: Sequence[Sequence[int]]) -> list[Step]:
-        """The fit after each removal, unless it leaves cells that nothing explains."""
-        current, found = self.fit_of(step), []
+        """Return the step after each removal, unless it leaves cells that nothing explains."""
+        current = self.fit_of(step)
+        found = []
         for condition, component in pairs:
             present = current.model.present.copy()
             present[condition, component] = False
@@ -85,30 +131,33 @@ class Backward:
             return candidate
         raw = score(current.model, current.optimum)
         change = correction(Pair(self.fit_of(candidate), current))
-        total = Correction(
-            step.score["aic"] - raw.aic - change.aic, step.score["bic"] - raw.bic - change.bic
-        )
-        return candidate._replace(score=dict(total.applied(Score(**candidate.score))))
+        aic = step.score["aic"] - raw.aic - change.aic
+        bic = step.score["bic"] - raw.bic - change.bic
+        corrected = Correction(aic, bic).applied(Score(**candidate.score))
+        return candidate._replace(score=dict(corrected))
 
-    def p_value(self, smaller: Step, larger: Step, drawn: Sequence[float]) -> float | None:
-        return Pair(self.fit_of(smaller), self.fit_of(larger)).p_value(drawn)
+    def _pair(self, path: SelectionPath) -> Pair:
+        assert path.on_trial is not None
+        return Pair(self.fit_of(path.tried[path.on_trial]), self.fit_of(path.step))
 
-    def drawn_statistics(self, smaller: Step, larger: Step, draws: range) -> list[float]:
-        changed = np.not_equal(smaller.present, larger.present).any(axis=1)
+    def drawn_statistics(self, path: SelectionPath, draws: range) -> list[float]:
+        """Return bootstrap statistics for the test of the removal that is on trial."""
+        pair = self._pair(path)
+        present = pair.smaller.model.present
+        changed = np.flatnonzero((present != pair.larger.model.present).any(axis=1)).tolist()
+        return pair.drawn_statistics([self._seed, int(present.sum())], draws, changed)
 
-        def again(fit: MixtureFit, cells: CellCounts, random: np.random.Generator) -> Optimum:
-            objective = Objective(fit.model, cells, fit.cancelled)
-            return refit(objective, fit.x, random, np.flatnonzero(changed).tolist())
-
-        pair = Pair(self.fit_of(smaller), self.fit_of(larger))
-        return pair.drawn_statistics([self._seed, int(np.sum(smaller.present))], draws, again)
+    def p_value(self, path: SelectionPath, drawn: Sequence[float]) -> float | None:
+        """Return the p-value of the removal that is on trial."""
+        return self._pair(path).p_value(drawn)
 
     def tried(self, step: Step) -> Tried:
+        """Return a step as the result lists it."""
         structure, collapsed = self._structure(step), step.collapsed > 0
         return Tried(**step.score, structure=structure, collapsed=collapsed, p_value=step.p_value)
 
     def winner(self, step: Step) -> MixtureFit:
-        """The step as the fit of a request of its own, which names its structure."""
+        """Return a step as the fit of a request of its own, which names its structure."""
         won = self.fit_of(step)
         named = [
             each.model_copy(update={"name": name})
@@ -119,7 +168,7 @@ class Backward:
         model = MixtureModel(spec, won.sample, won.model.present, won.model.sbml)
         start = Optimum(model.carried(won.x, won.model), won.optimum.value, won.optimum.collapsed)
         optimum = polish(Objective(model, model.sample.cells, won.cancelled), start)
-        return MixtureFit(model, optimum.x, won.names, won.cancelled)
+        return won.like(model, optimum.x)
 
     def _structure(self, step: Step) -> dict[str, list[str]]:
         fit = self._fit
@@ -130,9 +179,6 @@ class Backward:
 
 
 def _step(model: MixtureModel, optimum: Optimum) -> Step:
-    return Step(
-        model.present.tolist(),
-        optimum.x.tolist(),
-        len(optimum.collapsed),
-        dict(score(model, optimum)),
-    )
+    """Return the step of a model at its optimum."""
+    scored = dict(score(model, optimum))
+    return Step(model.present.tolist(), optimum.x.tolist(), len(optimum.collapsed), scored)

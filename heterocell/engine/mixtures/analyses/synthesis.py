@@ -13,6 +13,7 @@ MAX_SYNTHETIC_ROWS = 100_000_000
 
 
 def rows_of(cells: int | None, conditions: int, measured: int) -> int:
+    """Return the rows of a table with `cells` in each condition, or refuse too many."""
     rows = measured if cells is None else cells * conditions
     if rows > MAX_SYNTHETIC_ROWS:
         raise InvalidInputError(
@@ -22,7 +23,7 @@ def rows_of(cells: int | None, conditions: int, measured: int) -> int:
 
 
 def _design(spec: Specification) -> dict[str, Column]:
-    """The columns that describe a group, by the name that it knows them under."""
+    """Return the columns that describe a group, by their keys in `Groups`."""
     named = {CONDITION: spec.condition} if spec.condition not in spec.level_columns else {}
     named |= {name: name for name in spec.level_columns}
     columns = {
@@ -34,11 +35,11 @@ def _design(spec: Specification) -> dict[str, Column]:
 
 
 def synthetic_columns(spec: Specification) -> list[Column]:
+    """Return the columns of a synthetic table: those of the design, then those that are drawn."""
     window = ["window_lower", "window_upper"] if spec.request.observe.truncation else []
     drawn = [Column(name="component", type="text", role="membership")]
-    drawn += [
-        Column(name=n, type="number", role="observed") for n in ("value", "lower", "upper", *window)
-    ]
+    observed = ("value", "lower", "upper", *window)
+    drawn += [Column(name=name, type="number", role="observed") for name in observed]
     taken = {column.name for column in drawn}
     design = [
         c.model_copy(update={"name": c.name + "_input" * (c.name in taken)})
@@ -48,24 +49,30 @@ def synthetic_columns(spec: Specification) -> list[Column]:
 
 
 class Synthesiser:
-    """Each cell has the covariates and the follow-up of a measured one of its condition."""
+    """Draws cells, each with the covariates and follow-up of a measured one of its condition."""
 
     def __init__(self, fit: MixtureFit, cells: int | None, seed: int) -> None:
-        self._fit, self._cells, self._seed, self._resampler = fit, cells, seed, Resampler(fit)
+        self._fit, self._resampler = fit, Resampler(fit)
+        self._cells = cells
+        self._seed = seed
         counts = self._resampler.cells.rows.cells
-        self._sizes = np.bincount(self._resampler.condition, counts)
-        self._sizes, self._counted = self._sizes[self._sizes > 0], counts.cumsum()
+        sizes = np.bincount(self._resampler.condition, counts)
+        self._sizes = sizes[sizes > 0]
+        self._counted = counts.cumsum()
         self.rows = rows_of(cells, len(self._sizes), fit.sample.n_cells)
 
     def table(self, start: int, stop: int) -> pl.DataFrame:
+        """Return a range of the rows. It depends only on the seed and the range."""
         fit, resampler, groups = self._fit, self._resampler, self._fit.model.groups
-        random, places = np.random.default_rng([self._seed, start]), np.arange(start, stop)
+        random = np.random.default_rng([self._seed, start])
+        places = np.arange(start, stop)
         if self._cells is not None:
             sizes, ends = (a[places // self._cells] for a in (self._sizes, self._sizes.cumsum()))
             places = (ends - sizes).astype(np.int64) + random.integers(sizes.astype(np.int64))
         like = np.searchsorted(self._counted, places, "right")
         values, component = resampler.draw(like, random)
-        rows, group = resampler.recorded(values, like, random), resampler.cells.group[like]
+        rows = resampler.recorded(values, like, random)
+        group = resampler.cells.group[like]
         series = [
             pl.Series(groups.covariates[key][group])
             if key in groups.covariates

@@ -19,8 +19,8 @@ from heterocell.engine.mixtures.modelling.model import MixtureModel
 from heterocell.engine.mixtures.modelling.objective import Objective
 from heterocell.schemas.mixture_results import FitCheck
 
-# Each field is drawn to its pooled value as by so many cells, or else small dishes would collapse.
-_PULL = 1.0
+# Each field is shrunk to its pooled value as by so many cells, or small dishes would collapse.
+_SHRINKAGE = 1.0
 # Dishes are weighted as is best if their variance is this share of the cells', an SD of about 0.3.
 _DISH_VARIANCE = 0.1
 # Weights that differ by less than this factor are not worth a refit.
@@ -54,7 +54,7 @@ def with_counts(fit: MixtureFit, counts: Floats) -> MixtureFit:
     model.sample = sample
     model.cells = sample.cells.per_group(len(model.cells))
     x = Objective(model, sample.cells, fit.cancelled).maximise(fit.x, FINE).x[0]
-    return MixtureFit(model, x, fit.names, fit.cancelled)
+    return fit.like(model, x)
 
 
 def split(cells: CellCounts, dish: Ints) -> list[CellCounts]:
@@ -64,14 +64,17 @@ def split(cells: CellCounts, dish: Ints) -> list[CellCounts]:
 
 
 def fit_dish(fit: MixtureFit, x: Floats, cells: CellCounts) -> tuple[Ints, Floats, float]:
-    """Climb from the pooled optimum x. Return the groups, their fields and the log-likelihood."""
+    """Refit one dish from the pooled optimum x. Return its groups, their fields and its score.
+
+    The score is the log-likelihood, and the fields have the shape (groups, fields).
+    """
     model = fit.model
-    objective = Objective(model, cells, fit.cancelled)
+    objective = fit.objective_on(cells)
     groups, sizes = objective.terms.groups, objective.terms.cells
     objective = objective.holding(~np.isin(np.arange(model.size), model.slots[groups]), x)
     targets = np.empty((1, len(groups), model.offsets[-1], 2))
     targets[0, ..., 0] = model.fields(x, groups)
-    targets[0, ..., 1] = _PULL * (sizes / sizes.sum())[:, None]
+    targets[0, ..., 1] = _SHRINKAGE * (sizes / sizes.sum())[:, None]
     # The weight of an absent or a lone component has no logit.
     weights = targets[0][:, model.offsets[:-1]]
     weights[..., 1] *= (weights[..., 0] > 0) & (weights[..., 0] < 1)

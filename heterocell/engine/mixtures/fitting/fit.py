@@ -1,4 +1,4 @@
-"""A model at its optimum."""
+"""A mixture at its optimum."""
 
 from functools import cached_property
 
@@ -8,7 +8,7 @@ from scipy import sparse
 from heterocell.engine.arrays import Floats, Ints
 from heterocell.engine.inference import objective as interface
 from heterocell.engine.inference.comparison import score_of
-from heterocell.engine.inference.fit import Fit
+from heterocell.engine.inference.fit import ObjectiveFit
 from heterocell.engine.inference.optimum import Optimum
 from heterocell.engine.inference.uncertainty import Uncertainty
 from heterocell.engine.mixtures.fitting.clusters import (
@@ -19,6 +19,7 @@ from heterocell.engine.mixtures.fitting.clusters import (
     repeated_ids,
     scales_and_offsets,
 )
+from heterocell.engine.mixtures.modelling.cells import CellCounts
 from heterocell.engine.mixtures.modelling.misfit import check_fit, matters
 from heterocell.engine.mixtures.modelling.model import MixtureModel
 from heterocell.engine.mixtures.modelling.objective import Objective
@@ -39,30 +40,41 @@ def score(model: MixtureModel, optimum: Optimum) -> Score:
 
 
 def medians(model: MixtureModel, fields: Floats) -> Floats:
-    """By component, on the last axis of fields."""
-    starts, parts = model.offsets, model.spec.components
-    half, columns = np.full(fields.shape[:-1], 0.5), np.moveaxis(fields, -1, 0)
-    found = [
-        p.family.quantile(half, *columns[starts[k] + 1 : starts[k + 1]])
-        for k, p in enumerate(parts)
-    ]
+    """Return each component's median. The last axis holds fields, and then components."""
+    half = np.full(fields.shape[:-1], 0.5)
+    columns = np.moveaxis(fields, -1, 0)
+    parts = enumerate(model.spec.components)
+    found = [part.family.quantile(half, *columns[model.places_of(k)]) for k, part in parts]
     return np.stack(found, axis=-1)
 
 
-class MixtureFit(Fit):
+class MixtureFit(ObjectiveFit):
+    """A model at the point `x`, with the `names` of its components. The rest is found on demand."""
+
     def __init__(self, model: MixtureModel, x: Floats, names: list[str], cancelled: Ints) -> None:
-        self.model, self.x, self.names, self.cancelled = model, x, names, cancelled
-        self.spec, self.sample = model.spec, model.sample
+        self.model, self.spec, self.sample = model, model.spec, model.sample
+        self.x = x
+        self.names = names
+        self.cancelled = cancelled
+
+    def objective_on(self, cells: CellCounts) -> Objective:
+        """Return the model's objective on other cells."""
+        return Objective(self.model, cells, self.cancelled)
+
+    def like(self, model: MixtureModel, x: Floats) -> "MixtureFit":
+        """Return a fit of another model with the same components, or at another point."""
+        return MixtureFit(model, x, self.names, self.cancelled)
 
     @cached_property
     def objective(self) -> Objective:
-        return Objective(self.model, self.sample.cells, self.cancelled)
+        return self.objective_on(self.sample.cells)
 
     def approximations(self) -> list[interface.Objective]:
+        """Return the objective on coarse and on fine bins where that saves work, then its own."""
         cells, found = self.sample.cells, []
         for bins in _BINS if cells.can_be_binned(self.model.groups.condition) else ():
             if 2 * len(binned := cells.binned(bins)) < len(cells):
-                objective = Objective(self.model, binned, self.cancelled)
+                objective = self.objective_on(binned)
                 objective.offset = self.optimum.value - float(objective.values(self.x)[0])
                 found += [objective] if np.isfinite(objective.offset) else []
         return [*found, self.objective]
@@ -73,11 +85,10 @@ class MixtureFit(Fit):
     def named_widening(self) -> dict[str, float]:
         found = super().named_widening()
         if self.uncertainty.clusters and self.free_weights:
-            factors = self.uncertainty.widening(self.by_condition).reshape(
-                -1, self.model.offsets[-1]
-            )
+            factors = self.uncertainty.widening(self.by_condition)
+            offsets = self.model.offsets
             for name, (condition, k) in self.free_weights.items():
-                found[name] = float(factors[condition, self.model.offsets[k]])
+                found[name] = float(factors[condition * offsets[-1] + offsets[k]])
         return found
 
     @cached_property
@@ -96,7 +107,7 @@ class MixtureFit(Fit):
 
     @cached_property
     def mirrored(self) -> list[tuple[int, int]]:
-        """The pairs of components that could swap places."""
+        """The pairs of components that could swap places with no change in the likelihood."""
         return [
             pair
             for pair in alike_pairs(self.model)
@@ -110,14 +121,15 @@ class MixtureFit(Fit):
 
     @cached_property
     def fields(self) -> Floats:
-        """By group."""
+        """The fields at the optimum, of shape (groups, fields)."""
         return self.model.fields(self.x)
 
     def fields_of(self, part: int, groups: Ints) -> Floats:
-        """By field of its family, and by group."""
-        return self.fields[groups, self.model.offsets[part] + 1 : self.model.offsets[part + 1]].T
+        """Return a component's fields without its weight, in the shape (fields, groups)."""
+        return self.fields[groups, self.model.places_of(part)].T
 
     def cdf(self, values: Floats, groups: Ints) -> Floats:
+        """Return the mixture's CDF at each value, in the group that goes with that value."""
         weights = self.fields[:, self.model.offsets[:-1]]
         shares = [
             weights[groups, k] * part.family.cdf(values, *self.fields_of(k, groups))
@@ -127,18 +139,19 @@ class MixtureFit(Fit):
 
     @cached_property
     def _averaging(self) -> sparse.csr_array:
-        condition, cells = self.model.groups.condition, self.model.cells + 1e-300
+        condition = self.model.groups.condition
+        cells = self.model.cells + 1e-300
         shares = cells / np.bincount(condition, cells)[condition]
         return sparse.csr_array((shares, (condition, np.arange(len(cells)))))
 
     def by_condition(self, x: Floats) -> tuple[Floats, sparse.csr_array]:
-        """Each condition's fields in a row, as their means over its cells; with the Jacobian."""
+        """Return each condition's mean fields, one condition after another, and their Jacobian."""
         model = self.model
-        fields, slopes = model.linearised(x, model.unscaled(model.slots), model.wiring.constants)
+        fields, jacobian = model.linearised(x, model.unscaled(model.slots), model.wiring.constants)
         if len(fields) == len(model.present):
-            return fields.ravel(), slopes
+            return fields.ravel(), jacobian
         means = sparse.kron(self._averaging, sparse.eye_array(fields.shape[1]), format="csr")
-        return means @ fields.ravel(), means @ slopes
+        return means @ fields.ravel(), means @ jacobian
 
     @cached_property
     def ids(self) -> Ints | None:
@@ -147,6 +160,7 @@ class MixtureFit(Fit):
 
     @cached_property
     def misfit(self) -> FitCheck:
+        """The gaps between the fitted and the observed distribution in each condition."""
         rows_per_cell = 1.0
         if self.ids is not None:
             rows_per_cell = max(len(self.ids) / (self.ids.max() + 1) / len(self.model.present), 1)
@@ -165,7 +179,10 @@ class MixtureFit(Fit):
         return found
 
     def _missed_conditions(self) -> ConditionJackknife | None:
-        """Where a formula plainly misses, more cells would not make its parameters more certain."""
+        """Return a jackknife over conditions if a formula plainly misses them.
+
+        More cells would then not make its parameters more certain.
+        """
         model, cells = self.model, self.sample.cells
         unit = model.groups.condition if self.spec.condition else np.arange(len(model.cells))
         has_formula = self.spec.covariates and any(key.owner == DECLARED for key in model.keys)
@@ -173,10 +190,10 @@ class MixtureFit(Fit):
             return None
         if cells.can_be_binned(model.groups.condition):
             cells = cells.binned(_BINS[0])
-        return ConditionJackknife(Objective(model, cells, self.cancelled), self.x, unit)
+        return ConditionJackknife(self.objective_on(cells), self.x, unit)
 
     def on_replicates(self, chosen: np.ndarray) -> tuple[Objective, Floats]:
-        """Refitted to some replicates, whose scales and offsets stay as they are."""
+        """Return the objective and the optimum on some replicates, with their scales held."""
         cells = self.sample.cells
         codes = self.model.groups.levels[str(self.spec.replicate)].codes
         held = scales_and_offsets(self.model)

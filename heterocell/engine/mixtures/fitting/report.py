@@ -1,4 +1,4 @@
-"""A fit, as the user is told it."""
+"""Turns a fit into the result that the user gets."""
 
 from collections.abc import Mapping, Sequence
 
@@ -6,7 +6,11 @@ import numpy as np
 
 from heterocell.engine.inference.clusters import Jackknife, Sandwich
 from heterocell.engine.inference.scale import Scale
-from heterocell.engine.inference.uncertainty import Uncertainty, parameter_quantities
+from heterocell.engine.inference.uncertainty import (
+    Uncertainty,
+    parameter_quantities,
+    without_interval,
+)
 from heterocell.engine.mixtures.fitting.clusters import ConditionJackknife
 from heterocell.engine.mixtures.fitting.diagnosis import VANISHED, diagnose
 from heterocell.engine.mixtures.fitting.dishes import checked_with_dishes
@@ -29,7 +33,8 @@ from heterocell.schemas.observations import Censoring
 
 
 def report(fit: MixtureFit, attempts: Sequence[ShapeFit]) -> tuple[FittedMixture, list[Notice]]:
-    model, best = fit.model, winner(attempts)
+    """Return a fit's result and its warnings. `attempts` are the fits that the study tried."""
+    model = fit.model
     fields = _field_estimates(fit, fit.uncertainty)
     scored = score(model, fit.optimum)
     tried = attempts if fit.spec.request.components == "auto" else []
@@ -41,7 +46,7 @@ def report(fit: MixtureFit, attempts: Sequence[ShapeFit]) -> tuple[FittedMixture
         intervals=_basis(fit),
         misfit=checked_with_dishes(fit),
         conditions=_conditions(fit, fields),
-        starts=Starts(**best.starts),
+        starts=Starts(**winner(attempts).starts),
         observations=fit.sample.censoring(),
         candidates=[Candidate(**each.candidate) for each in tried],
         cumulative_incidence=cumulative_incidence(fit.sample),
@@ -63,7 +68,7 @@ def _basis(fit: MixtureFit) -> IntervalBasis:
 
 
 def _field_estimates(fit: MixtureFit, uncertainty: Uncertainty) -> list[list[Estimate]]:
-    """By condition and field."""
+    """Return the estimates by condition and field. A vanished weight is at its bound."""
     model, width = fit.model, fit.model.offsets[-1]
     scales = np.tile(model.field_kinds[:, 0], len(model.present))
     found = [each for each in uncertainty.estimates(fit.by_condition, scales) if each]
@@ -73,16 +78,14 @@ def _field_estimates(fit: MixtureFit, uncertainty: Uncertainty) -> list[list[Est
         for place in model.offsets[:-1].tolist():
             weight = row[place].estimate
             if row[place].se != 0 and count * min(weight, 1 - weight) < VANISHED:
-                row[place] = Estimate(
-                    estimate=weight, se=None, lower=None, upper=None, at_bound=True
-                )
+                row[place] = without_interval(weight, at_bound=True)
     return rows
 
 
 def _parameters(
     fit: MixtureFit, uncertainty: Uncertainty, fields: list[list[Estimate]]
 ) -> dict[str, Estimate]:
-    """Free weights stand in for the logits that they are searched as."""
+    """Return the estimates by name, with free weights in place of their logits."""
     model = fit.model
     bounds = np.array([(each.lower, each.upper) for each in model.settings]).reshape(-1, 2).T
     scales = model.unknowns.scale.copy()
@@ -92,9 +95,7 @@ def _parameters(
     named = {}
     for p in sorted(np.flatnonzero(shown).tolist(), key=lambda p: model.keys[p].owner):
         if each := found[p]:
-            each.estimate = min(
-                max(each.estimate, model.settings[p].lower), model.settings[p].upper
-            )
+            each.estimate = float(min(max(each.estimate, bounds[0, p]), bounds[1, p]))
             named[fit.labels[p]] = each
     for name, (condition, k) in fit.free_weights.items():
         named[name] = fields[condition][model.offsets[k]]
@@ -110,17 +111,11 @@ def _conditions(
     listed = [fit.names.index(name) for name in fit.spec.names]
 
     def component(condition: int, k: int) -> FittedComponent:
-        own = dict(
-            zip(("weight", *parts[k].fields), fields[condition][model.offsets[k] :], strict=False)
-        )
-        return FittedComponent.model_validate(
-            {name: each.estimate for name, each in own.items()}
-            | {
-                "family": parts[k].family_name,
-                "median": finite(middles[condition, k]),
-                "intervals": own,
-            }
-        )
+        estimates = fields[condition][model.offsets[k] : model.offsets[k + 1]]
+        own = dict(zip(("weight", *parts[k].fields), estimates, strict=True))
+        values = {name: each.estimate for name, each in own.items()}
+        about = {"family": parts[k].family_name, "median": finite(middles[condition, k])}
+        return FittedComponent.model_validate({**values, **about, "intervals": own})
 
     return {
         label: {fit.names[k]: component(c, k) for k in listed if model.present[c, k]}
@@ -152,12 +147,10 @@ def _replicates(fit: MixtureFit) -> dict[str, ReplicateFit]:
 
 
 def gathered(groups: Mapping[str, FittedMixture], has_condition: bool) -> FittedMixture:
-    """Separate fits as one, whose names tell the group."""
+    """Return the separate fits of `by` as one result, in which names begin with their group."""
     fits = list(groups.values())
-    sums = {
-        name: sum(getattr(each, name) for each in fits)
-        for name in ("log_likelihood", "log_posterior", "n_parameters", "n_observations", "aic")
-    }
+    additive = ("log_likelihood", "log_posterior", "n_parameters", "n_observations", "aic")
+    sums = {name: sum(getattr(each, name) for each in fits) for name in additive}
 
     def place(group: str, condition: str) -> str:
         return f"{group}/{condition}" if has_condition else group
@@ -172,13 +165,9 @@ def gathered(groups: Mapping[str, FittedMixture], has_condition: bool) -> Fitted
         **sums,
         misfit=overall(gaps) if gaps else None,
         bic=np.log(sums["n_observations"]) * sums["n_parameters"] - 2 * sums["log_likelihood"],
-        parameters={
-            f"{g}/{k}": v for g, each in groups.items() for k, v in each.parameters.items()
-        },
+        parameters={f"{g}/{k}": v for g, fit in groups.items() for k, v in fit.parameters.items()},
         intervals=fits[0].intervals,
-        conditions={
-            place(g, k): v for g, each in groups.items() for k, v in each.conditions.items()
-        },
+        conditions={place(g, k): v for g, fit in groups.items() for k, v in fit.conditions.items()},
         starts=min((each.starts for each in fits), key=lambda starts: starts.reached_best),
         observations=Censoring.gathered([each.observations for each in fits]),
     )

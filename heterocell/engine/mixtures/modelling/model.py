@@ -41,15 +41,18 @@ class ParameterKey(NamedTuple):
 
 
 class MixtureModel:
-    """Parameters are ordered by condition, those of one condition alone coming first in it.
+    """The free parameters of a mixture, and the map from them to each group's fields.
 
-    A point `x` holds them on the scale of the search. `present` is by condition and component.
+    Parameters are ordered by condition, and those of one condition alone come first in it. A point
+    `x` holds them on the scale of the search. `present` has the shape (conditions, components).
     """
 
     def __init__(
         self, spec: Specification, sample: Sample, present: Bools | None = None, sbml: str = ""
     ) -> None:
-        self.spec, self.sample, self.groups, self.sbml = spec, sample, sample.groups, sbml
+        self.spec = spec
+        self.sample, self.groups = sample, sample.groups
+        self.sbml = sbml
         count = len(spec.components)
         self.present = sample.present[:, :count] if present is None else present
         self.cells = sample.cells.per_group(len(self.groups.condition))
@@ -65,34 +68,41 @@ class MixtureModel:
                 "Use fewer levels, or by."
             )
 
+    def places_of(self, part: int) -> slice:
+        """Return where a component's fields lie among all, without its weight."""
+        return slice(self.offsets[part] + 1, self.offsets[part + 1])
+
     def with_structure(self, present: Bools) -> "MixtureModel":
+        """Return the same model with other components present in its conditions."""
         return MixtureModel(self.spec, self.sample, present, self.sbml)
 
     def carried(self, x: Floats, source: "MixtureModel") -> Floats:
-        """A point of another model as one of this model. Parameters that it lacks are 0."""
+        """Return a point of `source` as one of this model. Parameters that it lacks are 0."""
         known = dict(zip(source.keys, x.tolist(), strict=True))
         return np.array([known.get(key, 0.0) for key in self.keys])
 
     def _number(self, by_slot: list[ParameterSpec]) -> None:
-        """Fill the slots. A slot that does not reach the likelihood holds a harmless constant."""
+        """Number the parameters, and put one in each group's slots.
+
+        A slot that does not reach the likelihood holds a constant 0 or 1.
+        """
         spec, condition = self.spec, self.groups.condition
-        reached, references = reach(spec, self.present), self._references()
+        reached = reach(spec, self.present)
+        references = self._references()
         found: dict[ParameterKey, int] = {}
         settings: list[ParameterSpec] = []
         fixed: list[float] = []
+        one_level = [None], 0 * condition
         slots = np.empty((len(condition), len(spec.slots)), dtype=np.int64)
         for s, (slot, setting) in enumerate(zip(spec.slots, by_slot, strict=True)):
-            slots[:, s] = (
-                _ZERO if setting.scale == Scale.LOGIT or slot[:2] == (REPLICATE, "offset") else _ONE
-            )
+            additive = setting.scale == Scale.LOGIT or slot[:2] == (REPLICATE, "offset")
+            slots[:, s] = _ZERO if additive else _ONE
             if setting.stated and setting.stated.fixed is not None:
                 fixed.insert(0, setting.stated.fixed)
                 slots[:, s] = _ZERO - len(fixed)
                 continue
             used = reached[slot][condition] & (self.cells > 0) & ~references.get(slot, np.False_)
-            labels, codes = (
-                ([None], 0 * condition) if slot.column is None else self.groups.levels[slot.column]
-            )
+            labels, codes = one_level if slot.column is None else self.groups.levels[slot.column]
             numbers = np.zeros(len(labels), dtype=np.int64)
             for code in np.unique(codes[used]).tolist():
                 numbers[code] = found.setdefault(ParameterKey(*slot[:2], labels[code]), len(found))
@@ -115,29 +125,26 @@ class MixtureModel:
         self.home: Ints = np.where(local, condition[last], -1)[order]
 
     def _references(self) -> dict[Slot, Bools]:
-        """The groups in which a slot is held, because only differences from it can be known."""
-        spec, condition, references = self.spec, self.groups.condition, {}
+        """Return the groups in which a slot is fixed, since only differences from it are known."""
+        spec, condition = self.spec, self.groups.condition
+        references = {}
         shared = [slot for slot in spec.logits.values() if slot.column is None]
         together = self.present[:, [slot.owner for slot in shared]]
         for index in _first_of_linked(sparse.csr_array(together)) if shared else ():
             references[shared[index]] = np.ones(len(condition), dtype=bool)
         for slot in (slot for slot in spec.slots if slot.owner == REPLICATE):
             codes = self.groups.levels[str(slot.column)].codes
-            centres = [
-                spec.symbols_in([part.fields[part.family.centre]])
-                for part in spec.components
-                if part.fields
-            ]
-            columns = [[getattr(each.value, "column", None) for each in c] for c in centres]
-            free = all(
-                CONDITION in each or spec.condition in filter(None, each) for each in columns
-            )
+            centres = [part.fields[part.family.centre] for part in spec.components if part.fields]
+            symbols = [spec.symbols_in([centre]) for centre in centres]
+            used = [{getattr(s.value, "column", None) for s in each} for each in symbols]
+            free = all(columns & {CONDITION, spec.condition or CONDITION} for columns in used)
             links = sparse.csr_array((np.ones(len(codes)), (condition * free, codes)))
             references[slot] = np.isin(codes, _first_of_linked(links))
         return references
 
     @cached_property
     def program(self) -> FieldProgram:
+        """The compiled function from a group's slots to its fields."""
         spec = self.spec
         slots = tuple(map(symbol, spec.slots))
         constants = (*map(presence, range(len(spec.components))), *map(symbol, spec.covariates))
@@ -147,7 +154,7 @@ class MixtureModel:
 
     @cached_property
     def field_kinds(self) -> Ints:
-        """As in `Wiring.fields`."""
+        """For each field, its `Scale` and the field that is its unit, or -1 if it has none."""
         kinds = []
         for part, offset in zip(self.spec.parts, self.offsets, strict=False):
             places = {name: offset + 1 + index for index, name in enumerate(part.fields)}
@@ -160,6 +167,7 @@ class MixtureModel:
 
     @cached_property
     def wiring(self) -> Wiring:
+        """The map from parameters to fields, as compiled code takes it."""
         spec, present = self.spec, self.present[self.groups.condition]
         owners = np.full((len(present), len(spec.parts)), -1)
         for k, part in enumerate(spec.components):
@@ -167,16 +175,13 @@ class MixtureModel:
             columns = [s for s, slot in enumerate(spec.slots) if symbol(slot) in within]
             first = self.slots[:, columns].min(axis=1, initial=self.size)
             owners[:, k] = np.where(present[:, k], np.where(first < self.size, first, -1), ABSENT)
-        program, covariates = self.program, self.groups.covariates
-        constants = np.column_stack(
-            [present, *(covariates[name] for name in spec.covariates)]
-        ).astype(float)
+        covariates = [self.groups.covariates[name] for name in spec.covariates]
         return Wiring(
-            program.address,
+            self.program.address,
             self.slots,
-            constants,
-            program.jacobian_entries,
-            program.hessian_entries,
+            np.column_stack([present, *covariates]).astype(float),
+            self.program.jacobian_entries,
+            self.program.hessian_entries,
             self.field_kinds,
             self.offsets,
             owners,
@@ -199,8 +204,9 @@ class MixtureModel:
         parameters = self.parameters
         spikes = np.array([-1 if s.spike is None else s.spike for s in self.settings])[:, None]
         groups, places = np.nonzero(self.slots < self.size)
-        numbers, first = self.slots[groups, places], np.arange(self.size)
-        np.minimum.at(first, numbers, self.slots.min(axis=1, initial=self.size)[groups])
+        first = np.arange(self.size)
+        least = self.slots.min(axis=1, initial=self.size)
+        np.minimum.at(first, self.slots[groups, places], least[groups])
         lengths = np.arange(self.size) + 1 - first
         narrowest = np.column_stack([parameters.lower + 1e-6, parameters.upper - 1e-6])
         return Unknowns(
@@ -220,15 +226,16 @@ class MixtureModel:
         return self.parameters.natural(x)
 
     def unscaled(self, slots: Ints) -> Ints:
-        """With every replicate on the scale of the first."""
-        slots, end = slots.copy(), self.size + len(self.fixed)
+        """Return the slots with every replicate on the scale of the first."""
+        slots = slots.copy()
+        end = self.size + len(self.fixed)
         for s, slot in enumerate(self.spec.slots):
             if slot.owner == REPLICATE:
                 slots[:, s] = end + (_ONE if slot.name == "scale" else _ZERO)
         return slots
 
     def fields(self, x: Floats, groups: Ints | None = None) -> Floats:
-        """By group and field, for each point on the leading axes of x."""
+        """Return the fields, of shape (..., groups, fields), at x of shape (..., parameters)."""
         chosen = slice(None) if groups is None else groups
         points = np.atleast_2d(self.natural(x))
         values = np.hstack([points, np.tile(self.fixed, (len(points), 1))])[:, self.slots[chosen]]
@@ -240,19 +247,20 @@ class MixtureModel:
     def linearised(
         self, x: Floats, slots: Ints, constants: Floats, extra: Sequence[float] = ()
     ) -> tuple[Floats, sparse.csr_array]:
-        """The fields by row of `slots`, and the Jacobian of them all in x.
+        """Return the fields, of shape (rows of `slots`, fields), and the Jacobian of them all.
 
         `extra` holds further constants for the slots, after the fixed ones.
         """
-        width, (field, slot) = self.offsets[-1], self.program.jacobian_entries.T
+        width = self.offsets[-1]
+        field, slot = self.program.jacobian_entries.T
         natural = np.concatenate([self.natural(x), self.fixed, extra])
         found = self.program(natural[slots].T, constants.T, width + len(field)).T
         numbers, rows = slots[:, slot], np.arange(len(slots))[:, None] * width + field
         free = (numbers < self.size) & np.isfinite(found[:, width:]) & (found[:, width:] != 0)
-        stretch = np.where(self.parameters.scale == Scale.LOG, natural[: self.size], 1)
-        slopes = found[:, width:][free] * stretch[numbers[free]]
+        chain = np.where(self.parameters.scale == Scale.LOG, natural[: self.size], 1)
+        entries = found[:, width:][free] * chain[numbers[free]]
         shape = (len(slots) * width, self.size)
-        return found[:, :width], sparse.csr_array((slopes, (rows[free], numbers[free])), shape)
+        return found[:, :width], sparse.csr_array((entries, (rows[free], numbers[free])), shape)
 
     def of_groups(
         self, x: Floats, groups: Ints | slice = slice(None)
@@ -261,7 +269,7 @@ class MixtureModel:
         return self.linearised(x, self.slots[groups], self.wiring.constants[groups])
 
     def label(self, key: ParameterKey, names: Sequence[str]) -> str:
-        """A parameter's name in results, given those of the components."""
+        """Return a parameter's name in results, given the `names` of the components."""
         if key.owner == DECLARED:
             name = key.name
         else:
@@ -272,6 +280,6 @@ class MixtureModel:
 
 
 def _first_of_linked(links: sparse.csr_array) -> list[int]:
-    """Columns are linked where they share a row. The first column of each linked set."""
+    """Return the first column of each set of columns that shared rows link."""
     _, sets = csgraph.connected_components((links.T @ links).astype(float), directed=False)
     return list(np.unique(sets, return_index=True)[1])

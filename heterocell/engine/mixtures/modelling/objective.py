@@ -116,9 +116,9 @@ class Objective(interface.Objective):
 
     def derivatives(self, x: Floats) -> Derivatives:
         self._run(x, Mode.DERIVATIVES)
-        size, rows = self.model.size, self.unknowns.row
+        size = self.model.size
         lengths = np.arange(size) + 1 - self.unknowns.first
-        columns = np.arange(lengths.sum()) - np.repeat(rows, lengths)
+        columns = np.arange(lengths.sum()) - np.repeat(self.unknowns.row, lengths)
         parts = (self._sums.curvature.copy(), columns, np.append(0, lengths.cumsum()))
         lower = sparse.csr_array(parts, (size, size))
         curvature = lower + sparse.tril(lower, -1).T
@@ -139,18 +139,8 @@ class Objective(interface.Objective):
         spans = np.ascontiguousarray(self._whole if spans is None else spans)
         targets = np.ascontiguousarray(targets)
         values, collapsed = np.empty((len(x), len(spans))), np.zeros(x.shape)
-        runs = Climbs(
-            x,
-            spans,
-            targets,
-            values,
-            collapsed,
-            int(mode),
-            steps,
-            tolerance,
-            damping,
-            self.cancelled,
-        )
+        options = int(mode), steps, tolerance, damping
+        runs = Climbs(x, spans, targets, values, collapsed, *options, self.cancelled)
         model = self.model
         model.program.prepare({Mode.DERIVATIVES: 2, Mode.TARGETS: 1}.get(mode, 0))
         maximise(

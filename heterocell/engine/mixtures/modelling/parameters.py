@@ -1,4 +1,4 @@
-"""A parameter's bounds, scale and prior: what the request states, else what suits its role."""
+"""The bounds and scale of a mixture's parameter: as stated, or else as suits its role."""
 
 import math
 from collections.abc import Callable
@@ -14,16 +14,17 @@ from heterocell.engine.mixtures.modelling.specification import (
     Specification,
 )
 
+# A weight of 1e-13, which is as good as none.
 LARGEST_LOGIT = 30.0
 
 
 def setting_of(spec: Specification, slot: Slot, axis: Callable[[bool], DataRange]) -> ParameterSpec:
-    """`axis` describes the data, or their logarithms."""
+    """Return the spec of a slot's parameters. `axis` gives the range of the data or their logs."""
     if slot.owner == REPLICATE:
-        reach = axis(False).spreads[1]
+        widest = axis(False).spreads[1]
         if slot.name == "scale":
             return ParameterSpec(1e-6, 1e6, Scale.LOG, 1.0)
-        return ParameterSpec(-reach, reach, neutral=0.0)
+        return ParameterSpec(-widest, widest, neutral=0.0)
     if slot in spec.logits.values():
         return ParameterSpec(-LARGEST_LOGIT, LARGEST_LOGIT, Scale.LOGIT, 0.0)
     default = _by_role(spec, slot, axis)
@@ -33,13 +34,12 @@ def setting_of(spec: Specification, slot: Slot, axis: Callable[[bool], DataRange
 
 
 def _by_role(spec: Specification, slot: Slot, axis: Callable[[bool], DataRange]) -> ParameterSpec:
-    """A parameter has a role where it is a whole field."""
+    """Return the default spec of a slot, which has bounds if it is a whole field or weight."""
     for part in spec.parts:
         family = part.family
         if part.weight is symbol(slot):
-            return ParameterSpec(
-                0.0, 1.0 if spec.logits else math.inf, neutral=0.5 / len(spec.parts)
-            )
+            most = 1.0 if spec.logits else math.inf
+            return ParameterSpec(0.0, most, neutral=0.5 / len(spec.parts))
         for index, (name, formula) in enumerate(part.fields.items()):
             if formula is symbol(slot):
                 data = axis(family.positive)
@@ -49,7 +49,6 @@ def _by_role(spec: Specification, slot: Slot, axis: Callable[[bool], DataRange])
                 if family.fields[name] != "positive":
                     return ParameterSpec(lower, upper, neutral=(lower + upper) / 2)
                 spike = family.spike if name == family.width else None
-                return ParameterSpec(
-                    lower, upper, Scale.LOG, math.sqrt(lower) * math.sqrt(upper), spike
-                )
+                middle = math.sqrt(lower) * math.sqrt(upper)
+                return ParameterSpec(lower, upper, Scale.LOG, middle, spike)
     return ParameterSpec()

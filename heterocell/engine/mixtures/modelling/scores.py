@@ -31,9 +31,8 @@ def row_scores(model: MixtureModel, fields: Floats, places: Ints) -> tuple[Float
         middle = (rows.lower + rows.upper) / 2
         kind = np.where(rows.kind == side + STOPPED, CensorType.EXACT, side).astype(np.int8)
         last = range(len(components), len(components) + 1)
-        stop, stop_gradient = _mixture(
-            model, fields, last, Observations(middle, middle, kind), group
-        )
+        stops = Observations(middle, middle, kind)
+        stop, stop_gradient = _mixture(model, fields, last, stops, group)
         values += stop
         gradient += stop_gradient
     return values * rows.cells, np.nan_to_num(gradient, posinf=0, neginf=0) * rows.cells
@@ -42,16 +41,16 @@ def row_scores(model: MixtureModel, fields: Floats, places: Ints) -> tuple[Float
 def _mixture(
     model: MixtureModel, fields: Floats, parts: range, rows: Observations, group: Ints
 ) -> tuple[Floats, Floats]:
+    """Return the log probability of each row under some components, and its gradient."""
     offsets = model.offsets
     logs = np.zeros((len(parts), len(group)))
     gradient = np.zeros((offsets[-1], len(group)))
     for kind in CensorType:
         chosen = np.flatnonzero(rows.censor_type == kind)
-        bounds = np.array(
-            [rows.lower[chosen], rows.upper[chosen]][: 1 + (kind != CensorType.EXACT)]
-        )
+        ends = [rows.lower] if kind == CensorType.EXACT else [rows.lower, rows.upper]
+        bounds = np.array([end[chosen] for end in ends])
         for place, k in enumerate(parts if len(chosen) else ()):
-            own = slice(offsets[k] + 1, offsets[k + 1])
+            own = model.places_of(k)
             given = fields[:, own].T
             family = model.spec.parts[k].family
             found = probabilities(family, kind, bounds, given, group[chosen], 1 + len(given))
@@ -63,7 +62,7 @@ def _mixture(
     for place, k in enumerate(parts):
         membership = np.exp(logs[place] - values)
         gradient[offsets[k]] = membership / weights[place]
-        gradient[offsets[k] + 1 : offsets[k + 1]] *= membership
+        gradient[model.places_of(k)] *= membership
     return values, gradient
 
 
@@ -72,11 +71,14 @@ def summed_scores(model: MixtureModel, x: Floats, ids: Ints) -> sparse.csr_array
     fields, jacobian = model.of_groups(x)
     places = np.flatnonzero(model.sample.rows.cells)
     gradient = row_scores(model, fields, places)[1]
-    width = len(gradient)
-    columns = model.sample.group[places, None] * width + np.arange(width)
-    starts = np.arange(len(places) + 1) * width
-    by_row = sparse.csr_array(
-        (gradient.T.ravel(), columns.ravel(), starts), (len(places), fields.size)
-    )
+    by_row = in_all_fields(gradient.T, model.sample.group[places], len(fields))
     by_id = sparse.csr_array((np.ones(len(places)), (ids[places], np.arange(len(places)))))
     return sparse.csr_array(by_id @ (by_row @ jacobian))
+
+
+def in_all_fields(gradients: Floats, group: Ints, n_groups: int) -> sparse.csr_array:
+    """Return gradients of shape (rows, fields), each in its own group, as a Jacobian in all."""
+    rows, width = gradients.shape
+    columns = group[:, None] * width + np.arange(width)
+    parts = gradients.ravel(), columns.ravel(), np.arange(rows + 1) * width
+    return sparse.csr_array(parts, (rows, n_groups * width))

@@ -1,4 +1,4 @@
-"""Points that know only the scale of the data, from which the seeds of a search set out."""
+"""First guesses of a mixture's parameters, which know only the scale of the data."""
 
 import math
 from copy import copy
@@ -15,29 +15,35 @@ from heterocell.engine.mixtures.modelling.objective import Objective
 from heterocell.engine.mixtures.modelling.ode import solvers
 from heterocell.engine.mixtures.modelling.specification import DECLARED, Slot
 
-_STEADYING = 0.01
+# As a share of the curvature that a step of a parameter's own size would meet in each cell.
+_DAMPING_FLOOR = 0.01
 
 
 def guesses(model: MixtureModel, starts: int, random: np.random.Generator) -> Floats:
-    """The first takes the stated start values. All levels of a parameter get the same guess."""
-    x, columns = np.empty((starts, model.size)), dict[int, list[int]]()
+    """Return points of shape (starts, parameters). The first takes the stated start values.
+
+    All levels of a parameter get the same guess.
+    """
+    x = np.empty((starts, model.size))
+    columns: dict[int, list[int]] = {}
     for p, setting in enumerate(model.settings):
         columns.setdefault(id(setting), []).append(p)
     sizes = _sizes(model)
     for places in columns.values():
-        setting, size = model.settings[places[0]], sizes[places[0]]
-        x[:, places] = start_values(setting, size, starts, random)[:, None]
+        first = places[0]
+        x[:, places] = start_values(model.settings[first], sizes[first], starts, random)[:, None]
     return x
 
 
 def steadied(objective: Objective) -> Objective:
-    """A twin whose steps stay near a parameter's size where the fields have no slope in it.
+    """Return a copy that damps a parameter's steps even where the fields do not depend on it.
 
-    In a * f(b) with a at 0, no damping could otherwise hold b, and the climb would not set out.
+    In a * f(b) with a at 0, no damping could otherwise limit the step in b, and no step would be
+    taken.
     """
     twin, model = copy(objective), objective.model
     loose = [each.neutral is None and each.scale == Scale.LINEAR for each in model.settings]
-    floor = _STEADYING * model.reached_cells * loose / _sizes(model) ** 2
+    floor = _DAMPING_FLOOR * model.reached_cells * loose / _sizes(model) ** 2
     twin.unknowns = objective.unknowns._replace(floor=np.maximum(objective.unknowns.floor, floor))
     return twin
 
@@ -60,18 +66,20 @@ class _Sizes:
         self._equations: list[Floats] = []
 
     def solved(self) -> dict[str, float]:
-        wanted, sizes = self._wanted(), dict[Expr, Floats | None]()
+        wanted = self._likely_values()
+        sizes: dict[Expr, Floats | None] = {}
         for node in ex.walk(formula for formula, _ in wanted):
             sizes[node] = self._size(node, [sizes[each] for each in node.args])
         for formula, value in wanted:
-            self._alike(sizes[formula], self._known(value))
+            self._equated(sizes[formula], self._known(value))
         table = np.reshape(self._equations, (-1, len(self._units)))
         logs = np.linalg.lstsq(table[:, :-1], -table[:, -1])[0].clip(-200, 200)
         return dict(zip(self._names, np.exp(logs).tolist(), strict=True))
 
-    def _wanted(self) -> list[tuple[Expr, float]]:
-        """Formulas, with a likely value of each."""
-        model, wanted = self._model, []
+    def _likely_values(self) -> list[tuple[Expr, float]]:
+        """Return formulas of the model, with a likely value of each."""
+        model = self._model
+        wanted = []
         for part in model.spec.parts:
             low, high, _ = model.sample.axis(part.family.positive)
             centre = (low + high) / 2 if part.family.positive else max(-low, high) / 2
@@ -88,13 +96,14 @@ class _Sizes:
     def _known(self, value: float) -> Floats | None:
         return math.log(abs(value)) * self._units[-1] if 0 < abs(value) < math.inf else None
 
-    def _alike(self, *sizes: Floats | None) -> Floats | None:
+    def _equated(self, *sizes: Floats | None) -> Floats | None:
+        """Add equations that make the known sizes equal, and return their mean."""
         known = [each for each in sizes if each is not None]
         self._equations += [known[0] - each for each in known[1:]]
         return np.mean(known, axis=0) if known else None
 
     def _size(self, node: Expr, inner: list[Floats | None]) -> Floats | None:
-        """None where it could be anything."""
+        """Return the log of a node's size from those of its arguments, or None if it is open."""
         one = self._known(1)
         match node.op, inner:
             case "constant", _:
@@ -102,14 +111,14 @@ class _Sizes:
             case "symbol", _:
                 return self._of_symbol(node.value)
             case "add" | "sub" | "neg" | "abs", _:
-                return self._alike(*inner)
+                return self._equated(*inner)
             case "select", _:
-                return self._alike(*inner[1:])
+                return self._equated(*inner[1:])
             case "lt" | "le" | "eq", _:
-                self._alike(*inner)
+                self._equated(*inner)
                 return one
             case "exp" | "asinh" | "pow", _ if node.args[-1].op != "constant":
-                self._alike(inner[-1], one)
+                self._equated(inner[-1], one)
                 return inner[0] if node.op == "pow" else one
             case "pow" | "sqrt", [np.ndarray() as base, *_]:
                 return base * float(node.args[1].value if node.op == "pow" else 0.5)
@@ -121,12 +130,8 @@ class _Sizes:
         if isinstance(name, Slot) and name.owner == DECLARED:
             stated = self._model.spec.request.parameters[name.name]
             given = stated.start if stated.fixed is None else stated.fixed
-            return (
-                self._units[self._names.index(name.name)] if given is None else self._known(given)
-            )
-        values = (
-            np.abs(self._model.groups.covariates.get(name, []))
-            if isinstance(name, str)
-            else np.zeros(0)
-        )
+            unknown = self._units[self._names.index(name.name)]
+            return unknown if given is None else self._known(given)
+        covariates = self._model.groups.covariates
+        values = np.abs(covariates.get(name, []) if isinstance(name, str) else [])
         return self._known(float(np.median(values[values > 0]))) if values.any() else None

@@ -1,4 +1,4 @@
-"""Finds the best optimum: many starts, then each condition improved on its own, then a polish."""
+"""The multistart of a mixture: starts from the data, then restarts in each condition."""
 
 from collections.abc import Iterable, Sequence
 
@@ -37,10 +37,10 @@ _MOST_REFINED = 6
 # A condition is restarted at most so often, until so many restarts have confirmed its best.
 _MOST_ATTEMPTS = 4
 _CONFIRMATIONS = 4
-# What it may cost in log-likelihood to be rid of a collapsed component.
-_REPAIR = 10.0
+# In choosing which optima to refine, a collapsed component costs this much log-likelihood.
+_COLLAPSE_PENALTY = 10.0
 # Above this many conditions, their own parameters and the shared ones are maximised in turns.
-_MANY = 20
+_MANY_CONDITIONS = 20
 _MOST_TURNS = 8
 _STEPS_IN_TURN = 3
 # Gains in log-likelihood: too small to go on, and too small to search the conditions again.
@@ -48,19 +48,20 @@ _SETTLED = 0.01
 _SMALL_MOVE = 1.0
 _REFIT_STARTS = 12
 # How far below the best on the thinned cells an optimum may be, and yet be the best on all.
-_CONTENDER = 3.0
-# Blocks of starts: their most starts, and the evaluations of a row that are worth one.
-_BLOCK_STARTS, _BLOCK_WORK = 64, 400_000
+_POLISH_MARGIN = 3.0
+# The most starts in a block, and how many evaluations of a row make another block worthwhile.
+_BLOCK_STARTS = 64
+_BLOCK_WORK = 400_000
 # Where a pass takes fewer evaluations than this, twice the starts cost next to nothing.
-_CHEAP = 3000
+_CHEAP_WORK = 3000
 # Where it takes more than this in each condition, fewer restarts are tried.
-_COSTLY = 30_000
+_COSTLY_WORK = 30_000
 # Up to this many rows, components are moved on all of them, since bins hide the tightest clusters.
 _MOST_RELOCATED_ROWS = 5000
 
 
 def row_work(model: MixtureModel) -> int:
-    """About how many densities one pass over the thinned cells takes."""
+    """Return about how many densities one pass over the thinned cells evaluates."""
     rows = len(model.sample.thinned) + 24 * len(model.sample.thinned.runs)
     slow = 4 if any(part.family.shape for part in model.spec.parts) else 1
     slow *= 2 * GAUSS_NODES if model.spec.request.censoring else 1
@@ -68,65 +69,65 @@ def row_work(model: MixtureModel) -> int:
 
 
 def blocks_of_starts(model: MixtureModel) -> list[int]:
-    """How many starts each block runs."""
-    spec = model.spec
-    blind = len(
-        {key.name for key, s in zip(model.keys, model.settings, strict=True) if s.neutral is None}
-    )
+    """Return how many starts each block runs. Blocks can run in different processes."""
+    guessed = {model.keys[p].name for p, s in enumerate(model.settings) if s.neutral is None}
     alternatives = int(model.present.sum(axis=1).max()) - 1
-    each = 24 if len(model.present) == 1 and row_work(model) < _CHEAP else 12
-    starts = spec.request.starts or min(4 + each * alternatives + 4 * blind, _BLOCK_STARTS)
+    each = 24 if len(model.present) == 1 and row_work(model) < _CHEAP_WORK else 12
+    usual = min(4 + each * alternatives + 4 * len(guessed), _BLOCK_STARTS)
+    starts = model.spec.request.starts or usual
     worthwhile = min(starts * row_work(model) // _BLOCK_WORK, starts // 8, 4) // 2 * 2
     count = max(1, worthwhile, -(-starts // _BLOCK_STARTS))
     return [len(part) for part in np.array_split(np.arange(starts), count)]
 
 
 def _refines_last(model: MixtureModel, blocks: int) -> bool:
-    """With many conditions, refining costs too much to be done in each block."""
-    return blocks > 1 and len(model.present) > _MANY
+    """Return whether optima are refined after all blocks, as many conditions make it costly."""
+    return blocks > 1 and len(model.present) > _MANY_CONDITIONS
 
 
-class Multistart:
-    """Climbs `objective`. If its cells are a subsample, `exact` gives the optima their values."""
+class MixtureSearch:
+    """Searches `objective`, whose cells may be a thinned copy of `cells`."""
 
     def __init__(
-        self, objective: Objective, random: np.random.Generator, exact: Objective | None = None
+        self, objective: Objective, cells: CellCounts, random: np.random.Generator
     ) -> None:
-        self._exact = exact
+        self.model = model = objective.model
+        self.objective = steadied(objective)
+        sampled = objective.cells is not cells and not cells.can_be_binned(model.groups.condition)
+        mixed = len(model.spec.parts) > 1
+        self._exact = Objective(model, cells, objective.cancelled) if sampled and mixed else None
         self._exact_values: dict[float, float] = {}
-        self.objective, self.model = steadied(objective), objective.model
-        self._seeder, self._random = Seeder(objective, random), random
-        self._alternatives = int(self.model.present.sum(axis=1).max()) - 1
+        self._seeder = Seeder(objective, random)
+        self._random = random
+        self._alternatives = int(model.present.sum(axis=1).max()) - 1
         self._variations = 3 * self._alternatives
-        self._costly = row_work(self.model) > _COSTLY * len(self.model.present)
+        self._costly = row_work(model) > _COSTLY_WORK * len(model.present)
 
     def run(self, starts: int, block: int = 0, blocks: int = 1) -> list[Optimum]:
-        """Where each start ended, best first. Blocks share the work of refining."""
+        """Return where each start ended, best first. The `blocks` share the work of refining."""
         objective, seeder = self.objective, self._seeder
-        blind = guesses(self.model, starts, self._random)
-        x = objective.match_fields(
-            blind, weighed(objective, seeder.fresh(starts, block == 0, pooling=True))
-        )
-        stated = [
-            p for p, s in enumerate(self.model.settings) if s.stated and s.stated.start is not None
-        ]
+        guessed_x = guesses(self.model, starts, self._random)
+        targets = weighed(objective, seeder.fresh(starts, block == 0, pooling=True))
+        x = objective.match_fields(guessed_x, targets)
+        settings = self.model.settings
+        stated = [p for p, s in enumerate(settings) if s.stated and s.stated.start is not None]
         # Some starts keep their guesses: the stated ones, and those that slices say little about.
-        guessed = [p for p, s in enumerate(self.model.settings) if s.neutral is None]
-        x[0, stated], x[3::4, guessed] = blind[0, stated], blind[3::4, guessed]
+        guessed = [p for p, s in enumerate(settings) if s.neutral is None]
+        x[0, stated], x[3::4, guessed] = guessed_x[0, stated], guessed_x[3::4, guessed]
         if (self.model.home < 0).any():
             # Or else conditions that start badly would drag the shared parameters with them.
             x[::2] = objective.maximise(x[::2], _SETTLED, objective.spans).x
-        found = ranked(self._climbed(x))
+        found = ranked(self._maximised(x))
         if found[0].rank[:2] != (False, 0) and self._alternatives:
             lone = seeder.lone
             x = objective.match_fields(np.tile(x[0], (len(lone), 1)), weighed(objective, lone))
-            found = ranked([*found, *self._climbed(x)])[:starts]
+            found = ranked([*found, *self._maximised(x)])[:starts]
         if _refines_last(self.model, blocks):
             return found
         return self.refined(found, max(1, (2 if self._costly else _MOST_REFINED) // blocks))
 
-    def valued(self, points: Points) -> list[Optimum]:
-        """Return the optima, valued on all cells.
+    def evaluated(self, points: Points) -> list[Optimum]:
+        """Return the optima, with their values on all cells if the search is on a subsample.
 
         In a subsample, a few heavy rows that lie close by chance look like a subpopulation.
         """
@@ -139,31 +140,34 @@ class Multistart:
                 each.value = self._exact_values[key]
         return found
 
-    def _climbed(self, x: Floats) -> list[Optimum]:
-        """Among many conditions some are always off the straight path, and all share one damping.
+    def _maximised(self, x: Floats) -> list[Optimum]:
+        """Return the local optimum from each start, of shape (starts, parameters).
 
-        So they take turns with the shared parameters, until the start stops rising or lags.
+        Newton's method has one damping for all parameters, and among many conditions some always
+        need a lot. So conditions and shared parameters then take turns, until a start stops rising
+        or lags.
         """
-        objective, rising = self.objective, np.arange(len(x))
+        objective = self.objective
+        if len(objective.spans) <= _MANY_CONDITIONS:
+            return self.evaluated(objective.maximise(x))
         x, values = x.copy(), np.full(len(x), -np.inf)
-        if len(objective.spans) <= _MANY:
-            return self.valued(objective.maximise(x))
+        active = np.arange(len(x))
         for _ in range(_MOST_TURNS):
-            settled = objective.maximise(x[rising], _SETTLED, objective.spans).x
-            x[rising], found, _ = objective.maximise(settled, steps=_STEPS_IN_TURN)
+            settled = objective.maximise(x[active], _SETTLED, objective.spans).x
+            x[active], found, _ = objective.maximise(settled, steps=_STEPS_IN_TURN)
             with np.errstate(invalid="ignore"):
-                gains, values[rising] = found[:, 0] - values[rising], found[:, 0]
-                hopeful = values[rising] + _MOST_TURNS * gains > values.max()
-            rising = rising[hopeful & (gains > _SETTLED * len(objective.spans))]
+                gains, values[active] = found[:, 0] - values[active], found[:, 0]
+                promising = values[active] + _MOST_TURNS * gains > values.max()
+            active = active[promising & (gains > _SETTLED * len(objective.spans))]
         x = objective.maximise(x, spans=objective.spans, near=True).x
-        return self.valued(objective.maximise(x, near=True, steps=2 * _STEPS_IN_TURN))
+        return self.evaluated(objective.maximise(x, near=True, steps=2 * _STEPS_IN_TURN))
 
     def refined(self, found: list[Optimum], most: int) -> list[Optimum]:
-        """Improve the most promising of the different optima, until the best is confirmed."""
+        """Return the optima with up to `most` of them improved, stopping once two agree."""
         if not self._alternatives or found[0].value == -np.inf:
             return found
         done: list[tuple[Optimum, Optimum]] = []
-        for each in sorted(found, key=lambda each: _REPAIR * len(each.collapsed) - each.value):
+        for each in sorted(found, key=lambda o: _COLLAPSE_PENALTY * len(o.collapsed) - o.value):
             if each.value == -np.inf or any(each.matches(before) for before, _ in done):
                 continue
             done.append((each, self.improve(each, [after for _, after in done])))
@@ -176,9 +180,10 @@ class Multistart:
     def improve(
         self, best: Optimum, others: Sequence[Optimum] = (), conditions: Sequence[int] | None = None
     ) -> Optimum:
-        """Restart each condition's own parameters with the shared ones held, then free them all.
+        """Return `best` improved by restarts of each condition, with shared parameters held.
 
-        `others` have been improved before; their conditions serve as starts.
+        All parameters are then freed. `others` have been improved before, and their conditions
+        serve as starts.
         """
         objective, seeder, spans = self.objective, self._seeder, self.objective.spans
         if conditions is not None:
@@ -188,13 +193,13 @@ class Multistart:
             if conditions is None and not others and (self.model.home < 0).any():
                 fields = self.model.fields(starts[0], objective.terms.groups)
                 targets = weighed(objective, seeder.varied(fields, seeder.fresh(self._variations)))
-                starts = np.vstack(
-                    [starts, objective.match_fields(starts.repeat(len(targets), 0), targets)]
-                )
-            found, held = self._climbed(starts), self.valued(objective.assess(starts[0]))[0]
+                varied = objective.match_fields(starts.repeat(len(targets), 0), targets)
+                starts = np.vstack([starts, varied])
+            found = self._maximised(starts)
+            held = self.evaluated(objective.assess(starts[0]))[0]
             drifted = len(found[0].collapsed) > len(held.collapsed)
             if drifted:
-                found += self.valued(objective.assess(polish(objective, held, SAME).x))
+                found += self.evaluated(objective.assess(polish(objective, held, SAME).x))
             better = ranked(found)[0]
             # Conditions need no second look if the shared parameters have hardly moved.
             settled = len(spans) > 1 and not drifted and better.value < held.value + _SMALL_MOVE
@@ -204,57 +209,46 @@ class Multistart:
         return best
 
     def _best_by_condition(self, x: Floats, known: list[Floats], spans: Ints) -> Floats:
-        """A condition is restarted until its best optimum has turned up several times."""
+        """Return x with each condition restarted until its best optimum has recurred."""
         objective, seeder, x = self.objective, self._seeder, x.copy()
         found = np.zeros(len(spans))
         for attempt in range(1 if self._costly else _MOST_ATTEMPTS):
             if not len(spans):
                 break
-            fields, fresh = (
-                self.model.fields(x, objective.terms.groups),
-                seeder.fresh(4 + self._variations),
-            )
+            fields = self.model.fields(x, objective.terms.groups)
+            fresh = seeder.fresh(4 + self._variations)
             targets = [seeder.varied(fields, fresh[4:]), fresh[:4]]
             targets += [] if attempt else [seeder.lone, seeder.hidden]
             wanted = weighed(objective, np.concatenate(targets))
             starts = objective.match_fields(np.tile(x, (len(wanted), 1)), wanted, spans)
             own = self.model.home >= 0
-            lent = [] if attempt else [np.where(own, other, x) for other in known]
-            points = objective.maximise(np.vstack([x, *lent, starts]), SAME / 10, spans)
+            borrowed = [] if attempt else [np.where(own, other, x) for other in known]
+            points = objective.maximise(np.vstack([x, *borrowed, starts]), SAME / 10, spans)
             collapsed = np.pad(points.collapsed.cumsum(axis=1), ((0, 0), (1, 0)))
-            counts, values = collapsed[:, spans[:, 1]] - collapsed[:, spans[:, 0]], points.values
+            counts = collapsed[:, spans[:, 1]] - collapsed[:, spans[:, 0]]
+            values = points.values
             values[0] += SAME / 10
             winners = np.lexsort([-values, counts, np.isneginf(values)], axis=0)[0]
             for (low, high), winner in zip(spans[:, :2], winners, strict=True):
                 x[low:high] = points.x[winner, low:high]
             best = (winners, np.arange(len(spans)))
             same = (values >= values[best] - SAME) & (counts == counts[best])
-            found = np.where(same[0], found, 0) + same[1 + len(lent) :].sum(axis=0)
+            found = np.where(same[0], found, 0) + same[1 + len(borrowed) :].sum(axis=0)
             # Where starts collapse, a sound optimum may be hiding close to them.
             unsure = found < _CONFIRMATIONS * (1 + (values > values[best] + SAME).any(axis=0))
             spans, found = spans[unsure], found[unsure]
         return x
 
 
-def _judge(
-    model: MixtureModel, cells: CellCounts, thinned: CellCounts, cancelled: Ints
-) -> Objective | None:
-    """Return the objective on all cells if a mixture is searched on a subsample of them."""
-    sampled = thinned is not cells and not cells.can_be_binned(model.groups.condition)
-    return Objective(model, cells, cancelled) if sampled and len(model.spec.parts) > 1 else None
-
-
-def _search_of(model: MixtureModel, random: np.random.Generator, cancelled: Ints) -> Multistart:
-    cells, thinned = model.sample.cells, model.sample.thinned
-    exact = _judge(model, cells, thinned, cancelled)
-    return Multistart(Objective(model, thinned, cancelled), random, exact)
+def _search_of(model: MixtureModel, seed: list[int], cancelled: Ints) -> MixtureSearch:
+    objective = Objective(model, model.sample.thinned, cancelled)
+    return MixtureSearch(objective, model.sample.cells, np.random.default_rng(seed))
 
 
 def search_block(model: MixtureModel, seed: int, block: int, cancelled: Ints) -> list[Optimum]:
-    random = np.random.default_rng([seed, block])
-    search = _search_of(model, random, cancelled)
+    """Return where the starts of one block ended, best first."""
     blocks = blocks_of_starts(model)
-    return search.run(blocks[block], block, len(blocks))
+    return _search_of(model, [seed, block], cancelled).run(blocks[block], block, len(blocks))
 
 
 def _relocated(
@@ -272,10 +266,8 @@ def _relocated(
     # Chance clusters would mislead `auto`, and there is no end to them around a trend.
     thorough = model.spec.request.components != "auto" and len(exact.terms.groups) == 1
     thorough &= small or (not agreed and exact.cells.can_be_binned(model.groups.condition))
-    moved = Relocation(objective, not small, effort if thorough else SIGNIFICANT).improved(
-        best.x, others
-    )
-    if moved is None:
+    relocation = Relocation(objective, not small, effort if thorough else SIGNIFICANT)
+    if (moved := relocation.improved(best.x, others)) is None:
         return best
     moved = polish(exact, moved)
     return moved if moved.rank < best.rank and not moved.matches(best) else best
@@ -284,23 +276,19 @@ def _relocated(
 def concluded(
     model: MixtureModel, found: Iterable[Optimum], seed: int, cancelled: Ints
 ) -> tuple[Optimum, Starts]:
-    """The best of all blocks' optima, on all cells and to full precision."""
-    found, blocks = ranked(found), len(blocks_of_starts(model))
+    """Return the best of all blocks' optima, polished on all cells, and where the starts ended."""
+    found = ranked(found)
+    blocks = len(blocks_of_starts(model))
     if _refines_last(model, blocks):
-        random = np.random.default_rng([seed, blocks])
-        search = _search_of(model, random, cancelled)
-        found = search.refined(found, 1)
+        found = _search_of(model, [seed, blocks], cancelled).refined(found, 1)
     exact = Objective(model, model.sample.cells, cancelled)
-    if found[0].value == -np.inf:
-        raise InvalidInputError(_no_start(model))
-    best, leading = polish_best(
-        exact, found, 0 if exact.cells is model.sample.thinned else _CONTENDER
-    )
-    if best.value == -np.inf:
+    margin = 0 if exact.cells is model.sample.thinned else _POLISH_MARGIN
+    best, leading = polish_best(exact, found, margin)
+    if -np.inf in (found[0].value, best.value):
         raise InvalidInputError(_no_start(model))
     moved = _relocated(exact, model.sample.thinned, best, found, THOROUGH)
     if moved is not best:
-        # As after `Multistart.refined`, the starts that led to an improvement have ended there.
+        # As after `MixtureSearch.refined`, the starts that led to an improvement have ended there.
         end = Optimum(moved.x, leading[0].value + moved.value - best.value, moved.collapsed)
         found = ranked(end if any(map(each.matches, leading)) else each for each in found)
         leading = [end]
@@ -314,15 +302,15 @@ def refit(
     random: np.random.Generator,
     conditions: Sequence[int] | None = None,
 ) -> Optimum:
-    """On other cells, from x. Some conditions are searched anew, or else the whole model is."""
+    """Return the optimum on other cells, from x and from new starts in `conditions` or in all."""
     model = exact.model
     thinned = exact.cells.thinned(model.groups.condition, model.groups.covariates.values())
     objective = exact if thinned is exact.cells else Objective(model, thinned, exact.cancelled)
     points = objective.maximise(x)
     best = optima(points)[0]
     if model.present.sum(axis=1).max() > 1 or best.value == -np.inf:
-        search = Multistart(objective, random, _judge(model, exact.cells, thinned, exact.cancelled))
-        best = search.valued(points)[0]
+        search = MixtureSearch(objective, exact.cells, random)
+        best = search.evaluated(points)[0]
         if conditions is None or best.value == -np.inf:
             found = ranked([best, *search.run(_REFIT_STARTS)])
         else:
@@ -343,7 +331,7 @@ def _no_start(model: MixtureModel) -> str:
 
 
 def best_fit(model: MixtureModel, seed: int, cancelled: Ints) -> tuple[Optimum, Starts]:
-    """All blocks, one after the other."""
+    """Run all blocks in this process, and return the best optimum and where the starts ended."""
     blocks = range(len(blocks_of_starts(model)))
     found = [each for block in blocks for each in search_block(model, seed, block, cancelled)]
     return concluded(model, found, seed, cancelled)

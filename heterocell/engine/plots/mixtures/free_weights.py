@@ -24,6 +24,8 @@ _LOGIT = Parameter(min=-15, max=15)
 
 
 class FreeWeights(NamedTuple):
+    """The weights that sets of cells have without their formulas, with 95% intervals."""
+
     # Shape (components, 3, sets): the lower end, the estimate and the upper end of each weight.
     # The ends are NaN where the data leave it open.
     ends: Floats
@@ -73,12 +75,11 @@ def _refitted(fit: MixtureFit, sets: Ints) -> tuple[MixtureFit, str]:
     while any(name.lower().startswith(column) for name in taken):
         column += "_"
     logits = [f"{column}{k}" for k in range(1, len(spec.components))]
-    listed = spec.listed
     formulas = [1.0, *(f"exp({logit}[{column}])" for logit in logits)]
     changes = {
         "components": [
             each.model_copy(update={"weight": formula})
-            for each, formula in zip(listed, formulas, strict=True)
+            for each, formula in zip(spec.listed, formulas, strict=True)
         ],
         "parameters": request.parameters | dict.fromkeys(logits, _LOGIT),
         "shared": [name for name in request.shared if name != "weight"],
@@ -91,7 +92,7 @@ def _refitted(fit: MixtureFit, sets: Ints) -> tuple[MixtureFit, str]:
     sample = sample.without(fit.sample.outliers)
     model = MixtureModel(spec, sample, fit.model.present, fit.model.sbml)
 
-    known = dict(zip(fit.model.keys, fit.model.natural(fit.x).tolist(), strict=True))
+    known = dict(zip(fit.model.keys, fit.model.parameters.natural(fit.x).tolist(), strict=True))
     x = np.zeros(model.size)
     for place, (key, setting) in enumerate(zip(model.keys, model.settings, strict=True)):
         if key in known:
@@ -100,4 +101,4 @@ def _refitted(fit: MixtureFit, sets: Ints) -> tuple[MixtureFit, str]:
     objective = Objective(model, sample.cells, fit.cancelled)
     held = np.array([key in known for key in model.keys], dtype=bool)
     x = objective.holding(held, x).maximise(x, FINE).x[0]
-    return MixtureFit(model, objective.maximise(x, FINE).x[0], fit.names, fit.cancelled), column
+    return fit.like(model, objective.maximise(x, FINE).x[0]), column
