@@ -76,6 +76,13 @@ def test_estimates_and_errors_are_those_of_least_squares(hessian):
     assert found["sigma"].upper == pytest.approx(SIGMA * np.exp(1.96 / np.sqrt(2 * N)), rel=1e-4)
 
 
+@pytest.mark.parametrize("unit", [1e-4, 1e4])
+def test_parameters_far_from_1_are_found(unit):
+    found = estimates(fitted(regression(y=Y * unit, hessian=False)))["b"]
+    wanted = unit * np.array([LINE.slope, LINE.stderr * np.sqrt((N - 2) / N)])
+    assert (found.estimate, found.se) == pytest.approx(wanted, rel=1e-4)
+
+
 @either_way
 def test_a_bound_and_a_ridge_leave_no_interval(hessian):
     bounded = regression(hessian=hessian, a={}, b={"max": 0}, sigma=POSITIVE)

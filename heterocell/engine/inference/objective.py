@@ -18,7 +18,8 @@ from heterocell.engine.inference.scale import Scale
 ROUGH, FINE = 1e-4, 1e-10
 # About the cube root of the machine's precision, which is best for a central difference.
 _DIFFERENCE_STEP = 6e-6
-_MOST_STEPS = 1000
+# Each run of the optimiser takes up to 100 steps.
+_MOST_RUNS = 20
 
 
 class Derivatives(NamedTuple):
@@ -68,27 +69,42 @@ class Objective(ABC):
         return Points(x, self.values(x)[:, None], np.zeros(x.shape, dtype=bool))
 
     def maximise(self, x: Floats, tolerance: float = ROUGH, *, near: bool = False) -> Points:
-        """Return the local maximum from each start, by sequential quadratic programming.
+        """Return the local maximum from each start, of shape (starts, parameters).
 
         `near` says that the starts are close to their optima, which a subclass may make use of.
         """
+        starts = np.atleast_2d(x).clip(self.lower, self.upper)
+        return self.assess(np.array([self._maximised(start, tolerance) for start in starts]))
+
+    def _maximised(self, x: Floats, tolerance: float) -> Floats:
+        """Return the maximum from one start, by running SciPy's SLSQP until it gains no more.
+
+        It stops early if parameters differ in size, so each run measures them by the curvature.
+        """
         # Imported here, since it is slow to load and a compiled objective never needs it.
-        from scipy import optimize
+        from scipy.optimize import Bounds, minimize
 
-        def loss(point: Floats) -> tuple[float, Floats]:
-            value, gradient = self.value_and_gradient(point)
-            return -value, -gradient
+        def loss(step: Floats, start: Floats, units: Floats) -> tuple[float, Floats]:
+            value, gradient = self.value_and_gradient(start + units * step)
+            return -value, -gradient * units
 
-        ends = np.atleast_2d(x).clip(self.lower, self.upper)
-        bounds = optimize.Bounds(self.lower, self.upper)
-        options = {"ftol": tolerance, "maxiter": _MOST_STEPS}
-        for k in np.flatnonzero(self.values(ends) > -np.inf):
-            if not self.cancelled[0]:
-                found = optimize.minimize(
-                    loss, ends[k], jac=True, method="SLSQP", bounds=bounds, options=options
-                )
-                ends[k] = found.x
-        return self.assess(ends)
+        value = self.values(x)[0]
+        for _ in range(_MOST_RUNS):
+            if value == -np.inf or self.cancelled[0]:
+                break
+            curvature = np.abs(self.derivatives(x).curvature.diagonal())
+            units = np.where((curvature > 0) & (curvature < np.inf), curvature, 1) ** -0.5
+            bounds = Bounds((self.lower - x) / units, (self.upper - x) / units)
+            found = minimize(loss, 0 * x, (x, units), "SLSQP", True, bounds=bounds, tol=tolerance)
+            if not -found.fun > value:
+                break
+            # A parameter that ends at a bound must lie on it exactly, to be reported so.
+            at_bounds = [found.x < bounds.lb + 1e-8, found.x > bounds.ub - 1e-8]
+            x = np.select(at_bounds, [self.lower, self.upper], x + units * found.x)
+            before, value = value, -found.fun
+            if value < before + tolerance:
+                break
+        return x
 
     def holding(self, held: Bools, x: Floats) -> Self:
         """Return a copy in which the `held` parameters stay as they are in x."""
