@@ -3,22 +3,13 @@
 import math
 from collections.abc import Callable, Sequence
 
-from heterocell.engine.formulas.expression import (
-    ONE,
-    TRUTH_VALUED,
-    ZERO,
-    Expr,
-    apply,
-    equal,
-    log,
-    select,
-    walk,
-)
+from heterocell.engine.formulas import expression as ex
+from heterocell.engine.formulas.expression import ONE, ZERO, Expr, apply, select
 
 Gradient = dict[int, Expr]
 """Derivatives by position of the variable; those that are zero are left out."""
 
-_STEPWISE = TRUTH_VALUED | {"floor", "ceil"}
+_STEPWISE = ex.TRUTH_VALUED | {"floor", "ceil"}
 
 # The derivative of a function, from its argument x and its value y.
 _DERIVATIVES: dict[str, Callable[[Expr, Expr], Expr]] = {
@@ -46,14 +37,12 @@ _DERIVATIVES: dict[str, Callable[[Expr, Expr], Expr]] = {
 def gradients(roots: Sequence[Expr], variables: Sequence[Expr]) -> list[Gradient]:
     """Return the sparse gradient of each root, by forward differentiation of the graph."""
     known: dict[Expr, Gradient] = {variable: {i: ONE} for i, variable in enumerate(variables)}
-    for node in walk(roots):
+    for node in ex.walk(roots):
         if node in known:
             continue
         inner = [] if node.op in _STEPWISE else [known[arg] for arg in node.args]
-        partials = {
-            i: _chain(node, [each.get(i, ZERO) for each in inner])
-            for i in sorted(set().union(*inner))
-        }
+        used = sorted(set().union(*inner))
+        partials = {i: _chain(node, [each.get(i, ZERO) for each in inner]) for i in used}
         known[node] = {i: each for i, each in partials.items() if each is not ZERO}
     return [known[root] for root in roots]
 
@@ -69,7 +58,7 @@ def _chain(node: Expr, inner: list[Expr]) -> Expr:
         case "div":
             return (inner[0] - node * inner[1]) * (1 / last)
         case "pow":
-            by_exponent = select(equal(first, 0), 0, node * log(first))
+            by_exponent = select(ex.equal(first, 0), 0, node * ex.log(first))
             return last * first ** (last - 1) * inner[0] + by_exponent * inner[1]
         case "select":
             return select(first, inner[1], inner[2])

@@ -2,14 +2,8 @@
 
 from collections.abc import Collection, Sequence
 
-from heterocell.engine.formulas.expression import (
-    Expr,
-    apply,
-    depending_on,
-    rebuild,
-    symbol,
-    symbols_in,
-)
+from heterocell.engine.formulas import expression as ex
+from heterocell.engine.formulas.expression import Expr, apply, symbol
 
 
 def hoist(
@@ -20,7 +14,7 @@ def hoist(
     In the `hot` groups, dividing by such a value is multiplying by its inverse.
     """
     roots = [root for group in groups.values() for root in group]
-    moving = depending_on(roots, set(symbols_in(roots)) - set(base))
+    moving = ex.depending_on(roots, set(ex.symbols_in(roots)) - set(base))
     derived: dict[Expr, Expr] = {}
 
     def hoisted(node: Expr) -> Expr:
@@ -36,6 +30,6 @@ def hoist(
             pairs = zip(node.args, args, strict=True)
             return apply(node.op, *(new if old in moving else hoisted(new) for old, new in pairs))
 
-        pairs = zip(group, rebuild(group, rule), strict=True)
+        pairs = zip(group, ex.rebuild(group, rule), strict=True)
         groups[name] = [new if old in moving else hoisted(new) for old, new in pairs]
     return derived

@@ -45,11 +45,8 @@ _OF_ONE: dict[str, Callable[[Expr], Expr]] = {
 }
 _OF_MANY = {"min": ex.minimum, "max": ex.maximum}
 _ODD_NAME = "Put `backticks` around an odd name."
-_BY_KIND = {
-    "stray": _ODD_NAME,
-    "name": _ODD_NAME,
-    "text": "Only where and derive compare a column with quoted text.",
-}
+_NO_TEXT = "Only where and derive compare a column with quoted text."
+_BY_KIND = {"stray": _ODD_NAME, "name": _ODD_NAME, "text": _NO_TEXT}
 _INSTEAD = {
     **dict.fromkeys(("&", "and"), "Write 'and'."),
     **dict.fromkeys(("|", "or"), "Write 'or'."),

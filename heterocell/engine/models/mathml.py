@@ -52,7 +52,8 @@ def _quotient(top: Expr, bottom: Expr) -> Expr:
 
 
 def _factorial(value: Expr) -> Expr:
-    whole, result = apply("floor", value), constant(math.inf)
+    whole = apply("floor", value)
+    result = constant(math.inf)
     for number in range(_LARGEST_FACTORIAL, -1, -1):
         result = ex.select(whole <= number, float(math.factorial(number)), result)
     return result

@@ -27,7 +27,8 @@ class Resolver:
     """Writes out rules, reaction rates and rateOf; `leaf` gives the variables without a rule."""
 
     def __init__(self, network: Network, leaf: Callable[[str], Expr], time: Expr) -> None:
-        self._network, self._leaf = network, leaf
+        self._network = network
+        self._leaf = leaf
         self._known: dict[Expr, Expr | None] = {TIME: time}
         self._flows: dict[str, Expr] = {}
         for name, reaction in network.reactions.items():
@@ -86,11 +87,8 @@ def _rate_of(formula: Expr) -> Expr:
     causes = ex.symbols_in([formula])
     if any(isinstance(cause.value, RateOf) for cause in causes):
         raise InvalidInputError("The model takes rateOf() of a rateOf(), which is not supported.")
-    gradient = gradients([formula], causes)[0]
-    return ex.total(
-        partial * (ONE if causes[i] is TIME else symbol(RateOf(causes[i].value)))
-        for i, partial in gradient.items()
-    )
+    rates = [ONE if cause is TIME else symbol(RateOf(cause.value)) for cause in causes]
+    return ex.total(partial * rates[i] for i, partial in gradients([formula], causes)[0].items())
 
 
 @dataclass

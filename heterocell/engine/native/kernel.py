@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import llvmlite.binding as llvm
 
 from heterocell.engine.arrays import Floats
-from heterocell.engine.formulas.expression import LIBM, TRUTH_VALUED, ZERO, Expr, walk
+from heterocell.engine.formulas.expression import LIBM, TRUTH_VALUED, Expr, walk
 from heterocell.engine.native.elementary import expand
 from heterocell.engine.native.machine import FEATURES, WIDTH, lane_array
 
@@ -65,11 +65,8 @@ class _Writer:
     """Writes LLVM IR as text, many times faster than llvmlite's builder. No name enters it."""
 
     def __init__(self, first: Sequence[Expr], second: Sequence[Expr]) -> None:
-        self.places = {
-            node: (array, row)
-            for array, nodes in (("%first", first), ("%second", second))
-            for row, node in enumerate(nodes)
-        }
+        self.places = {node: ("%first", row) for row, node in enumerate(first)}
+        self.places |= {node: ("%second", row) for row, node in enumerate(second)}
         self.lines: list[str] = []
         self.reals: dict[Expr, str] = {}
         self.masks: dict[Expr, str] = {}
@@ -115,7 +112,8 @@ class _Writer:
         self.reals, self.masks = {}, {}
 
     def _store(self, node: Expr, array: str, row: int) -> None:
-        value, place = self._real(node), self._address(array, row)
+        value = self._real(node)
+        place = self._address(array, row)
         self.lines.append(f"store {_REAL} {value}, ptr {place}, align 8")
         self.places.setdefault(node, (array, row))
 
@@ -140,9 +138,7 @@ class _Writer:
 
     def _mask(self, node: Expr) -> str:
         if node not in self.masks:
-            self.masks[node] = self._emit(
-                f"fcmp une {_REAL} {self._real(node)}, {self._real(ZERO)}"
-            )
+            self.masks[node] = self._emit(f"fcmp une {_REAL} {self._real(node)}, {_splat(0)}")
         return self.masks[node]
 
     def _truth(self, node: Expr) -> str:

@@ -62,18 +62,19 @@ def combine(
     statistics = dict.fromkeys(["time", "mean", *map(band_name, quantiles)], pl.Float64)
     table = pl.DataFrame(rows, {"condition": pl.Int64, "of": pl.Int64, **statistics}, orient="row")
     table = table.sort("condition", "of", "time")
-    return table.with_columns(
-        condition=pl.Series(names)[table["condition"]], of=pl.Series(list(wanted.of))[table["of"]]
-    )
+    formulas = pl.Series(list(wanted.of))[table["of"]]
+    return table.with_columns(condition=pl.Series(names)[table["condition"]], of=formulas)
 
 
 def _quantiles(group: pl.DataFrame, quantiles: list[float]) -> list[float]:
     """Return NumPy's linear quantiles, where each sampled value stands for a run of ranks."""
     lengths = group["sample"].list.len().to_numpy()
-    counts, values = group["count"].to_numpy(), group["sample"].explode().to_numpy()
+    counts = group["count"].to_numpy()
+    values = group["sample"].explode().to_numpy()
     weights = np.repeat(counts / np.minimum(counts, lengths).clip(1), lengths)
     order = np.argsort(values)[: (~np.isnan(values)).sum()]
     ranks = np.cumsum(weights[order]) - (weights[order] + 1) / 2
-    low, high, last = np.nanmin(group["low"]), np.nanmax(group["high"]), counts.sum() - 1
+    low, high = np.nanmin(group["low"]), np.nanmax(group["high"])
+    last = counts.sum() - 1
     knots = np.concatenate([[0], ranks, [last]]), np.concatenate([[low], values[order], [high]])
     return list(np.interp(np.multiply(quantiles, last), *knots))

@@ -188,7 +188,7 @@ class Design:
         return matched
 
     def _outline(self, sbml: str, given: list[str]) -> Outline:
-        request, wanted = self.request, self.request.trajectories
+        request = self.request
         extras = [c.interventions for c in request.inline_conditions().values()] or [[]]
         plans = ([*request.interventions, *more] for more in extras)
         treatments = dict.fromkeys(each for plan in plans for each in treatments_of(plan))
@@ -199,7 +199,7 @@ class Design:
             given=tuple(sorted(set(given))),
             treatments=tuple(sorted(treatments, key=lambda treatment: treatment.position)),
             readouts=tuple(request.readouts.items()),
-            trajectories=tuple(wanted.of.items()) if wanted else (),
+            trajectories=tuple(request.trajectories.of.items()) if request.trajectories else (),
             method=request.method,
             molecules_per_unit=(request.method != "ode" and request.molecules_per_unit) or 1.0,
             resting=tuple(self.at_rest) if request.steady_state else None,

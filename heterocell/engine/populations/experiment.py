@@ -22,14 +22,16 @@ from heterocell.schemas.problems import InvalidInputError
 
 _STATUS_NAMES = pl.Series([status.name.lower() for status in Status])
 _SOLVER_FIELDS = {"t_end", "rtol", "atol", "max_step"}
-# The field of a `Solution` that holds each type of readout. The other types are samples.
+# The field of a `SolverResult` that holds each type of readout. The other types are samples.
 _RECORDED_IN = {
     **dict.fromkeys(["reaches", "time_to"], "crossing_times"),
     **dict.fromkeys(["max", "min"], "peaks"),
     "time_of_max": "peak_times",
 }
 # Chunks: enough to share out, each worth its overhead, none large in memory.
-_CHUNKS, _LEAST_WORK, _MOST_VALUES, _MOST_ROWS = 16, 250_000, 8_000_000, 131_072
+_CHUNKS = 16
+_LEAST_WORK = 250_000
+_MOST_VALUES, _MOST_ROWS = 8_000_000, 131_072
 
 
 class Experiment:
@@ -143,7 +145,8 @@ class Experiment:
         inputs = {name: np.full(count, 2 * request.t_end) for name in self.equations.inputs}
         inline = list(request.inline_conditions().values())
         for number in range(conditions[0], conditions[-1] + 1) if inline else [None]:
-            rows, interventions = slice(None), request.interventions
+            rows = slice(None)
+            interventions = request.interventions
             if number is not None:
                 rows = slice(*np.searchsorted(conditions, [number, number + 1]))
                 interventions = [*interventions, *inline[number].interventions]
@@ -157,7 +160,8 @@ class Experiment:
                         inputs[treatment.input(name)][rows] = setting
         formulas = {}
         for name in names:
-            own, default = symbol(("own", name)), self.design.network.variables[name].initial
+            own = symbol(("own", name))
+            default = self.design.network.variables[name].initial
             if np.isnan(known[own]).any():
                 own = ex.select(ex.equal(own, own), own, default or ex.NAN)
             formulas[name] = own * symbol(("scale", name))

@@ -58,10 +58,8 @@ def summarise(
     parts = [slice(i * experiment.cells, (i + 1) * experiment.cells) for i in range(len(names))]
     # The whole comes last, because a summary sorts its values in place.
     parts.append(slice(None))
-    outcomes = [
-        Outcome(cells=len(good[part]), failed_cells=int((~good[part]).sum()), summary={})
-        for part in parts
-    ]
+    failed = (~good[part] for part in parts)
+    outcomes = [Outcome(cells=len(f), failed_cells=int(f.sum()), summary={}) for f in failed]
     for name, values in _columns(read, list(request.readouts), experiment.rows):
         kind = request.readouts[name].type
         for outcome, part in zip(outcomes, parts, strict=True):

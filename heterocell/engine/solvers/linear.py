@@ -25,10 +25,8 @@ def finite_jacobian(jacobian: Sequence[Gradient]) -> list[Gradient]:
     """Return the Jacobian with 0 for a root's infinite derivative. Step control makes up for it."""
     entries = [entry for row in jacobian for entry in row.values()]
     risky = ex.depending_on(entries, (n for n in ex.walk(entries) if n.op in _UNBOUNDED_DERIVATIVE))
-    return [
-        {j: ex.select(abs(s) < math.inf, s, 0) if s in risky else s for j, s in row.items()}
-        for row in jacobian
-    ]
+    finite = {entry: ex.select(abs(entry) < math.inf, entry, 0) for entry in risky & {*entries}}
+    return [{j: finite.get(entry, entry) for j, entry in row.items()} for row in jacobian]
 
 
 def factorize(jacobian: Sequence[Gradient], shift: Expr) -> Factors:

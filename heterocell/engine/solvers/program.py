@@ -90,14 +90,14 @@ class Program:
         self.windows = np.array([window for _, window in searched], dtype=float).reshape(-1, 2)
         switches.latch([event.trigger for event in system.events])
         guards = list(switches.guards)
-        marks = [] if noise else breakpoints(rates, states)
+        centres = [] if noise else breakpoints(rates, states)
         # A count can land exactly on a switch, so the stochastic methods look too early instead.
         lateness = -1 if noise else 1
-        tracked = [*readouts, *(g.excess - lateness * g.margin() for g in guards), *marks]
+        tracked = [*readouts, *(g.excess - lateness * g.margin() for g in guards), *centres]
         sizes = [size for _, size, _ in watched.crossings]
         sizes += [abs(peak) for peak, _ in watched.peaks]
-        sizes += [*(guard.size for guard in guards), *map(abs, marks)]
-        plain = [*readouts, *(guard.excess for guard in guards), *marks]
+        sizes += [*(guard.size for guard in guards), *map(abs, centres)]
+        plain = [*readouts, *(guard.excess for guard in guards), *centres]
         curved = not noise and _any_nonlinear(plain, [*states, TIME])
         self.depends_on_time = TIME in ex.symbols_in(rates)
         self.tracked_states = self._used(tracked + sizes)
@@ -135,7 +135,7 @@ class Program:
             n_crossings=len(watched.crossings),
             n_peaks=len(watched.peaks),
             n_guards=len(guards),
-            n_breakpoints=len(marks),
+            n_breakpoints=len(centres),
             n_tracked=len(tracked),
             curved=curved,
             jumps=self._jumps,

@@ -44,7 +44,7 @@ class SolverOptions(NamedTuple):
     method: str = DEFAULT_METHOD
 
 
-class Solution(NamedTuple):
+class SolverResult(NamedTuple):
     """What was recorded, with a row for each cell. A cell whose `Status` is not OK has only NaN.
 
     The columns follow `Watched.crossings`, `Watched.peaks` twice, and `SolverOptions.samples`.
@@ -64,7 +64,7 @@ def solve(
     options: SolverOptions,
     random: Ints | None = None,
     cancelled: Ints | None = None,
-) -> Solution:
+) -> SolverResult:
     """Return the solution for each row of `values`, which has shape (cells, inputs).
 
     `random` seeds each cell's noise and its choice among tied events, by default with its row
@@ -109,14 +109,16 @@ def solve(
     batch.results[batch.statuses != Status.OK] = math.nan
     crossing_times, peaks, peak_times, samples = np.split(batch.results, edges, axis=1)
     samples[:, order] = samples.copy()
-    return Solution(crossing_times, peaks, peak_times, samples, batch.statuses)
+    return SolverResult(crossing_times, peaks, peak_times, samples, batch.statuses)
 
 
 def _settings(system: ObservedSystem, options: SolverOptions) -> LoopSettings:
     """Return the options with their defaults filled in. The step limits stop only runaway cells."""
-    max_step, max_steps = math.inf, 1e6
+    max_step = math.inf
+    max_steps = 1e6
     if system.noise:
-        max_step, max_steps = options.t_end / _LANGEVIN_STEPS, 1e10 if system.noise.jumps else 1e8
+        max_step = options.t_end / _LANGEVIN_STEPS
+        max_steps = 1e10 if system.noise.jumps else 1e8
     elif system.program(options.method).depends_on_time:
         max_step = _LONGEST_TIMED_STEP * options.t_end
     return LoopSettings(

@@ -134,7 +134,8 @@ class _Output:
         found = self._solver(inputs, directions * sizes[:, None], times[:, 0])[which, :, when]
         sizes = sizes[which][:, self._fitted]
         result = np.zeros((len(points), len(self.coefficients)))
-        result[:, :count], result[:, count] = points[:, 1:][:, self._fitted], found[:, 0, 0]
+        result[:, :count] = points[:, 1:][:, self._fitted]
+        result[:, count] = found[:, 0, 0]
         if order:
             result[:, count + 1 : 2 * count + 1] = found[:, :count, 1] / sizes
         halves = found[:, :, 2] / 2

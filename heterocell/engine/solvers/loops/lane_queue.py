@@ -2,7 +2,7 @@
 
 import math
 
-from heterocell.engine.native.lanes import call, lane_bits
+from heterocell.engine.native.lanes import call, lane_bits, smaller
 from heterocell.engine.native.machine import WIDTH, inner
 from heterocell.engine.solvers import registers as reg
 from heterocell.engine.solvers.loops import windows
@@ -46,7 +46,7 @@ def refill_lanes(
             if at_edge:
                 windows.close_due(code, space, batch, at_edge)
             if windowed:
-                windows.stop_at_next_edge(space)
+                lanes[reg.DUE] = smaller(lanes[reg.DUE], lanes[reg.EDGE])
         over = (lanes[reg.STATUS] > 0) | (lanes[reg.STEPS] > settings.max_steps)
         over = over | (lanes[reg.UNDECIDED] < 1) | (space.state[code.n] >= settings.t_end)
         ended = lane_bits(over & (lanes[reg.CELL] >= 0))
@@ -98,7 +98,8 @@ def _load(code: Code, space: Space, events: Events, batch: Batch, lane: int, cel
 @inner
 def _take_initial_values(code: Code, space: Space, settings: LoopSettings, lane: int) -> None:
     """Start a lane from `scratch`, which holds the states, their volumes and what events set."""
-    n, given = code.n, space.scratch
+    n = code.n
+    given = space.scratch
     smallest = math.inf
     for i in range(n):
         space.state[i, lane] = given[i, lane]

@@ -85,9 +85,10 @@ def _root(b: Quartic, low: float, high: float, below: float, above: float) -> fl
         x = min(max(x, low + _ROOT_PRECISION), high - _ROOT_PRECISION)
         value = value_at(b, x)
         if value >= 0:
-            high, above, below, moved = x, value, below / 2 if moved > 0 else below, 1
+            high, above, below = x, value, below / 2 if moved > 0 else below
         else:
-            low, below, above, moved = x, value, above / 2 if moved < 0 else above, -1
+            low, below, above = x, value, above / 2 if moved < 0 else above
+        moved = 1 if value >= 0 else -1
     return high
 
 

@@ -1,4 +1,4 @@
-"""Runs the stochastic methods, whose whole step is one kernel."""
+"""Runs the stochastic methods, whose whole step is the kernel from `noise.step_kernels`."""
 
 from heterocell.engine.native.lanes import call, lane_bits, smaller, spread, where
 from heterocell.engine.native.machine import WIDTH, compiled, inner
@@ -16,6 +16,7 @@ def walk(code: Code, space: Space, settings: LoopSettings, events: Events, batch
     code, space, settings = by_reference(code), by_reference(space), by_reference(settings)
     events, batch = by_reference(events), by_reference(batch)
     space.lanes[reg.CELL] = spread(-1.0)
+    space.state[code.n + 2] = spread(settings.max_step)
     stopped = next_cell = 0
     while not batch.cancelled[0]:
         next_cell = refill_lanes(code, space, settings, events, batch, stopped, next_cell)
@@ -38,7 +39,6 @@ def _advance(code: Code, space: Space, settings: LoopSettings, batch: Batch) -> 
         # A value interpolated between two steps would vary too little.
         limit = smaller(limit, lanes[reg.SAMPLE_TIME])
     state[n + 1] = limit - time
-    state[n + 2] = spread(settings.max_step)
     call(code.stage, state, space.constants, space.ahead)
     h = space.ahead[n]
     lanes[reg.STATUS] = space.ahead[n + 1]

@@ -19,7 +19,8 @@ _DIP = 0.9
 
 def denominators(rates: Sequence[Expr], states: Sequence[Expr]) -> list[Expr]:
     """Return the denominators K + f(states) in the rates, of ratios whose poles do not cancel."""
-    nodes, moving = ex.walk(rates), ex.depending_on(rates, states)
+    nodes = ex.walk(rates)
+    moving = ex.depending_on(rates, states)
     curved = ex.depending_on(rates, (n for n in nodes if n.op in _TRANSCENDENTAL and n in moving))
     ratios = (node for node in nodes if node.op == "div" and node not in curved)
     found = list(dict.fromkeys(ratio.args[1] for ratio in ratios if ratio.args[1] in moving))

@@ -34,7 +34,8 @@ _CHATTER_LIMIT = 10
 def fit_curves(code: Code, space: Space, settings: LoopSettings, batch: Batch, h: Lanes) -> Lanes:
     """Fit a quartic to each tracked value; return the worst misfit, scaled like a step's error."""
     count = code.n_tracked
-    values, stride = space.scratch, 2 * count
+    values = space.scratch
+    stride = 2 * count
     call(code.track, space.state, space.constants, values)
     call(code.track, space.ahead, space.constants, values + 4 * stride)
     for point in range(1, 6 if code.curved else 4):
@@ -82,9 +83,9 @@ def _curve(space: Space, row: int, lane: int) -> quartics.Quartic:
 @inner
 def passes_breakpoint(code: Code, space: Space, settings: LoopSettings, good: Mask) -> Mask:
     """Return where a step passes a new breakpoint. It must be taken again, to end there."""
-    lanes, first = space.lanes, code.n_crossings + code.n_peaks + code.n_guards
+    lanes = space.lanes
     before = lanes[reg.BREAKPOINT]
-    for row in range(first, first + code.n_breakpoints):
+    for row in range(code.n_tracked - code.n_breakpoints, code.n_tracked):
         c = space.curves + 5 * row
         lowest = smaller(smaller(smaller(smaller(c[0], c[1]), c[2]), c[3]), c[4])
         candidates = lane_bits(good & (lowest < 0) & (larger(_upper_bound(space, row), c[0]) > 0))
@@ -104,7 +105,8 @@ def passes_breakpoint(code: Code, space: Space, settings: LoopSettings, good: Ma
 @inner
 def cut_at_guards(code: Code, space: Space, settings: LoopSettings, good: Mask, h: Lanes) -> Mask:
     """Set CUT to the share of the step before the first switch, and return where there is one."""
-    lanes, first = space.lanes, code.n_crossings + code.n_peaks
+    lanes = space.lanes
+    first = code.n_crossings + code.n_peaks
     lanes[reg.CUT] = spread(math.inf)
     for row in range(first, first + code.n_guards):
         candidates = lane_bits(good & (_upper_bound(space, row) >= 0))
@@ -128,13 +130,15 @@ def cut_at_guards(code: Code, space: Space, settings: LoopSettings, good: Mask, 
 @inner
 def record_step(code: Code, space: Space, settings: LoopSettings, batch: Batch, good: Mask) -> None:
     """Record the crossings and peaks that lie inside the good steps, up to their cuts."""
-    cut, time = space.lanes[reg.CUT], space.state[code.n]
+    cut = space.lanes[reg.CUT]
+    time = space.state[code.n]
     for row in range(code.n_crossings + code.n_peaks):
         bound = _upper_bound(space, row)
         if row < code.n_crossings:
             candidates = lane_bits(good & (bound >= space.targets[row]))
         else:
-            end, peak = space.curves[5 * row + 4], row - code.n_crossings
+            end = space.curves[5 * row + 4]
+            peak = row - code.n_crossings
             rising = good & (end >= bound) & (cut >= 1) & (end > space.targets[row])
             space.targets[row] = where(rising, end, space.targets[row])
             space.peak_times[peak] = where(rising, time + space.h[0], space.peak_times[peak])

@@ -6,7 +6,6 @@ which nothing reaches, so the stepping loops need not know of windows.
 
 import math
 
-from heterocell.engine.native.lanes import smaller
 from heterocell.engine.native.machine import WIDTH, inner
 from heterocell.engine.solvers import registers as reg
 from heterocell.engine.solvers.loops.events import INSTANT
@@ -22,7 +21,7 @@ def snap_to_edge(code: Code, space: Space, stopped: int) -> int:
         edge = space.lanes[reg.EDGE, lane]
         if stopped >> lane & 1 and space.state[code.n, lane] * (1 + INSTANT) >= edge:
             space.state[code.n, lane] = edge
-            # The events that still wait set this again when they are settled.
+            # The events that still wait set this again when they are checked.
             space.lanes[reg.DUE, lane] = math.inf
             arrived |= 1 << lane
     return arrived
@@ -66,9 +65,3 @@ def _close(code: Code, space: Space, batch: Batch, row: int, lane: int) -> None:
         space.lanes[reg.STATUS, lane] = float(Status.READOUT_UNDEFINED.value)
     space.targets[row, lane] = math.nan
     space.lanes[reg.UNDECIDED, lane] -= 1
-
-
-@inner
-def stop_at_next_edge(space: Space) -> None:
-    """Make each lane's steps end on its next edge, as they do on an event that is due."""
-    space.lanes[reg.DUE] = smaller(space.lanes[reg.DUE], space.lanes[reg.EDGE])
