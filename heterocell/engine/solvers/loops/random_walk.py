@@ -29,10 +29,12 @@ def walk(code: Code, space: Space, settings: LoopSettings, events: Events, batch
 def _advance(code: Code, space: Space, settings: LoopSettings, batch: Batch) -> int:
     """Take a step in each lane, and return the bits of those at a switch, a sample or the end."""
     n, lanes, state = code.n, space.lanes, space.state
+    uniforms = state + (n + 3)
+    n_uniforms = code.n_step_inputs - 2
     for lane in range(WIDTH):
         cell = int(lanes[reg.CELL, lane])
-        for row in range(n + 3, n + 1 + code.n_step_inputs if cell >= 0 else 0):
-            state[row, lane] = next_uniform(batch.random, cell)
+        for row in range(n_uniforms if cell >= 0 else 0):
+            uniforms[row, lane] = next_uniform(batch.random, cell)
     time = state[n]
     limit = smaller(lanes[reg.DUE], settings.t_end)
     if not code.jumps:
