@@ -9,7 +9,14 @@ revision = "0002"
 down_revision = "0001"
 
 _results = sa.table("results", sa.column("job"), sa.column("json"), sa.column("kept"))
-_jobs = sa.table("jobs", sa.column("id"), sa.column("kind"))
+_jobs = sa.table("jobs", *map(sa.column, ("id", "kind", "progress")))
+_rounds = sa.table("rounds", sa.column("job"))
+_datasets = sa.table("datasets", sa.column("id"), sa.column("job"))
+_pieces = sa.table("pieces", sa.column("dataset"))
+_PLAN = {"step": "plan", "state": "ready"} | dict.fromkeys(
+    ("round", "position", "priority", "share", "attempt", "losses"), 0
+)
+_chunks = sa.table("chunks", *map(sa.column, ("job", *_PLAN)))
 _parameters = sa.table(
     "fitted_parameters",
     sa.column("job"),
@@ -24,6 +31,18 @@ def upgrade() -> None:
     # A fit's vector of parameters by position: its result holds the same values by name.
     fits = sa.select(_jobs.c.id).where(_jobs.c.kind == "mixture")
     op.execute(_results.update().where(_results.c.job.in_(fits)).values(kept=None))
+    _restart_jobs(op.get_bind())
+
+
+def _restart_jobs(connection: sa.Connection) -> None:
+    """Plan half-done jobs anew, since their rounds hold parameters by position too."""
+    for job in connection.scalars(sa.select(_rounds.c.job).distinct()).all():
+        made = sa.select(_datasets.c.id).where(_datasets.c.job == job)
+        connection.execute(_pieces.delete().where(_pieces.c.dataset.in_(made)))
+        for table in (_chunks, _rounds):
+            connection.execute(table.delete().where(table.c.job == job))
+        connection.execute(_chunks.insert().values(job=job, **_PLAN))
+        connection.execute(_jobs.update().where(_jobs.c.id == job).values(progress=0))
 
 
 def _fill_parameter_groups(connection: sa.Connection) -> None:

@@ -147,3 +147,12 @@ def test_a_selection_keeps_points_and_outliers():
     assert (winner.observations.outliers, winner.conditions["a"]["c1"].median) == (1, 0)
     predicted, _ = bench.run({"kind": "prediction", "fit": selected.fit, "values": [1.0]})
     assert predicted.conditions["a"].survival.estimate == pytest.approx([0.5], abs=0.01)
+
+
+@pytest.mark.parametrize(("where", "lower"), [("x >= 15", 15), ("x >= 0", None)])
+def test_synthetic_cells_carry_the_gate(where, lower):
+    bench = bench_of(x=TRUE)
+    bench.run(request(family="lognormal", where=where), "job_fit")
+    drawn = bench.run({"kind": "synthesis", "fit": "job_fit"})[1]["dataset"]
+    assert drawn["window_lower"].unique().to_list() == [lower]
+    assert drawn["value"].min() > (lower or 0)

@@ -73,3 +73,25 @@ def test_a_fit_that_was_stored_by_position_is_the_same_by_name(tmp_path):
         assert inputs.kept(job) == {}
         assert fit.x == pytest.approx(unpack_arrays(kept)["x"], abs=1e-10)
     database.engine.dispose()
+
+
+def test_a_job_that_was_half_done_at_an_upgrade_is_finished(tmp_path):
+    file = tmp_path / "heterocell.sqlite"
+    file.write_bytes(lzma.decompress(DATABASES[0].read_bytes()))
+    with closing(sqlite3.connect(file)) as connection, connection:
+        query = "SELECT id, json FROM jobs JOIN results ON job = id WHERE kind = 'mixture'"
+        job, stored = connection.execute(f"{query} ORDER BY serial").fetchone()
+        # As the first release left a fit whose starts were being run.
+        for statement in (
+            "UPDATE jobs SET status = 'running', finished_at = NULL WHERE id = ?",
+            "DELETE FROM results WHERE job = ?",
+            "DELETE FROM fitted_parameters WHERE job = ?",
+            """INSERT INTO rounds VALUES (?, 2, '[[0], {"step": "starts"}, 0.8]', NULL)""",
+            "INSERT INTO chunks (job, step, round, position, priority, share, state, attempt, "
+            "losses) VALUES (?, 'run', 2, 0, 0, 0.8, 'ready', 0, 0)",
+        ):
+            connection.execute(statement, [job])
+    with Service(tmp_path, workers=1) as service:
+        result = service.admin.result(job)
+        assert result.log_likelihood == pytest.approx(json.loads(stored)["log_likelihood"])
+        assert len(result.data()) == 60

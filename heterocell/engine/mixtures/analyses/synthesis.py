@@ -6,6 +6,7 @@ import polars as pl
 from heterocell.engine.mixtures.analyses.resampling import Resampler
 from heterocell.engine.mixtures.fitting.fit import MixtureFit
 from heterocell.engine.mixtures.modelling.specification import CONDITION, Specification
+from heterocell.engine.tables.row_formulas import RowFormula
 from heterocell.schemas.problems import InvalidInputError
 from heterocell.schemas.resources import Column
 
@@ -34,9 +35,16 @@ def _design(spec: Specification) -> dict[str, Column]:
     return columns | {name: Column(name=name, type="number") for name in spec.covariates}
 
 
+def _may_be_truncated(spec: Specification) -> bool:
+    """Return whether the request, or a gate, may give cells a window. The fit need not have run."""
+    gated = [column.name for column in spec.columns if column.gate]
+    gated += RowFormula(spec.request.where, spec.columns, "where").needed
+    return bool(spec.request.observe.truncation) or spec.reader.names.get("value") in gated
+
+
 def synthetic_columns(spec: Specification) -> list[Column]:
     """Return the columns of a synthetic table: those of the design, then those that are drawn."""
-    window = ["window_lower", "window_upper"] if spec.request.observe.truncation else []
+    window = ["window_lower", "window_upper"] if _may_be_truncated(spec) else []
     drawn = [Column(name="component", type="text", role="membership")]
     observed = ("value", "lower", "upper", *window)
     drawn += [Column(name=name, type="number", role="observed") for name in observed]
@@ -55,6 +63,7 @@ class Synthesiser:
         self._fit, self._resampler = fit, Resampler(fit)
         self._cells = cells
         self._seed = seed
+        self._windowed = _may_be_truncated(fit.spec)
         counts = self._resampler.cells.rows.cells
         sizes = np.bincount(self._resampler.condition, counts)
         self._sizes = sizes[sizes > 0]
@@ -80,7 +89,8 @@ class Synthesiser:
             for key in _design(fit.spec)
         ]
         series.append(pl.Series(fit.names)[component])
-        for numbers in (values, *rows.bounds(), *(rows.window or ())):
+        window = (rows.window or np.full((2, len(like)), np.inf)) if self._windowed else ()
+        for numbers in (values, *rows.bounds(), *window):
             series.append(pl.Series(np.where(np.isinf(numbers), np.nan, numbers), nan_to_null=True))
         pairs = zip(series, synthetic_columns(fit.spec), strict=True)
         return pl.DataFrame([each.alias(column.name) for each, column in pairs])
