@@ -157,7 +157,7 @@ class Curve(BaseModel):
     survival: list[float]
 
 
-class ValueSummary(BaseModel):
+class ConditionSummary(BaseModel):
     """The distribution of the values in one condition."""
 
     cells: int
@@ -172,7 +172,7 @@ class Described(BaseModel):
 
     dataset: str
     rows: RowCounts
-    conditions: dict[str, ValueSummary]
+    conditions: dict[str, ConditionSummary]
 
 
 class Distance(BaseModel):

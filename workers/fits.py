@@ -13,7 +13,7 @@ from heterocell.engine.mixtures.fitting import membership
 from heterocell.engine.mixtures.fitting.fit import MixtureFit
 from heterocell.engine.mixtures.fitting.report import report
 from heterocell.engine.mixtures.fitting.reported import ReportedFits, kept_of
-from heterocell.engine.mixtures.fitting.study import MixtureStudy, ShapeFit
+from heterocell.engine.mixtures.fitting.study import FitAttempt, MixtureStudy
 from heterocell.engine.mixtures.modelling.sample import Sample
 from heterocell.engine.mixtures.modelling.specification import Specification
 from heterocell.engine.tables.gate_ranges import with_gates
@@ -84,7 +84,7 @@ class Source:
         return fits.fit(next(iter(result.conditions)))
 
 
-def finished_fit(job: str, fit: MixtureFit, attempts: Sequence[ShapeFit], seed: int) -> Finished:
+def finished_fit(job: str, fit: MixtureFit, attempts: Sequence[FitAttempt], seed: int) -> Finished:
     """Return the result of a fit, with the columns of its dataset but not yet the rows."""
     fitted, warnings = report(fit, attempts)
     result = MixtureResult(

@@ -8,7 +8,7 @@ from scipy import stats
 from heterocell.engine.inference import objective as interface
 from heterocell.engine.inference.objective import FINE, FunctionObjective
 from heterocell.engine.inference.priors import log_density, log_density_derivatives, prior_of
-from heterocell.engine.mixtures.modelling.objective import Objective
+from heterocell.engine.mixtures.modelling.objective import MixtureObjective
 from heterocell.schemas.mixture import Parameter
 
 NORMAL = {"distribution": "normal", "mean": 1, "sd": 2}
@@ -37,7 +37,7 @@ def test_a_prior_is_its_law_in_scipy(stated, law):
 def objective_with(m, s):
     given = request(components=[{"mu": "m", "sigma": "s"}], parameters={"m": m, "s": s})
     model = model_of(bench_of(x=two_normals(30)), given)
-    return Objective(model, model.sample.cells, np.zeros(1, dtype=np.int64))
+    return MixtureObjective(model, model.sample.cells, np.zeros(1, dtype=np.int64))
 
 
 @pytest.mark.parametrize(("m", "s"), [(NORMAL, LOGNORMAL), (NORMAL, NORMAL)])

@@ -68,7 +68,7 @@ def test_the_schemas_and_the_docs_know_every_family_and_field():
 @EVERY_FAMILY
 def test_starting_fields_have_the_wanted_moments_and_lie_within_bounds(name):
     family = FAMILIES[name]
-    fields = family.resembling(np.array(1.5), np.array(0.4))
+    fields = family.from_moments(np.array(1.5), np.array(0.4))
     values = LAWS[name][1](*fields).ppf((np.arange(20_000) + 0.5) / 20_000)
     values = np.log(values) if family.positive else values
     assert (values.mean(), values.std()) == pytest.approx((1.5, 0.4), rel=0.05)

@@ -6,7 +6,7 @@ import pytest
 from mixtures.studies import LAWS, bench_of, fit, model_of, request, two_normals
 from scipy import integrate, stats
 
-from heterocell.engine.mixtures.modelling.objective import Objective
+from heterocell.engine.mixtures.modelling.objective import MixtureObjective
 from heterocell.engine.mixtures.search.multistart import best_fit
 
 from support import Bench
@@ -97,7 +97,10 @@ def test_gradient_and_curvature_agree_with_differences(given):
         model_of(bench, request(condition="strain", **given)),
         np.zeros(1, dtype=np.int64),
     )
-    objective, (lower, upper) = Objective(model, model.sample.cells, cancelled), model.unknowns[:2]
+    objective, (lower, upper) = (
+        MixtureObjective(model, model.sample.cells, cancelled),
+        model.unknowns[:2],
+    )
     x = best_fit(model, 0, cancelled)[0].x + np.random.default_rng(0).normal(0, 0.02, model.size)
     x = np.clip(x, lower + 1e-3, upper - 1e-3)
     gradient, curvature, _ = objective.derivatives(x)

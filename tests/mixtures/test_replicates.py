@@ -8,7 +8,7 @@ from scipy import optimize, stats
 from heterocell.engine.mixtures.analyses.comparison import Pair
 from heterocell.engine.mixtures.analyses.resampling import Resampler, bootstrap_of
 from heterocell.engine.mixtures.fitting.fit import MixtureFit
-from heterocell.engine.mixtures.modelling.objective import Objective
+from heterocell.engine.mixtures.modelling.objective import MixtureObjective
 from heterocell.engine.mixtures.modelling.scores import summed_scores
 from heterocell.engine.mixtures.search.multistart import best_fit
 from heterocell.schemas.problems import InvalidInputError
@@ -229,7 +229,7 @@ def test_cells_scores_sum_to_the_gradient(given):
     cells |= {"x": np.exp(cells["x"]), "seen": cells["cell"] % 4 > 0}
     fit = fitted(simulated(**cells), family="lognormal", components=2, condition="drug", **given)
     x = fit.x + 0.05
-    objective = Objective(fit.model, fit.sample.cells, RUNNING)
+    objective = MixtureObjective(fit.model, fit.sample.cells, RUNNING)
     expected = optimize.approx_fprime(x, lambda point: objective.values(point)[0], 1e-7)
     found = summed_scores(fit.model, x, fit.ids).sum(axis=0)
     assert found == pytest.approx(expected, rel=1e-3, abs=1e-3)

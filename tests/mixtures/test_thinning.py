@@ -8,7 +8,7 @@ from scipy import stats
 
 from heterocell.engine.censoring.observations import Observations
 from heterocell.engine.mixtures.modelling.cells import CellCounts, sorting
-from heterocell.engine.mixtures.modelling.objective import Objective
+from heterocell.engine.mixtures.modelling.objective import MixtureObjective
 
 RARE = 14
 
@@ -51,7 +51,7 @@ def test_binned_cells_have_the_likelihood_of_censored_and_truncated_ones(windows
     chance = np.where(x < stop, law.pdf(x), law.cdf(2) - law.cdf(stop))
     expected = np.log(chance / (law.cdf(2) - law.cdf(entry))).sum()
     point = np.array([{"mu": 0.1, "sigma": np.log(1.2)}[key.name] for key in model.keys])
-    binned = Objective(model, model.sample.thinned, np.zeros(1, dtype=np.int64))
+    binned = MixtureObjective(model, model.sample.thinned, np.zeros(1, dtype=np.int64))
     assert binned.values(point)[0] == pytest.approx(expected, abs=0.5)
 
 

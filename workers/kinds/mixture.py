@@ -8,24 +8,24 @@ import numpy as np
 import polars as pl
 
 from heterocell.engine.arrays import Ints
+from heterocell.engine.inference.optimum import Optimum
 from heterocell.engine.mixtures.analyses import separate_fits
 from heterocell.engine.mixtures.fitting import membership
 from heterocell.engine.mixtures.fitting.fit import MixtureFit
 from heterocell.engine.mixtures.fitting.report import report
 from heterocell.engine.mixtures.fitting.study import (
+    FitAttempt,
     MixtureStudy,
     ModelOrder,
     OutlierPass,
-    ShapeFit,
     attempt_of,
 )
 from heterocell.engine.mixtures.modelling.ode import solvers
 from heterocell.engine.mixtures.modelling.sample import Sample, split_by
 from heterocell.engine.mixtures.modelling.specification import Specification
 from heterocell.engine.mixtures.search.multistart import (
-    Optimum,
+    best_of_blocks,
     blocks_of_starts,
-    concluded,
     row_work,
     search_block,
 )
@@ -81,7 +81,7 @@ class MixtureJob(Kind[MixtureRequest]):
         if step == "groups":
             return self._fit_groups(*task)
         if step == "rows":
-            fit = self._source.study.fit([ShapeFit(*each) for each in current.state["attempts"]])
+            fit = self._source.study.fit([FitAttempt(*each) for each in current.state["attempts"]])
             return Output(tables={"dataset": self._source.membership_table(fit, slice(*task))})
         study = self._source.study.without(current.state["outliers"])
         if step == "shapes":
@@ -100,12 +100,12 @@ class MixtureJob(Kind[MixtureRequest]):
             return Finished(result, kept=current.shared, columns={"dataset": columns})
         values = [each for output in outputs for each in output.value]
         if state["step"] == "shapes":
-            attempts = [ShapeFit(*each) for each in (*state["attempts"], *values)]
+            attempts = [FitAttempt(*each) for each in (*state["attempts"], *values)]
             attempts.sort(key=lambda each: each.size)
         else:
             study = self._source.study.without(state["outliers"])
             model = study.model(*study.next_orders([])[0])
-            best = concluded(model, map(Optimum.unpacked, values), self.seed, self.cancelled)
+            best = best_of_blocks(model, map(Optimum.unpacked, values), self.seed, self.cancelled)
             attempts = [attempt_of(model, *best)]
         passes = [OutlierPass.unpacked(each) for each in state["passes"]]
         return self._search(state["outliers"], attempts, passes)
@@ -128,7 +128,7 @@ class MixtureJob(Kind[MixtureRequest]):
         return Source(self.request, self.inputs, self.cancelled)
 
     def _search(
-        self, outliers: list[int], attempts: list[ShapeFit], passes: list[OutlierPass]
+        self, outliers: list[int], attempts: list[FitAttempt], passes: list[OutlierPass]
     ) -> Round | Finished:
         """Go on with the pass that sets these rows aside, or start the next, or finish."""
         whole = self._source.study
@@ -149,7 +149,7 @@ class MixtureJob(Kind[MixtureRequest]):
         progress = 0.9 * orders[-1].size / len(study.spec.components)
         return Round(list(tasks), {"step": "shapes", **state}, progress=progress)
 
-    def _finish(self, fit: MixtureFit, attempts: list[ShapeFit]) -> Round | Finished:
+    def _finish(self, fit: MixtureFit, attempts: list[FitAttempt]) -> Round | Finished:
         """Return the result, or first a round that writes its dataset if that is large."""
         finished = finished_fit(self.job, fit, attempts, self.seed)
         rows = len(fit.sample.group)

@@ -15,7 +15,7 @@ from heterocell.engine.tables.selection import SelectedRows
 from heterocell.schemas.base import Notice
 from heterocell.schemas.observations import Censoring, CensorType
 from heterocell.schemas.problems import InvalidInputError, quoted
-from heterocell.schemas.table_jobs import Curve, Described, Distance, ValueSummary
+from heterocell.schemas.table_jobs import ConditionSummary, Curve, Described, Distance
 
 _LEVELS = (0.05, 0.25, 0.5, 0.75, 0.95)
 _CURVE_POINTS = 500
@@ -46,7 +46,7 @@ class SurvivalEstimate:
         lower, upper = self.rows[self.rows.cells > 0].bounds()
         return bool(lower.max() > self.steps.upper[-1] or upper.min() < self.steps.lower[0])
 
-    def described(self, rounded_to: float | None) -> ValueSummary:
+    def described(self, rounded_to: float | None) -> ConditionSummary:
         """Return the counts, the quantiles and the survival curve."""
         counts = {
             kind.name.lower(): int(self.rows.cells[self.rows.censor_type == kind].sum())
@@ -56,7 +56,7 @@ class SurvivalEstimate:
         places = np.linspace(0, len(ends) - 1, min(len(ends), _CURVE_POINTS))
         shown = np.unique(ends[places.round().astype(int)])
         survival = (1 - self.steps.cdf(shown)).clip(0)
-        return ValueSummary(
+        return ConditionSummary(
             cells=sum(counts.values()),
             observations=Censoring(**counts, rounded_to=rounded_to),
             quantiles={str(level): self._quantile(level) for level in _LEVELS},

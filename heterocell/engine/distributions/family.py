@@ -71,7 +71,7 @@ class Family:
         """Return the log density of the standard variable."""
         raise NotImplementedError
 
-    def log_slope(self, derivative: Expr, x: Expr, *fields: Expr) -> Expr:
+    def log_jacobian(self, derivative: Expr, x: Expr, *fields: Expr) -> Expr:
         """Return the log Jacobian, log(dz/dx). A family may know a cheaper form than this."""
         return log(derivative)
 
@@ -109,7 +109,7 @@ class Family:
         """Return the values that have the same CDF as these standard normal scores."""
         return np.asarray(self.quantile(special.ndtr(scores), *fields))
 
-    def resembling(self, centre: Floats, spread: Floats) -> tuple[Any, ...]:
+    def from_moments(self, centre: Floats, spread: Floats) -> tuple[Any, ...]:
         """Return fields that give about this mean and standard deviation on the family's axis."""
         return ()
 

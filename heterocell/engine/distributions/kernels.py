@@ -15,7 +15,7 @@ from heterocell.engine.formulas.derivatives import gradients
 from heterocell.engine.formulas.expression import ONE, ZERO, Expr, apply, exp, log, select, symbol
 from heterocell.engine.formulas.hoisting import hoist
 from heterocell.engine.native.kernel import Kernel
-from heterocell.schemas.observations import CensorType as CensorType
+from heterocell.schemas.observations import CensorType
 
 # Stands for log 0, and stays a number in sums.
 IMPOSSIBLE = -1e300
@@ -83,7 +83,7 @@ def _density(family: Family) -> list[Expr]:
     fields, shape = _fields(family)
     inside, x = _supported(family, _LOWER)
     z = family.standard(x, *fields)
-    value = family.log_density(z, shape) + family.log_slope(_gradient(z, [x])[0], x, *fields)
+    value = family.log_density(z, shape) + family.log_jacobian(_gradient(z, [x])[0], x, *fields)
     first = _gradient(value, fields)
     second = [_gradient(derivative, fields) for derivative in first]
     squares = [second[i][j] + first[i] * first[j] for i, j in _pairs(len(fields))]

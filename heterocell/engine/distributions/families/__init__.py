@@ -3,8 +3,7 @@
 from importlib import import_module
 from typing import get_args
 
-from heterocell.engine.distributions.family import DataRange as DataRange
-from heterocell.engine.distributions.family import Family as Family
+from heterocell.engine.distributions.family import Family
 from heterocell.schemas.mixture_results import FamilyName
 
 FAMILIES: dict[str, Family] = {

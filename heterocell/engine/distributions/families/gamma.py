@@ -49,7 +49,7 @@ class GammaFamily(Family):
     def draw(self, count: int, random: np.random.Generator, *fields: Any) -> Any:
         return random.standard_gamma(fields[0], count) / fields[1]
 
-    def resembling(self, centre: Floats, spread: Floats) -> tuple[Any, ...]:
+    def from_moments(self, centre: Floats, spread: Floats) -> tuple[Any, ...]:
         shape = (1 + np.sqrt(1 + 4 * spread**2)) / (2 * spread**2)
         return shape, np.exp(special.digamma(shape) - centre)
 

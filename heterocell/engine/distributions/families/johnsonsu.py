@@ -40,7 +40,7 @@ class JohnsonSUFamily(NormalFamily):
         with np.errstate(over="ignore"):
             return xi + scale * np.sinh((special.ndtri(p) - gamma) / delta)
 
-    def resembling(self, centre: Floats, spread: Floats) -> tuple[Any, ...]:
+    def from_moments(self, centre: Floats, spread: Floats) -> tuple[Any, ...]:
         return 0.0, 1.5, centre, 1.2 * spread
 
     def bounds(self, axis: DataRange) -> tuple[Bounds, ...]:

@@ -41,7 +41,7 @@ class LogLogisticFamily(Family):
         with np.errstate(over="ignore"):
             return fields[1] * np.exp(special.logit(p) / fields[0])
 
-    def resembling(self, centre: Floats, spread: Floats) -> tuple[Any, ...]:
+    def from_moments(self, centre: Floats, spread: Floats) -> tuple[Any, ...]:
         return _LOGISTIC_SD / spread, np.exp(centre)
 
     def bounds(self, axis: DataRange) -> tuple[Bounds, ...]:

@@ -17,7 +17,7 @@ class LogNormalFamily(NormalFamily):
     def standard(self, x: Expr, *fields: Expr) -> Expr:
         return super().standard(log(x), *fields)
 
-    def log_slope(self, derivative: Expr, x: Expr, *fields: Expr) -> Expr:
+    def log_jacobian(self, derivative: Expr, x: Expr, *fields: Expr) -> Expr:
         return -log(fields[1]) - log(x)
 
     def cdf(self, x: Any, *fields: Any) -> Any:

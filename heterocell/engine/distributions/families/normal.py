@@ -32,7 +32,7 @@ class NormalFamily(Family):
     def quantile(self, p: Any, *fields: Any) -> Any:
         return fields[0] + fields[1] * special.ndtri(p)
 
-    def resembling(self, centre: Floats, spread: Floats) -> tuple[Any, ...]:
+    def from_moments(self, centre: Floats, spread: Floats) -> tuple[Any, ...]:
         return centre, spread
 
     def bounds(self, axis: DataRange) -> tuple[Bounds, ...]:

@@ -50,7 +50,7 @@ class StudentTFamily(NormalFamily):
     def draw(self, count: int, random: np.random.Generator, *fields: Any) -> Any:
         return fields[0] + fields[1] * random.standard_t(fields[2], count)
 
-    def resembling(self, centre: Floats, spread: Floats) -> tuple[Any, ...]:
+    def from_moments(self, centre: Floats, spread: Floats) -> tuple[Any, ...]:
         return centre, 0.8 * spread, 6.0
 
     def bounds(self, axis: DataRange) -> tuple[Bounds, ...]:

@@ -49,7 +49,7 @@ class WeibullFamily(Family):
         with np.errstate(divide="ignore", over="ignore"):
             return fields[1] * (-np.log1p(-p)) ** (1 / fields[0])
 
-    def resembling(self, centre: Floats, spread: Floats) -> tuple[Any, ...]:
+    def from_moments(self, centre: Floats, spread: Floats) -> tuple[Any, ...]:
         return _GUMBEL_SD / spread, np.exp(centre + np.euler_gamma * spread / _GUMBEL_SD)
 
     def bounds(self, axis: DataRange) -> tuple[Bounds, ...]:

@@ -57,7 +57,8 @@ class Predictors:
         self._arrays = arrays
         metadata = json.loads(arrays["legend"].tobytes())
         self.features = [Variable(**each) for each in metadata["features"]]
-        target = metadata["target"]
+        # Release 0.1.0 also stored the metric, which follows from the rest.
+        target = {name: value for name, value in metadata["target"].items() if name != "metric"}
         self.target = Target(**{**target, "variable": Variable(**target["variable"])})
         self.groups: list[str] = metadata["groups"]
         self.sets = {tuple(members): k for k, members in enumerate(metadata["sets"])}

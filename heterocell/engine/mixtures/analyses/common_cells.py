@@ -7,7 +7,7 @@ import numpy as np
 
 from heterocell.engine.mixtures.fitting.fit import MixtureFit
 from heterocell.engine.mixtures.modelling.model import MixtureModel
-from heterocell.engine.mixtures.modelling.objective import Objective
+from heterocell.engine.mixtures.modelling.objective import MixtureObjective
 from heterocell.engine.mixtures.modelling.sample import Sample
 from heterocell.engine.mixtures.search.multistart import refit
 
@@ -47,7 +47,7 @@ def on_common_cells(fits: Sequence[MixtureFit], seed: int) -> list[MixtureFit]:
             continue
         sample = fit.sample.without(outliers, reading)
         model = MixtureModel(fit.spec, sample, fit.model.present, fit.model.sbml)
-        objective = Objective(model, sample.cells, fit.cancelled)
-        optimum = refit(objective, model.carried(fit.x, fit.model), np.random.default_rng(seed))
+        objective = MixtureObjective(model, sample.cells, fit.cancelled)
+        optimum = refit(objective, model.point_from(fit.x, fit.model), np.random.default_rng(seed))
         common.append(fit.like(model, optimum.x))
     return common

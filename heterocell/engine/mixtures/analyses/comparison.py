@@ -24,7 +24,7 @@ from heterocell.engine.mixtures.fitting.fit import MixtureFit, score
 from heterocell.engine.mixtures.modelling.cells import CellCounts
 from heterocell.engine.mixtures.modelling.scores import row_scores
 from heterocell.engine.mixtures.search.multistart import refit
-from heterocell.engine.mixtures.search.seeds import weighed
+from heterocell.engine.mixtures.search.seeds import with_strengths
 from heterocell.engine.tables.groups import places_by_code
 
 # Above this many parameters the check of the rank, whose cost is cubic, is skipped.
@@ -179,7 +179,7 @@ class Pair:
         objective = larger.objective
         targets = np.empty_like(larger.fields)
         targets[self._own[1]] = smaller.fields[self._own[0]]
-        wanted = weighed(objective, targets[None, objective.terms.groups])
+        wanted = with_strengths(objective, targets[None, objective.terms.groups])
         x = objective.match_fields(larger.x, wanted, tolerance=FINE)[0]
         inside = (objective.lower + 1e-6 < x) & (x < objective.upper - 1e-6)
         if abs(objective.values(x)[0] - smaller.optimum.value) > SAME or not inside.all():

@@ -58,7 +58,7 @@ class MixtureDensity(PosteriorDensity):
         for one, other in combinations(range(len(fit.names)), 2):
             both = np.flatnonzero(model.wiring.constants[self._groups][:, [one, other]].all(axis=1))
             alone = self._swap_in_each_condition(one, other)
-            if not len(both) or not (alone or (one, other) in fit.mirrored):
+            if not len(both) or not (alone or (one, other) in fit.swappable_pairs):
                 continue
             swappable[one, other] = 1
             own = np.arange(1, offsets[one + 1] - offsets[one]) + width * both[:, None]
@@ -90,7 +90,7 @@ class MixtureDensity(PosteriorDensity):
     def quantities(self, x: Floats) -> dict[str, Floats]:
         """Return the parameters by name, with free weights in place of their logits."""
         fit = self.fit
-        natural, shown = fit.model.natural(x), fit.model.unknowns.scale != Scale.LOGIT
+        natural, shown = fit.model.parameters.natural(x), fit.model.unknowns.scale != Scale.LOGIT
         found = {fit.labels[p]: natural[:, p] for p in np.flatnonzero(shown)}
         if weights := fit.free_weights:
             fields = fit.model.fields(x, self._groups)

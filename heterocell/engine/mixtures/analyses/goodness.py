@@ -16,10 +16,10 @@ from heterocell.engine.mixtures.fitting.fit import MixtureFit
 from heterocell.engine.mixtures.modelling.cells import CellCounts
 from heterocell.engine.mixtures.modelling.misfit import GRID, excess_cells, fitted_shares
 from heterocell.engine.mixtures.modelling.model import MixtureModel
-from heterocell.engine.mixtures.modelling.objective import Objective
+from heterocell.engine.mixtures.modelling.objective import MixtureObjective
 from heterocell.engine.mixtures.modelling.sample import Groups, Sample
 from heterocell.engine.mixtures.modelling.specification import CONDITION, Specification
-from heterocell.engine.mixtures.search.seeds import weighed
+from heterocell.engine.mixtures.search.seeds import with_strengths
 from heterocell.engine.tables.groups import Levels
 from heterocell.schemas.base import Notice
 from heterocell.schemas.fit_hypotheses import GoodnessResult, Misfit
@@ -75,9 +75,9 @@ def _without_formulas(fit: MixtureFit) -> MixtureFit | None:
     free = MixtureModel(Specification(request, spec.columns), sample, present)
     if not model.size < free.size <= MAX_TESTED_PARAMETERS:
         return None
-    objective = Objective(free, sample.cells, fit.cancelled)
+    objective = MixtureObjective(free, sample.cells, fit.cancelled)
     start = np.array([each.searched(each.neutral or 0.0) for each in free.settings])
-    targets = weighed(objective, fit.fields[None, order[objective.terms.groups]])
+    targets = with_strengths(objective, fit.fields[None, order[objective.terms.groups]])
     x = objective.maximise(objective.match_fields(start, targets, tolerance=FINE), FINE).x[0]
     return fit.like(free, x)
 

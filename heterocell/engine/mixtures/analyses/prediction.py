@@ -8,13 +8,12 @@ import numpy as np
 from scipy import sparse
 
 from heterocell.engine.arrays import Bools, Floats, Ints
-from heterocell.engine.distributions.kernels import CensorType
 from heterocell.engine.inference.priors import prior_of
 from heterocell.engine.inference.scale import Scale
 from heterocell.engine.mixtures.fitting.fit import MixtureFit
 from heterocell.engine.mixtures.likelihood.fields import probabilities
 from heterocell.engine.mixtures.modelling.model import ParameterKey
-from heterocell.engine.mixtures.modelling.sample import reach
+from heterocell.engine.mixtures.modelling.sample import conditions_using
 from heterocell.engine.mixtures.modelling.scores import in_all_fields
 from heterocell.engine.mixtures.modelling.specification import (
     CONDITION,
@@ -27,6 +26,7 @@ from heterocell.engine.tables.columns import TRUTHS, match_label
 from heterocell.schemas.base import Label
 from heterocell.schemas.fit_uses import Band, ConditionPrediction
 from heterocell.schemas.mixture_results import Estimate
+from heterocell.schemas.observations import CensorType
 from heterocell.schemas.problems import InvalidInputError, quoted, suggestion
 
 MAX_POINTS = 500_000
@@ -123,7 +123,7 @@ class MixturePredictor:
         cells = model.cells[own] + 1e-300
         means = {k: np.average(groups.covariates[k][own], weights=cells) for k in lacking}
         covariates = [float(given[k] if k in given else means[k]) for k in spec.covariates]
-        reached = reach(spec, present[None])
+        reached = conditions_using(spec, present[None])
         slots = [self._slot(slot, levels, bool(reached[slot][0])) for slot in spec.slots]
         spread = np.array([covariates], dtype=float)
         if varying := [k for k in lacking if np.ptp(groups.covariates[k][own])]:

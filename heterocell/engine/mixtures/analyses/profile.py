@@ -8,7 +8,7 @@ from heterocell.engine.inference import objective as interface
 from heterocell.engine.inference.objective import FINE
 from heterocell.engine.inference.profile import ProfileLikelihood, Profiler
 from heterocell.engine.mixtures.fitting.fit import MixtureFit
-from heterocell.engine.mixtures.modelling.objective import Objective
+from heterocell.engine.mixtures.modelling.objective import MixtureObjective
 
 # A weight of 1.5e-8, which is less than one cell of the largest samples.
 _LARGEST_LOGIT = 18.0
@@ -24,7 +24,7 @@ class MixtureProfiles(ProfileLikelihood):
     def _profiler(self, name: str, objective: interface.Objective) -> Profiler:
         if name not in self._fit.free_weights:
             return super()._profiler(name, objective)
-        assert isinstance(objective, Objective)
+        assert isinstance(objective, MixtureObjective)
         return _WeightProfiler(self._fit, objective, *self._fit.free_weights[name])
 
 
@@ -34,10 +34,10 @@ class _WeightProfiler(Profiler):
     Wherever the penalty lets it settle, the others are at their best: a point of the profile.
     """
 
-    _objective: Objective
+    _objective: MixtureObjective
 
     def __init__(
-        self, fit: MixtureFit, objective: Objective, condition: int, component: int
+        self, fit: MixtureFit, objective: MixtureObjective, condition: int, component: int
     ) -> None:
         self.fit, self._objective = fit, objective
         self.bounds = -_LARGEST_LOGIT, _LARGEST_LOGIT

@@ -4,14 +4,14 @@ import numpy as np
 from scipy import special
 
 from heterocell.engine.arrays import Bools, Floats, Ints
+from heterocell.engine.censoring.kaplan_meier import hazards
 from heterocell.engine.censoring.observations import STOPPED, Observations, limited
-from heterocell.engine.distributions.kernels import CensorType
 from heterocell.engine.mixtures.fitting.dishes import with_own_fields
 from heterocell.engine.mixtures.fitting.fit import MixtureFit
-from heterocell.engine.mixtures.fitting.incidence import hazards
 from heterocell.engine.mixtures.modelling.cells import CellCounts
 from heterocell.engine.mixtures.modelling.misfit import fitted_shares
 from heterocell.engine.tables.groups import places_by_code
+from heterocell.schemas.observations import CensorType
 from heterocell.schemas.problems import InvalidInputError
 
 MAX_BOOTSTRAP_CELLS = 5_000_000

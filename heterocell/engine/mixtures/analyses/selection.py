@@ -13,7 +13,7 @@ from heterocell.engine.mixtures.analyses.comparison import Pair
 from heterocell.engine.mixtures.analyses.criteria import Correction, correction
 from heterocell.engine.mixtures.fitting.fit import MixtureFit, score
 from heterocell.engine.mixtures.modelling.model import MixtureModel
-from heterocell.engine.mixtures.modelling.objective import Objective
+from heterocell.engine.mixtures.modelling.objective import MixtureObjective
 from heterocell.engine.mixtures.modelling.specification import Specification
 from heterocell.engine.mixtures.search.multistart import refit
 from heterocell.schemas.fit_hypotheses import Tried
@@ -119,8 +119,10 @@ class Backward:
             present[condition, component] = False
             model = current.model.with_structure(present)
             random = np.random.default_rng([self._seed, int(present.sum()), condition, component])
-            objective = Objective(model, model.sample.cells, current.cancelled)
-            optimum = refit(objective, model.carried(current.x, current.model), random, [condition])
+            objective = MixtureObjective(model, model.sample.cells, current.cancelled)
+            optimum = refit(
+                objective, model.point_from(current.x, current.model), random, [condition]
+            )
             if optimum.value > -np.inf:
                 found.append(self._corrected(_step(model, optimum), step, current))
         return found
@@ -166,8 +168,10 @@ class Backward:
         changes = {"components": named, "structure": self._structure(step)}
         spec = Specification(won.spec.request.model_copy(update=changes), won.spec.columns)
         model = MixtureModel(spec, won.sample, won.model.present, won.model.sbml)
-        start = Optimum(model.carried(won.x, won.model), won.optimum.value, won.optimum.collapsed)
-        optimum = polish(Objective(model, model.sample.cells, won.cancelled), start)
+        start = Optimum(
+            model.point_from(won.x, won.model), won.optimum.value, won.optimum.collapsed
+        )
+        optimum = polish(MixtureObjective(model, model.sample.cells, won.cancelled), start)
         return won.like(model, optimum.x)
 
     def _structure(self, step: Step) -> dict[str, list[str]]:

@@ -14,7 +14,7 @@ from heterocell.engine.inference.scale import Scale
 from heterocell.engine.inference.uncertainty import Linearised
 from heterocell.engine.mixtures.modelling.cells import CellCounts
 from heterocell.engine.mixtures.modelling.model import MixtureModel
-from heterocell.engine.mixtures.modelling.objective import Objective
+from heterocell.engine.mixtures.modelling.objective import MixtureObjective
 from heterocell.engine.mixtures.modelling.scores import summed_scores
 from heterocell.engine.mixtures.modelling.specification import REPLICATE
 from heterocell.engine.statistics import Z_95
@@ -68,14 +68,14 @@ def _weighted_jacobian(model: MixtureModel, x: Floats) -> sparse.csr_array:
 
 
 def refitted_on(
-    objective: Objective, cells: CellCounts, x: Floats, held: Bools, steps: int = 0
-) -> tuple[Objective, Floats]:
+    objective: MixtureObjective, cells: CellCounts, x: Floats, held: Bools, steps: int = 0
+) -> tuple[MixtureObjective, Floats]:
     """Return the objective on some of the cells and its optimum, after `steps` if given.
 
     Parameters that do not reach those cells are held.
     """
     model = objective.model
-    part = Objective(model, cells, objective.cancelled)
+    part = MixtureObjective(model, cells, objective.cancelled)
     part = part.holding(held | ~np.isin(np.arange(model.size), model.slots[part.terms.groups]), x)
     return part, part.maximise(x, FINE, near=steps > 0, steps=steps).x[0]
 
@@ -85,7 +85,7 @@ class ReplicateJackknife(Jackknife):
 
     _steps = 0
 
-    def __init__(self, objective: Objective, x: Floats, unit: Ints) -> None:
+    def __init__(self, objective: MixtureObjective, x: Floats, unit: Ints) -> None:
         model = objective.model
         scaling = scales_and_offsets(model)
         filled = np.unique(unit[model.cells > 0])
@@ -103,7 +103,7 @@ class ReplicateJackknife(Jackknife):
         known = scaling & (sum(not own.any() for own in self._scales) == 1)
         super().__init__(x, points, leverage, replicate_parameters(model), known)
 
-    def _without(self, objective: Objective, x: Floats, unit: int) -> Floats:
+    def _without(self, objective: MixtureObjective, x: Floats, unit: int) -> Floats:
         cells = objective.cells[self._unit[objective.cells.group] != unit]
         held = np.zeros(len(x), dtype=bool)
         if len(self._scales) and not self._scales[unit].any():

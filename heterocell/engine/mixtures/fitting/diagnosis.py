@@ -7,7 +7,7 @@ import numpy as np
 
 from heterocell.engine.distributions.families import NEVER
 from heterocell.engine.mixtures.fitting.fit import MixtureFit
-from heterocell.engine.mixtures.fitting.study import ShapeFit
+from heterocell.engine.mixtures.fitting.study import FitAttempt
 from heterocell.engine.mixtures.modelling.misfit import matters
 from heterocell.engine.mixtures.modelling.specification import DECLARED
 from heterocell.schemas.base import Notice
@@ -27,7 +27,7 @@ _FEW_CELLS = 10
 
 
 def diagnose(
-    fit: MixtureFit, fitted: FittedMixture, attempts: Sequence[ShapeFit]
+    fit: MixtureFit, fitted: FittedMixture, attempts: Sequence[FitAttempt]
 ) -> Iterator[Notice]:
     """Yield the warnings about a fit's components, estimates, search and data."""
     request = fit.spec.request
@@ -113,10 +113,12 @@ def _swappable(fit: MixtureFit) -> list[str]:
     started = any(each.start is not None for each in request.parameters.values())
     if started or request.structure or not any(given):
         return []
-    return [f"{fit.names[i]} and {fit.names[j]}" for i, j in fit.mirrored if given[i] or given[j]]
+    return [
+        f"{fit.names[i]} and {fit.names[j]}" for i, j in fit.swappable_pairs if given[i] or given[j]
+    ]
 
 
-def _best_collapsed_bic(attempts: Sequence[ShapeFit]) -> float:
+def _best_collapsed_bic(attempts: Sequence[FitAttempt]) -> float:
     """Return the lowest BIC of any optimum with a collapsed component, or infinity."""
     found = [each.candidate["bic"] for each in attempts if each.candidate["collapsed"]]
     for each in attempts:

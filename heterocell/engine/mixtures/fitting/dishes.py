@@ -14,9 +14,9 @@ from heterocell.engine.arrays import Floats, Ints
 from heterocell.engine.inference.objective import FINE
 from heterocell.engine.mixtures.fitting.fit import MixtureFit
 from heterocell.engine.mixtures.modelling.cells import CellCounts
-from heterocell.engine.mixtures.modelling.misfit import MATTERS, check_fit, matters, overall
+from heterocell.engine.mixtures.modelling.misfit import MATTERS, check_fit, largest_gap, matters
 from heterocell.engine.mixtures.modelling.model import MixtureModel
-from heterocell.engine.mixtures.modelling.objective import Objective
+from heterocell.engine.mixtures.modelling.objective import MixtureObjective
 from heterocell.schemas.mixture_results import FitCheck
 
 # Each field is shrunk to its pooled value as by so many cells, or small dishes would collapse.
@@ -53,7 +53,7 @@ def with_counts(fit: MixtureFit, counts: Floats) -> MixtureFit:
     model = copy(fit.model)
     model.sample = sample
     model.cells = sample.cells.per_group(len(model.cells))
-    x = Objective(model, sample.cells, fit.cancelled).maximise(fit.x, FINE).x[0]
+    x = MixtureObjective(model, sample.cells, fit.cancelled).maximise(fit.x, FINE).x[0]
     return fit.like(model, x)
 
 
@@ -106,4 +106,4 @@ def checked_with_dishes(fit: MixtureFit) -> FitCheck:
         if matters(gap := within.conditions[label]):
             where = " and ".join(filter(None, [gap.where, "each replicate is fitted alone"]))
             gaps[label] = gap.model_copy(update={"where": where})
-    return overall(gaps)
+    return largest_gap(gaps)

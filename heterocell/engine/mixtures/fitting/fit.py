@@ -22,9 +22,9 @@ from heterocell.engine.mixtures.fitting.clusters import (
 from heterocell.engine.mixtures.modelling.cells import CellCounts
 from heterocell.engine.mixtures.modelling.misfit import check_fit, matters
 from heterocell.engine.mixtures.modelling.model import MixtureModel
-from heterocell.engine.mixtures.modelling.objective import Objective
+from heterocell.engine.mixtures.modelling.objective import MixtureObjective
 from heterocell.engine.mixtures.modelling.specification import DECLARED
-from heterocell.engine.mixtures.search.label_switching import alike_pairs, mirror_image
+from heterocell.engine.mixtures.search.label_switching import alike_pairs, switched_point
 from heterocell.engine.mixtures.search.multistart import search_block
 from heterocell.schemas.mixture_results import FitCheck, Score
 
@@ -57,16 +57,16 @@ class MixtureFit(ObjectiveFit):
         self.names = names
         self.cancelled = cancelled
 
-    def objective_on(self, cells: CellCounts) -> Objective:
+    def objective_on(self, cells: CellCounts) -> MixtureObjective:
         """Return the model's objective on other cells."""
-        return Objective(self.model, cells, self.cancelled)
+        return MixtureObjective(self.model, cells, self.cancelled)
 
     def like(self, model: MixtureModel, x: Floats) -> "MixtureFit":
         """Return a fit of another model with the same components, or at another point."""
         return MixtureFit(model, x, self.names, self.cancelled)
 
     @cached_property
-    def objective(self) -> Objective:
+    def objective(self) -> MixtureObjective:
         return self.objective_on(self.sample.cells)
 
     def approximations(self) -> list[interface.Objective]:
@@ -106,13 +106,13 @@ class MixtureFit(ObjectiveFit):
         return found
 
     @cached_property
-    def mirrored(self) -> list[tuple[int, int]]:
+    def swappable_pairs(self) -> list[tuple[int, int]]:
         """The pairs of components that could swap places with no change in the likelihood."""
         return [
             pair
             for pair in alike_pairs(self.model)
             if self.spec.interchangeable
-            or mirror_image(self.model, self.x, pair, self.cancelled) is not None
+            or switched_point(self.model, self.x, pair, self.cancelled) is not None
         ]
 
     @cached_property
@@ -192,7 +192,7 @@ class MixtureFit(ObjectiveFit):
             cells = cells.binned(_BINS[0])
         return ConditionJackknife(self.objective_on(cells), self.x, unit)
 
-    def on_replicates(self, chosen: np.ndarray) -> tuple[Objective, Floats]:
+    def on_replicates(self, chosen: np.ndarray) -> tuple[MixtureObjective, Floats]:
         """Return the objective and the optimum on some replicates, with their scales held."""
         cells = self.sample.cells
         codes = self.model.groups.levels[str(self.spec.replicate)].codes

@@ -3,7 +3,6 @@
 import numpy as np
 
 from heterocell.engine.censoring.kaplan_meier import aalen_johansen
-from heterocell.engine.censoring.kaplan_meier import hazards as hazards
 from heterocell.engine.mixtures.modelling.sample import Sample
 from heterocell.schemas.mixture_results import Incidence
 

@@ -3,11 +3,12 @@
 import numpy as np
 
 from heterocell.engine.arrays import Floats, Ints
+from heterocell.engine.inference.objective import FINE
 from heterocell.engine.mixtures.fitting.fit import medians
 from heterocell.engine.mixtures.modelling.model import MixtureModel
-from heterocell.engine.mixtures.modelling.objective import FINE, Objective
+from heterocell.engine.mixtures.modelling.objective import MixtureObjective
 from heterocell.engine.mixtures.modelling.specification import CONDITION
-from heterocell.engine.mixtures.search.label_switching import alike_pairs, mirror_image
+from heterocell.engine.mixtures.search.label_switching import alike_pairs, switched_point
 
 
 def _medians_at(model: MixtureModel, x: Floats) -> tuple[Floats, Floats]:
@@ -29,15 +30,17 @@ def named_in_order(model: MixtureModel, x: Floats, cancelled: Ints) -> Floats:
     starts = np.array([each.stated and each.stated.start for each in model.settings], dtype=float)
 
     def disorder(point: Floats, pair: tuple[int, int]) -> tuple[float, float]:
-        away = np.abs(model.natural(point) - starts) / (np.abs(starts) + np.abs(model.natural(x)))
+        away = np.abs(model.parameters.natural(point) - starts) / (
+            np.abs(starts) + np.abs(model.parameters.natural(x))
+        )
         first, second = _medians_at(model, point)[1][list(pair)]
         return round(float(np.nansum(away)), 3), first - second
 
     for pair in alike_pairs(model):
         if any(spec.components[k].name for k in pair):
-            switched = mirror_image(model, x, pair, cancelled)
+            switched = switched_point(model, x, pair, cancelled)
             if switched is not None and disorder(switched, pair) < disorder(x, pair):
-                exact = Objective(model, model.sample.cells, cancelled)
+                exact = MixtureObjective(model, model.sample.cells, cancelled)
                 x = exact.maximise(switched, FINE, near=True).x[0]
     return x
 

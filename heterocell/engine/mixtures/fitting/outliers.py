@@ -15,7 +15,7 @@ from heterocell.engine.mixtures.fitting.fit import MixtureFit
 from heterocell.engine.mixtures.likelihood.fields import probabilities
 from heterocell.engine.mixtures.modelling.cells import CellCounts
 from heterocell.engine.mixtures.modelling.model import MixtureModel
-from heterocell.engine.mixtures.modelling.objective import Objective
+from heterocell.engine.mixtures.modelling.objective import MixtureObjective
 from heterocell.engine.mixtures.modelling.sample import Sample
 from heterocell.engine.mixtures.search.multistart import best_fit
 from heterocell.schemas.observations import CensorType
@@ -47,7 +47,7 @@ def suspects(sample: Sample, logarithm: bool) -> Ints:
     """Return the rows that gaps part from the rest of their group, or condition if it is small."""
     cells = sample.cells
     strata = cells.group if _has_large_groups(sample) else sample.groups.condition[cells.group]
-    values = cells.typical(logarithm)
+    values = cells.midpoints(logarithm)
     found = _isolated(cells, values, strata, logarithm)
     if strata.any():
         # A stratum may have too few different values to show a gap, as when most are piled.
@@ -72,7 +72,7 @@ def confirmed(fit: MixtureFit, whole: Sample) -> Ints:
     rows = fit.sample.outliers
     if len(rows):
         model = MixtureModel(fit.spec, whole, fit.model.present, fit.model.sbml)
-        x = model.carried(fit.x, fit.model)
+        x = model.point_from(fit.x, fit.model)
         suspected = CellCounts(whole.group[rows], whole.rows[rows])
         expected = _expected_cells(MixtureFit(model, x, fit.names, fit.cancelled), suspected)
         rows = rows[expected < _EXPECTED]
@@ -92,7 +92,7 @@ def confirmed(fit: MixtureFit, whole: Sample) -> Ints:
 
 def _value_with_all_cells(model: MixtureModel, x: Floats, cancelled: Ints) -> float:
     """Return the log-likelihood that the model reaches from x once it has the suspects back."""
-    objective = Objective(model, model.sample.cells, cancelled)
+    objective = MixtureObjective(model, model.sample.cells, cancelled)
     value = float(objective.maximise(x, steps=_STEPS_BACK).values[0, 0])
     if not any(part.family.has_fitted_tail for part in model.spec.components):
         return value
@@ -105,7 +105,7 @@ def _value_with_all_cells(model: MixtureModel, x: Floats, cancelled: Ints) -> fl
 def scattered(whole: Sample, rows: Ints, logarithm: bool) -> Ints:
     """Return those of the rows that form no cluster, and so cannot be a small subpopulation."""
     cells = CellCounts(whole.group[rows], whole.rows[rows])
-    values = cells.typical(logarithm)
+    values = cells.midpoints(logarithm)
     distinct = np.unique(values)
     low, high, _ = whole.without(rows).axis(logarithm)
     distances = np.maximum(np.abs(values - (low + high) / 2), (high - low) / 2)
@@ -188,7 +188,7 @@ def _beyond_fences(values: Floats, counts: Floats, starts: Ints) -> Bools:
 def _widths(cells: CellCounts, logarithm: bool) -> Floats:
     """Return the width of each row's range, or about that of its logarithms."""
     widths = cells.rows.upper - cells.rows.lower
-    return widths / np.exp(cells.typical(True)) if logarithm else widths
+    return widths / np.exp(cells.midpoints(True)) if logarithm else widths
 
 
 def _gap_chances(
@@ -276,7 +276,7 @@ def log_background(fit: MixtureFit, whole: Sample) -> float:
     logarithm = fit.spec.positive
     cells = CellCounts(whole.group[rows], whole.rows[rows])
     low, high, _ = fit.sample.axis(logarithm)
-    values = cells.typical(logarithm)
+    values = cells.midpoints(logarithm)
     distances = np.maximum(np.abs(values - (low + high) / 2), (high - low) / 2)
     exact = np.exp(-values) if logarithm else np.ones(len(rows))
     extents = np.where(cells.rows.censor_type == CensorType.EXACT, exact, distances)

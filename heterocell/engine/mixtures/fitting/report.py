@@ -16,8 +16,8 @@ from heterocell.engine.mixtures.fitting.diagnosis import VANISHED, diagnose
 from heterocell.engine.mixtures.fitting.dishes import checked_with_dishes
 from heterocell.engine.mixtures.fitting.fit import MixtureFit, medians, score
 from heterocell.engine.mixtures.fitting.incidence import cumulative_incidence
-from heterocell.engine.mixtures.fitting.study import ShapeFit, winner
-from heterocell.engine.mixtures.modelling.misfit import overall
+from heterocell.engine.mixtures.fitting.study import FitAttempt, best_attempt_of
+from heterocell.engine.mixtures.modelling.misfit import largest_gap
 from heterocell.engine.statistics import finite
 from heterocell.schemas.base import Notice
 from heterocell.schemas.mixture_results import (
@@ -32,7 +32,7 @@ from heterocell.schemas.mixture_results import (
 from heterocell.schemas.observations import Censoring
 
 
-def report(fit: MixtureFit, attempts: Sequence[ShapeFit]) -> tuple[FittedMixture, list[Notice]]:
+def report(fit: MixtureFit, attempts: Sequence[FitAttempt]) -> tuple[FittedMixture, list[Notice]]:
     """Return a fit's result and its warnings. `attempts` are the fits that the study tried."""
     model = fit.model
     fields = _field_estimates(fit, fit.uncertainty)
@@ -46,7 +46,7 @@ def report(fit: MixtureFit, attempts: Sequence[ShapeFit]) -> tuple[FittedMixture
         intervals=_basis(fit),
         misfit=checked_with_dishes(fit),
         conditions=_conditions(fit, fields),
-        starts=Starts(**winner(attempts).starts),
+        starts=Starts(**best_attempt_of(attempts).starts),
         observations=fit.sample.censoring(),
         candidates=[Candidate(**each.candidate) for each in tried],
         cumulative_incidence=cumulative_incidence(fit.sample),
@@ -163,7 +163,7 @@ def gathered(groups: Mapping[str, FittedMixture], has_condition: bool) -> Fitted
     }
     return FittedMixture(
         **sums,
-        misfit=overall(gaps) if gaps else None,
+        misfit=largest_gap(gaps) if gaps else None,
         bic=np.log(sums["n_observations"]) * sums["n_parameters"] - 2 * sums["log_likelihood"],
         parameters={f"{g}/{k}": v for g, fit in groups.items() for k, v in fit.parameters.items()},
         intervals=fits[0].intervals,

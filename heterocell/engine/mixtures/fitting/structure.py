@@ -6,11 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from heterocell.engine.arrays import Bools, Floats, Ints
+from heterocell.engine.inference.multistart import polish
+from heterocell.engine.inference.optimum import Optimum, optima
 from heterocell.engine.mixtures.modelling.model import MixtureModel
-from heterocell.engine.mixtures.modelling.objective import Objective
+from heterocell.engine.mixtures.modelling.objective import MixtureObjective
 from heterocell.engine.mixtures.modelling.specification import Specification
-from heterocell.engine.mixtures.search.multistart import polish
-from heterocell.engine.mixtures.search.optimum import Optimum, optima
 from heterocell.schemas.mixture import MAX_COMPONENTS
 
 # Two components are half as unlike as can be when they lie this many spreads apart.
@@ -34,7 +34,7 @@ class ByCondition(NamedTuple):
     collapsed: Ints
 
 
-def refit_conditions(objective: Objective, x: Floats) -> tuple[Floats, ByCondition]:
+def refit_conditions(objective: MixtureObjective, x: Floats) -> tuple[Floats, ByCondition]:
     """Return x maximised over each condition's own parameters, and each condition's score.
 
     The shared parameters are held.
@@ -60,7 +60,7 @@ def pruned(start: Solution, cancelled: Ints, most: Ints | None = None) -> Soluti
     count = len(model.spec.components)
     shrinking = model.present.sum(axis=1) > 1
     while shrinking.any():
-        x, current = refit_conditions(Objective(model, cells, cancelled), x)
+        x, current = refit_conditions(MixtureObjective(model, cells, cancelled), x)
         table = _table(model, x)
         present = model.present.copy()
         best = current.log_likelihood - cost * current.parameters
@@ -74,7 +74,7 @@ def pruned(start: Solution, cancelled: Ints, most: Ints | None = None) -> Soluti
                 continue
             removed = np.outer(removable, np.arange(count) == k)
             trial = model.with_structure(model.present & ~removed)
-            objective = Objective(trial, cells, cancelled)
+            objective = MixtureObjective(trial, cells, cancelled)
             found, each = refit_conditions(objective, _point(trial, table, model, x))
             score = each.log_likelihood - cost * each.parameters
             better = (each.collapsed < collapsed) | ((each.collapsed == collapsed) & (score > best))
@@ -89,7 +89,7 @@ def pruned(start: Solution, cancelled: Ints, most: Ints | None = None) -> Soluti
             x = _point(smaller, chosen, model, x)
             model = smaller
             if (model.home < 0).any():
-                x = Objective(model, cells, cancelled).maximise(x).x[0]
+                x = MixtureObjective(model, cells, cancelled).maximise(x).x[0]
                 shrinking[:] = True
         shrinking &= present.sum(axis=1) > 1
     return start if model is start.model else _polished(model, x, cancelled)
@@ -119,7 +119,7 @@ def aligned(start: Solution, cancelled: Ints) -> Solution:
 
 def _polished(model: MixtureModel, x: Floats, cancelled: Ints) -> Solution:
     """Return the optimum near x on all cells."""
-    exact = Objective(model, model.sample.cells, cancelled)
+    exact = MixtureObjective(model, model.sample.cells, cancelled)
     return Solution(model, polish(exact, optima(exact.assess(x))[0]))
 
 

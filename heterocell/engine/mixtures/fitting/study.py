@@ -9,15 +9,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from heterocell.engine.arrays import Bools, Ints
+from heterocell.engine.inference.optimum import Optimum
 from heterocell.engine.mixtures.fitting import outliers
 from heterocell.engine.mixtures.fitting.fit import MixtureFit, score
 from heterocell.engine.mixtures.fitting.naming import in_order, named_in_order, names_around_points
 from heterocell.engine.mixtures.fitting.structure import Solution, aligned, pruned, refit_conditions
 from heterocell.engine.mixtures.modelling.model import MixtureModel
-from heterocell.engine.mixtures.modelling.objective import Objective
+from heterocell.engine.mixtures.modelling.objective import MixtureObjective
 from heterocell.engine.mixtures.modelling.sample import Sample
 from heterocell.engine.mixtures.modelling.specification import Specification
-from heterocell.engine.mixtures.search.multistart import Optimum, best_fit
+from heterocell.engine.mixtures.search.multistart import best_fit
 from heterocell.engine.tables.groups import subset
 from heterocell.schemas.mixture_results import Candidate, Starts
 from heterocell.schemas.observations import CensorType
@@ -45,7 +46,7 @@ class ModelOrder(NamedTuple):
     points: Sequence[int] = ()
 
 
-class ShapeFit(NamedTuple):
+class FitAttempt(NamedTuple):
     """One attempt: the fit of one model order, in a form that can travel as JSON."""
 
     candidate: dict[str, Any]
@@ -65,7 +66,7 @@ class OutlierPass(NamedTuple):
     """The attempts with some rows set aside, and the outliers that their best fit confirms."""
 
     outliers: list[int]
-    attempts: list[ShapeFit]
+    attempts: list[FitAttempt]
     confirmed: list[int]
     # Of all cells, so that passes can be compared.
     bic: float
@@ -74,10 +75,10 @@ class OutlierPass(NamedTuple):
     def unpacked(cls, packed: Sequence[Any]) -> "OutlierPass":
         """Return the pass that has travelled as JSON."""
         rows, attempts, confirmed, bic = packed
-        return cls(rows, [ShapeFit(*each) for each in attempts], confirmed, bic)
+        return cls(rows, [FitAttempt(*each) for each in attempts], confirmed, bic)
 
 
-def attempt_of(model: MixtureModel, optimum: Optimum, starts: Starts) -> ShapeFit:
+def attempt_of(model: MixtureModel, optimum: Optimum, starts: Starts) -> FitAttempt:
     """Return the record of a search that has ended at this optimum."""
     candidate = Candidate(
         **dict(score(model, optimum)),
@@ -86,17 +87,17 @@ def attempt_of(model: MixtureModel, optimum: Optimum, starts: Starts) -> ShapeFi
     )
     points = [model.sample.piles.index(each) for each in model.spec.points]
     present = model.present.tolist()
-    return ShapeFit(dict(candidate), optimum.x.tolist(), starts.model_dump(), points, present)
+    return FitAttempt(dict(candidate), optimum.x.tolist(), starts.model_dump(), points, present)
 
 
-def _size(attempt: ShapeFit) -> int:
+def _size(attempt: FitAttempt) -> int:
     return int(attempt.candidate["components"])
 
 
-def winner(attempts: Sequence[ShapeFit]) -> ShapeFit:
+def best_attempt_of(attempts: Sequence[FitAttempt]) -> FitAttempt:
     """Return the attempt with the lowest BIC, by preference one with no collapsed component."""
 
-    def rank(attempt: ShapeFit) -> tuple[bool, float]:
+    def rank(attempt: FitAttempt) -> tuple[bool, float]:
         each = attempt.candidate
         return each["collapsed"] and each["components"] > 1, each["bic"] + _TIE * each["components"]
 
@@ -143,7 +144,7 @@ class MixtureStudy:
             return model
         return model.with_structure(present)
 
-    def next_orders(self, attempts: Sequence[ShapeFit]) -> list[ModelOrder]:
+    def next_orders(self, attempts: Sequence[FitAttempt]) -> list[ModelOrder]:
         """Return the model orders that are to be tried next, or none if the search is over."""
         most = len(self.spec.components)
         if not self.spec.numbered:
@@ -155,13 +156,13 @@ class MixtureStudy:
         plain = [each for each in attempts if each.points == sorted(apart[: each.size - 1])]
         sizes = range(0) if plain else range(most, most + 1)
         if self.automatic:
-            best = winner(plain).size if plain else 1
+            best = best_attempt_of(plain).size if plain else 1
             sizes = range(len(plain) + 1, min(best + _PATIENCE, most) + 1)
         if sizes:
             return [ModelOrder(size, sorted(apart[: size - 1])) for size in sizes]
         # Any other pile may be a subpopulation of its own: in place of a component, or beside them.
         tried = {(each.size, *each.points) for each in attempts}
-        best_attempt = winner(attempts)
+        best_attempt = best_attempt_of(attempts)
         size, points = best_attempt.size, best_attempt.points
         options = [sorted([*points, each]) for each in piles if each not in points]
         orders = [ModelOrder(size, each) for each in options]
@@ -175,7 +176,7 @@ class MixtureStudy:
             if len(each.points) < each.size <= most and (each.size, *each.points) not in tried
         ]
 
-    def attempt(self, order: ModelOrder, seed: int) -> ShapeFit:
+    def attempt(self, order: ModelOrder, seed: int) -> FitAttempt:
         """Fit the model of this order. For `auto`, each condition keeps only what it needs."""
         model = self.model(*order)
         optimum, starts = best_fit(model, seed, self.cancelled)
@@ -183,25 +184,25 @@ class MixtureStudy:
             model, optimum = pruned(Solution(model, optimum), self.cancelled)
         return attempt_of(model, optimum, starts)
 
-    def fit(self, attempts: Sequence[ShapeFit]) -> MixtureFit:
+    def fit(self, attempts: Sequence[FitAttempt]) -> MixtureFit:
         """Return the fit of the best attempt, with its components in the order of their names."""
-        best = winner(attempts)
+        best = best_attempt_of(attempts)
         if (key := repr(best)) not in self._fits:
             self._fits = {key: self._named(self._solution(best), attempts)}
         return self._fits[key]
 
-    def _solution(self, attempt: ShapeFit) -> Solution:
+    def _solution(self, attempt: FitAttempt) -> Solution:
         model = self.model(attempt.size, attempt.points, np.array(attempt.present))
         x = np.array(attempt.x, dtype=float)
         value = attempt.candidate["log_likelihood"]
         return Solution(model, Optimum(x, value, np.zeros(0, dtype=np.int64)))
 
-    def _named(self, solution: Solution, attempts: Sequence[ShapeFit]) -> MixtureFit:
+    def _named(self, solution: Solution, attempts: Sequence[FitAttempt]) -> MixtureFit:
         if self.automatic and self.spec.replicate:
             most = self._sizes_within_replicates(solution)
             if (most < solution.model.present.sum(axis=1)).any():
                 fewer = [each for each in attempts if each.size == most.max()]
-                start = self._solution(winner(fewer)) if fewer else solution
+                start = self._solution(best_attempt_of(fewer)) if fewer else solution
                 solution = pruned(start, self.cancelled, most)
         model = solution.model
         if model.spec.points or (self.automatic and not model.present.all()):
@@ -220,7 +221,7 @@ class MixtureStudy:
         sample = self.sample
         sizes: Ints = model.present.sum(axis=1)
         points = model.present[:, model.spec.n_continuous :]
-        objective = Objective(model, sample.thinned, self.cancelled)
+        objective = MixtureObjective(model, sample.thinned, self.cancelled)
         pooled = refit_conditions(objective, solution.optimum.x)[1]
         cost = math.log(sample.n_cells)
         request = self.spec.request.model_copy(
@@ -242,7 +243,7 @@ class MixtureStudy:
             for size in range(len(places) + 1, sizes[c] + 1):
                 alone = study.model(size, places)
                 x = best_fit(alone, request.seed or 0, self.cancelled)[0].x
-                each = refit_conditions(Objective(alone, own.thinned, self.cancelled), x)[1]
+                each = refit_conditions(MixtureObjective(alone, own.thinned, self.cancelled), x)[1]
                 sound = (each.collapsed == 0) | np.isinf(best)
                 best = np.where(sound, np.maximum(best, each.log_likelihood), best)
                 parameters = fields * (size - len(places)) + len(places) - 1
@@ -261,9 +262,9 @@ class MixtureStudy:
         rows: list[int] = outliers.suspects(self.sample, self.spec.positive).tolist()
         return rows
 
-    def close_pass(self, rows: list[int], attempts: list[ShapeFit]) -> OutlierPass:
+    def close_pass(self, rows: list[int], attempts: list[FitAttempt]) -> OutlierPass:
         """Return the pass that set these rows aside, with the outliers that it confirms."""
-        bic = winner(attempts).candidate["bic"]
+        bic = best_attempt_of(attempts).candidate["bic"]
         if self.spec.request.outliers == "keep":
             return OutlierPass(rows, attempts, rows, bic)
         fit = self.without(rows).fit(attempts)
@@ -283,26 +284,26 @@ class MixtureStudy:
         tried = any(each.outliers == rows for each in passes)
         return None if tried or len(passes) == _MOST_PASSES else rows
 
-    def best_of(self, passes: Sequence[OutlierPass]) -> tuple[MixtureFit, list[ShapeFit]]:
+    def best_of(self, passes: Sequence[OutlierPass]) -> tuple[MixtureFit, list[FitAttempt]]:
         """Return the fit of the pass with the lowest BIC, and its best attempt of each size."""
 
         def rank(own: OutlierPass) -> tuple[bool, float]:
             justified = any(set(own.outliers) <= set(each.confirmed) for each in passes)
             penalty = 0 if justified else _UNCONFIRMED
-            return winner(own.attempts).candidate["collapsed"], own.bic + penalty
+            return best_attempt_of(own.attempts).candidate["collapsed"], own.bic + penalty
 
         best = min(passes, key=rank)
         sizes = groupby(sorted(best.attempts, key=_size), _size)
-        attempts = [winner(list(alike)) for _, alike in sizes]
+        attempts = [best_attempt_of(list(alike)) for _, alike in sizes]
         return self.without(best.outliers).fit(attempts), attempts
 
-    def solve(self, seed: int) -> tuple[MixtureFit, list[ShapeFit]]:
+    def solve(self, seed: int) -> tuple[MixtureFit, list[FitAttempt]]:
         """Run all passes in this process, and return the best fit with its attempts."""
         passes: list[OutlierPass] = []
         rows: list[int] | None = self.suspects
         while rows is not None:
             study = self.without(rows)
-            attempts: list[ShapeFit] = []
+            attempts: list[FitAttempt] = []
             while orders := study.next_orders(attempts):
                 attempts += [study.attempt(order, seed) for order in orders]
             passes.append(self.close_pass(rows, attempts))

@@ -8,12 +8,11 @@ from heterocell.engine.distributions.kernels import (
     IMPOSSIBLE,
     MAX_OUTPUTS,
     MAX_SETUP,
-    CensorType,
 )
+from heterocell.engine.inference.scale import Scale
 from heterocell.engine.mixtures.likelihood import layout as at
 from heterocell.engine.mixtures.likelihood.layout import (
     Mode,
-    Scale,
     Scratch,
     Sums,
     Terms,
@@ -31,6 +30,7 @@ from heterocell.engine.native.lanes import (
     spread,
 )
 from heterocell.engine.native.machine import WIDTH, compiled, inner
+from heterocell.schemas.observations import CensorType
 
 _MAX_FRACTION_STEPS = 20_000
 _LEAST_WEIGHT = 1e-100
@@ -169,7 +169,7 @@ def _segment_log_likelihood(
     segment = terms.segments[index]
     codes = terms.addresses
     first, last = segment[at.FIRST], segment[at.LAST]
-    censor_type, factor = segment[at.SEEN], segment[at.FACTOR]
+    censor_type, factor = segment[at.CENSOR_TYPE], segment[at.FACTOR]
     nodes = segment[at.NODES]
     stop = segment[at.STOP]
     n_fields = offsets[-1]

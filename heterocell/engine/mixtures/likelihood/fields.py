@@ -6,13 +6,14 @@ from functools import lru_cache
 import numpy as np
 
 from heterocell.engine.arrays import Floats, Ints
-from heterocell.engine.distributions.families import Family
-from heterocell.engine.distributions.kernels import CensorType, addresses, probability
+from heterocell.engine.distributions.family import Family
+from heterocell.engine.distributions.kernels import addresses, probability
 from heterocell.engine.formulas.derivatives import gradients
 from heterocell.engine.formulas.expression import Expr
 from heterocell.engine.mixtures.likelihood.evaluation import tabulate, tabulation_space
 from heterocell.engine.mixtures.likelihood.layout import plain
 from heterocell.engine.native.kernel import Kernel
+from heterocell.schemas.observations import CensorType
 
 
 class FieldProgram:

@@ -10,7 +10,6 @@ from typing import NamedTuple
 import numpy as np
 
 from heterocell.engine.arrays import Floats, Ints
-from heterocell.engine.inference.scale import Scale as Scale
 from heterocell.engine.native.lanes import Buffer
 
 
@@ -65,7 +64,7 @@ class Unknowns(NamedTuple):
 
 
 class Terms(NamedTuple):
-    """The likelihood, as a signed sum over segments of rows of one group and one `Seen`."""
+    """The likelihood, as a signed sum over segments of rows of one group and one `CensorType`."""
 
     groups: Ints
     cells: Floats
@@ -84,7 +83,7 @@ class Terms(NamedTuple):
 # The columns of `Terms.segments`. A segment's mixture of the components FIRST up to LAST is
 # multiplied by the censoring law's probability of FACTOR, unless that is -1, and averaged over
 # NODES points of each row's interval. Only COUNTED segments give a spread its support.
-START, STOP, FIRST, LAST, SEEN, FACTOR, NODES, SIGN, COUNTED = range(9)
+START, STOP, FIRST, LAST, CENSOR_TYPE, FACTOR, NODES, SIGN, COUNTED = range(9)
 # In `Wiring.owners`, and in a row of `Terms.addresses`.
 ABSENT, SETUP, FRACTION = -2, 4, 8
 GAUSS_NODES = 8

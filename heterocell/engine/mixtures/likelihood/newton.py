@@ -8,8 +8,9 @@ import math
 from typing import NamedTuple
 
 from heterocell.engine.arrays import Floats, Ints
+from heterocell.engine.inference.scale import Scale
 from heterocell.engine.mixtures.likelihood.evaluation import evaluate
-from heterocell.engine.mixtures.likelihood.layout import Mode, Scale, Sums, Terms, Unknowns, Wiring
+from heterocell.engine.mixtures.likelihood.layout import Mode, Sums, Terms, Unknowns, Wiring
 from heterocell.engine.native.lanes import Rows
 from heterocell.engine.native.machine import compiled, inner
 
@@ -34,7 +35,7 @@ class Work(NamedTuple):
     trial: Floats
 
 
-class Climbs(NamedTuple):
+class Maximisations(NamedTuple):
     """Maximisations to run: each start within each span of parameters and groups.
 
     `starts` has the shape (starts, parameters) and is overwritten with the optima. `values` has the
@@ -141,7 +142,7 @@ def maximise(
     wiring: Wiring,
     unknowns: Unknowns,
     terms: Terms,
-    runs: Climbs,
+    runs: Maximisations,
     sums: Sums,
     work: Work,
     space: Rows,

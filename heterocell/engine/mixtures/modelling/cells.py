@@ -73,7 +73,7 @@ class CellCounts:
         cells = np.add.reduceat(self.rows.cells, starts)
         return np.bincount(self.group[starts], cells, groups).astype(float)
 
-    def typical(self, logarithm: bool) -> Floats:
+    def midpoints(self, logarithm: bool) -> Floats:
         """Return the midpoint of each row's range, or its logarithm (NaN if it has none)."""
         lower, upper = self.rows.lower, self.rows.upper
         if not logarithm:
@@ -84,7 +84,7 @@ class CellCounts:
         """Return the range of the values, or of their logarithms, and their finest spread."""
         extremes = [self.rows.upper.argmin(), self.rows.upper.argmax()]
         some = self[np.append(np.arange(0, len(self), 1 + len(self) // _AXIS_ROWS), extremes)]
-        values = some.typical(logarithm)
+        values = some.midpoints(logarithm)
         unit = some.rows.upper.clip(1e-300) if logarithm else 1
         widths = (some.rows.upper - some.rows.lower) / unit
         widths = widths[(some.rows.censor_type == CensorType.INTERVAL) & np.isfinite(values)]

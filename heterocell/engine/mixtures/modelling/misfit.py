@@ -159,7 +159,7 @@ def check_fit(
         )
         for c, (label, k) in enumerate(zip(model.groups.conditions, shown.argmax(1), strict=True))
     }
-    return overall(largest)
+    return largest_gap(largest)
 
 
 def _between_replicates(
@@ -188,7 +188,7 @@ def matters(gap: Gap) -> bool:
     return gap.gap > gap.chance and gap.gap >= MATTERS
 
 
-def overall(conditions: dict[str, Gap]) -> FitCheck:
+def largest_gap(conditions: dict[str, Gap]) -> FitCheck:
     """Return the check whose headline is the largest gap, by preference one beyond chance."""
     label, worst = max(
         conditions.items(), key=lambda pair: (pair[1].gap > pair[1].chance, pair[1].gap)

@@ -16,7 +16,7 @@ from heterocell.engine.mixtures.likelihood.fields import FieldProgram, field_pro
 from heterocell.engine.mixtures.likelihood.layout import ABSENT, Unknowns, Wiring
 from heterocell.engine.mixtures.modelling.ode import solving_program
 from heterocell.engine.mixtures.modelling.parameters import setting_of
-from heterocell.engine.mixtures.modelling.sample import Sample, reach
+from heterocell.engine.mixtures.modelling.sample import Sample, conditions_using
 from heterocell.engine.mixtures.modelling.specification import (
     CONDITION,
     DECLARED,
@@ -76,7 +76,7 @@ class MixtureModel:
         """Return the same model with other components present in its conditions."""
         return MixtureModel(self.spec, self.sample, present, self.sbml)
 
-    def carried(self, x: Floats, source: "MixtureModel") -> Floats:
+    def point_from(self, x: Floats, source: "MixtureModel") -> Floats:
         """Return a point of `source` as one of this model. Parameters that it lacks are 0."""
         known = dict(zip(source.keys, x.tolist(), strict=True))
         return np.array([known.get(key, 0.0) for key in self.keys])
@@ -87,7 +87,7 @@ class MixtureModel:
         A slot that does not reach the likelihood holds a constant 0 or 1.
         """
         spec, condition = self.spec, self.groups.condition
-        reached = reach(spec, self.present)
+        reached = conditions_using(spec, self.present)
         references = self._references()
         found: dict[ParameterKey, int] = {}
         settings: list[ParameterSpec] = []
@@ -221,10 +221,6 @@ class MixtureModel:
             row=np.cumsum(lengths) - lengths - first,
         )
 
-    def natural(self, x: Floats) -> Floats:
-        """Return the natural values of points of shape (..., parameters)."""
-        return self.parameters.natural(x)
-
     def unscaled(self, slots: Ints) -> Ints:
         """Return the slots with every replicate on the scale of the first."""
         slots = slots.copy()
@@ -237,7 +233,7 @@ class MixtureModel:
     def fields(self, x: Floats, groups: Ints | None = None) -> Floats:
         """Return the fields, of shape (..., groups, fields), at x of shape (..., parameters)."""
         chosen = slice(None) if groups is None else groups
-        points = np.atleast_2d(self.natural(x))
+        points = np.atleast_2d(self.parameters.natural(x))
         values = np.hstack([points, np.tile(self.fixed, (len(points), 1))])[:, self.slots[chosen]]
         constants = np.tile(self.wiring.constants[chosen].T, len(points))
         slots = values.reshape(constants.shape[1], self.slots.shape[1]).T
@@ -253,7 +249,7 @@ class MixtureModel:
         """
         width = self.offsets[-1]
         field, slot = self.program.jacobian_entries.T
-        natural = np.concatenate([self.natural(x), self.fixed, extra])
+        natural = np.concatenate([self.parameters.natural(x), self.fixed, extra])
         found = self.program(natural[slots].T, constants.T, width + len(field)).T
         numbers, rows = slots[:, slot], np.arange(len(slots))[:, None] * width + field
         free = (numbers < self.size) & np.isfinite(found[:, width:]) & (found[:, width:] != 0)

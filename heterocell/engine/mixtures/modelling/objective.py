@@ -8,13 +8,11 @@ from scipy import sparse
 
 from heterocell.engine.arrays import Bools, Floats, Ints
 from heterocell.engine.inference import objective as interface
-from heterocell.engine.inference.objective import FINE as FINE
-from heterocell.engine.inference.objective import ROUGH as ROUGH
-from heterocell.engine.inference.objective import Derivatives
+from heterocell.engine.inference.objective import ROUGH, Derivatives
 from heterocell.engine.inference.optimum import Points
 from heterocell.engine.mixtures.likelihood.evaluation import scratch_for
 from heterocell.engine.mixtures.likelihood.layout import Mode, Sums
-from heterocell.engine.mixtures.likelihood.newton import Climbs, Work, maximise
+from heterocell.engine.mixtures.likelihood.newton import Maximisations, Work, maximise
 from heterocell.engine.mixtures.modelling.cells import CellCounts
 from heterocell.engine.mixtures.modelling.model import MixtureModel
 from heterocell.engine.mixtures.modelling.terms import terms_of
@@ -26,7 +24,7 @@ _MATCHING_STEPS = 25
 _NO_TARGETS = np.zeros((1, 0, 0, 2))
 
 
-class Objective(interface.Objective):
+class MixtureObjective(interface.Objective):
     """The objective of a model on `cells`, which may be all of its sample's or others."""
 
     def __init__(self, model: MixtureModel, cells: CellCounts, cancelled: Ints) -> None:
@@ -140,7 +138,7 @@ class Objective(interface.Objective):
         targets = np.ascontiguousarray(targets)
         values, collapsed = np.empty((len(x), len(spans))), np.zeros(x.shape)
         options = int(mode), steps, tolerance, damping
-        runs = Climbs(x, spans, targets, values, collapsed, *options, self.cancelled)
+        runs = Maximisations(x, spans, targets, values, collapsed, *options, self.cancelled)
         model = self.model
         model.program.prepare({Mode.DERIVATIVES: 2, Mode.TARGETS: 1}.get(mode, 0))
         maximise(

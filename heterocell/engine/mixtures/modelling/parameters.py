@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 
-from heterocell.engine.distributions.families import DataRange
+from heterocell.engine.distributions.family import DataRange
 from heterocell.engine.formulas.expression import symbol
 from heterocell.engine.inference.parameters import ParameterSpec, as_stated
 from heterocell.engine.inference.scale import Scale

@@ -65,7 +65,7 @@ def presence_table(
     return present
 
 
-def reach(spec: Specification, present: Bools) -> dict[Slot | str, Bools]:
+def conditions_using(spec: Specification, present: Bools) -> dict[Slot | str, Bools]:
     """Return for each slot and covariate whether it enters the likelihood of each condition."""
     found: dict[Slot | str, Bools] = {}
 
@@ -268,7 +268,7 @@ def _missing(spec: Specification, selection: SelectedRows) -> Bools:
     if any(rows.any() for rows in empty.values()):
         labels, codes = _conditions(spec, selection)
         present = presence_table(spec.names, spec.request.structure, labels, strict=False)
-        for key, conditions in reach(spec, present).items():
+        for key, conditions in conditions_using(spec, present).items():
             if column := key.column if isinstance(key, Slot) else key:
                 missing = missing | (empty[column] & conditions[codes])
     return missing

@@ -5,9 +5,9 @@ from scipy import sparse
 
 from heterocell.engine.arrays import Floats, Ints
 from heterocell.engine.censoring.observations import STOPPED, Observations
-from heterocell.engine.distributions.kernels import CensorType
 from heterocell.engine.mixtures.likelihood.fields import probabilities
 from heterocell.engine.mixtures.modelling.model import MixtureModel
+from heterocell.schemas.observations import CensorType
 
 
 def row_scores(model: MixtureModel, fields: Floats, places: Ints) -> tuple[Floats, Floats]:

@@ -4,14 +4,15 @@ import numpy as np
 
 from heterocell.engine.arrays import Ints
 from heterocell.engine.censoring.observations import STOPPED
-from heterocell.engine.distributions.kernels import CensorType, addresses, elementary_kernel
+from heterocell.engine.distributions.kernels import addresses, elementary_kernel
 from heterocell.engine.mixtures.likelihood import layout as at
 from heterocell.engine.mixtures.likelihood.layout import GAUSS_NODES, Terms, plain
 from heterocell.engine.mixtures.modelling.cells import CellCounts
 from heterocell.engine.mixtures.modelling.specification import Specification
+from heterocell.schemas.observations import CensorType
 
 _NO_FACTOR = -1
-# FIRST, LAST, SEEN, FACTOR, NODES, SIGN and COUNTED of a segment.
+# FIRST, LAST, CENSOR_TYPE, FACTOR, NODES, SIGN and COUNTED of a segment.
 _Recipe = tuple[int, int, int, int, int, int, bool]
 
 
@@ -43,8 +44,8 @@ def terms_of(spec: Specification, cells: CellCounts, reach: tuple[float, float])
     groups, starts = np.unique(table[:, 0], return_index=True)
     table = np.ascontiguousarray(table[:, 1:])
     of_events = table[:, at.FIRST] == 0
-    needed = [np.unique(table[of_events, at.SEEN]).tolist()] * count
-    needed.append(np.union1d(table[~of_events, at.SEEN], table[:, at.FACTOR]).tolist())
+    needed = [np.unique(table[of_events, at.CENSOR_TYPE]).tolist()] * count
+    needed.append(np.union1d(table[~of_events, at.CENSOR_TYPE], table[:, at.FACTOR]).tolist())
     return Terms(
         groups=groups,
         cells=cells.per_group(0)[groups],

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from heterocell.engine.arrays import Floats, Ints
-from heterocell.engine.distributions.kernels import CensorType
-from heterocell.engine.mixtures.modelling.objective import Objective
+from heterocell.engine.mixtures.modelling.objective import MixtureObjective
+from heterocell.schemas.observations import CensorType
 
 # The numbers of neighbouring rows that are tried as a stretch.
 _SIZES = np.unique(np.round(3 * 1.3 ** np.arange(30))).astype(np.int64)
@@ -37,14 +37,14 @@ class Excess(NamedTuple):
 class Scan:
     """Scans an objective's cells. If they are `thinned`, a row is only one cell's evidence."""
 
-    def __init__(self, objective: Objective, thinned: bool) -> None:
+    def __init__(self, objective: MixtureObjective, thinned: bool) -> None:
         self._model = objective.model
         self._thinned = thinned
         cells = objective.cells
         self._rows = cells.rows
         self._group = np.searchsorted(objective.terms.groups, cells.group)
         self._logarithm = self._model.spec.positive
-        self._values = cells.typical(self._logarithm)
+        self._values = cells.midpoints(self._logarithm)
         self._open = (cells.rows.censor_type == CensorType.LEFT) | (
             cells.rows.censor_type == CensorType.RIGHT
         )

@@ -11,7 +11,7 @@ from heterocell.engine.formulas.expression import Expr
 from heterocell.engine.inference.multistart import start_values
 from heterocell.engine.inference.scale import Scale
 from heterocell.engine.mixtures.modelling.model import MixtureModel
-from heterocell.engine.mixtures.modelling.objective import Objective
+from heterocell.engine.mixtures.modelling.objective import MixtureObjective
 from heterocell.engine.mixtures.modelling.ode import solvers
 from heterocell.engine.mixtures.modelling.specification import DECLARED, Slot
 
@@ -35,7 +35,7 @@ def guesses(model: MixtureModel, starts: int, random: np.random.Generator) -> Fl
     return x
 
 
-def steadied(objective: Objective) -> Objective:
+def with_damping_floor(objective: MixtureObjective) -> MixtureObjective:
     """Return a copy that damps a parameter's steps even where the fields do not depend on it.
 
     In a * f(b) with a at 0, no damping could otherwise limit the step in b, and no step would be
@@ -83,7 +83,7 @@ class _Sizes:
         for part in model.spec.parts:
             low, high, _ = model.sample.axis(part.family.positive)
             centre = (low + high) / 2 if part.family.positive else max(-low, high) / 2
-            likely = part.family.resembling(np.array(centre), np.array((high - low) / 6))
+            likely = part.family.from_moments(np.array(centre), np.array((high - low) / 6))
             for (name, formula), value in zip(part.fields.items(), likely, strict=True):
                 logged = formula.op == "log" and part.family.positive and name == "mu"
                 wanted.append((formula.args[0], math.exp(value)) if logged else (formula, value))

@@ -5,11 +5,12 @@ from itertools import combinations
 import numpy as np
 
 from heterocell.engine.arrays import Floats, Ints
+from heterocell.engine.inference.objective import FINE
+from heterocell.engine.inference.optimum import SAME
 from heterocell.engine.mixtures.modelling.model import MixtureModel
-from heterocell.engine.mixtures.modelling.objective import FINE, Objective
-from heterocell.engine.mixtures.search.guesses import guesses, steadied
-from heterocell.engine.mixtures.search.multistart import SAME
-from heterocell.engine.mixtures.search.seeds import weighed
+from heterocell.engine.mixtures.modelling.objective import MixtureObjective
+from heterocell.engine.mixtures.search.guesses import guesses, with_damping_floor
+from heterocell.engine.mixtures.search.seeds import with_strengths
 
 _GUESSES = 24
 
@@ -26,16 +27,16 @@ def alike_pairs(model: MixtureModel) -> list[tuple[int, int]]:
     ]
 
 
-def mirror_image(
+def switched_point(
     model: MixtureModel, x: Floats, pair: tuple[int, int], cancelled: Ints
 ) -> Floats | None:
     """Return the point at which two components have each other's fields, if it fits as well."""
-    objective = steadied(Objective(model, model.sample.thinned, cancelled))
+    objective = with_damping_floor(MixtureObjective(model, model.sample.thinned, cancelled))
     own, others = (slice(model.offsets[k], model.offsets[k + 1]) for k in pair)
     fields = model.fields(x, objective.terms.groups)
     swapped = fields.copy()
     swapped[:, own], swapped[:, others] = fields[:, others], fields[:, own]
-    targets, value = weighed(objective, swapped[None]), objective.values(x)[0]
+    targets, value = with_strengths(objective, swapped[None]), objective.values(x)[0]
 
     def reached_from(start: Floats) -> Floats | None:
         image: Floats = objective.match_fields(start, targets, tolerance=FINE)[0]

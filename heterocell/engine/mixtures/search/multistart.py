@@ -5,11 +5,10 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from heterocell.engine.arrays import Floats, Ints
-from heterocell.engine.inference.multistart import count_starts, polish_best
-from heterocell.engine.inference.multistart import polish as polish
-from heterocell.engine.inference.optimum import SAME as SAME
-from heterocell.engine.inference.optimum import Optimum as Optimum
+from heterocell.engine.inference.multistart import count_starts, polish, polish_best
 from heterocell.engine.inference.optimum import (
+    SAME,
+    Optimum,
     Points,
     optima,
     ranked,
@@ -17,9 +16,9 @@ from heterocell.engine.inference.optimum import (
 from heterocell.engine.mixtures.likelihood.layout import GAUSS_NODES
 from heterocell.engine.mixtures.modelling.cells import CellCounts
 from heterocell.engine.mixtures.modelling.model import MixtureModel
-from heterocell.engine.mixtures.modelling.objective import Objective
+from heterocell.engine.mixtures.modelling.objective import MixtureObjective
 from heterocell.engine.mixtures.modelling.specification import DECLARED
-from heterocell.engine.mixtures.search.guesses import guesses, steadied
+from heterocell.engine.mixtures.search.guesses import guesses, with_damping_floor
 from heterocell.engine.mixtures.search.relocation import (
     BRIEF,
     SIGNIFICANT,
@@ -27,7 +26,7 @@ from heterocell.engine.mixtures.search.relocation import (
     Effort,
     Relocation,
 )
-from heterocell.engine.mixtures.search.seeds import Seeder, weighed
+from heterocell.engine.mixtures.search.seeds import Seeder, with_strengths
 from heterocell.schemas.mixture_results import Starts
 from heterocell.schemas.problems import InvalidInputError
 
@@ -89,13 +88,15 @@ class MixtureSearch:
     """Searches `objective`, whose cells may be a thinned copy of `cells`."""
 
     def __init__(
-        self, objective: Objective, cells: CellCounts, random: np.random.Generator
+        self, objective: MixtureObjective, cells: CellCounts, random: np.random.Generator
     ) -> None:
         self.model = model = objective.model
-        self.objective = steadied(objective)
+        self.objective = with_damping_floor(objective)
         sampled = objective.cells is not cells and not cells.can_be_binned(model.groups.condition)
         mixed = len(model.spec.parts) > 1
-        self._exact = Objective(model, cells, objective.cancelled) if sampled and mixed else None
+        self._exact = (
+            MixtureObjective(model, cells, objective.cancelled) if sampled and mixed else None
+        )
         self._exact_values: dict[float, float] = {}
         self._seeder = Seeder(objective, random)
         self._random = random
@@ -107,7 +108,7 @@ class MixtureSearch:
         """Return where each start ended, best first. The `blocks` share the work of refining."""
         objective, seeder = self.objective, self._seeder
         guessed_x = guesses(self.model, starts, self._random)
-        targets = weighed(objective, seeder.fresh(starts, block == 0, pooling=True))
+        targets = with_strengths(objective, seeder.fresh(starts, block == 0, pooling=True))
         x = objective.match_fields(guessed_x, targets)
         settings = self.model.settings
         stated = [p for p, s in enumerate(settings) if s.stated and s.stated.start is not None]
@@ -120,7 +121,9 @@ class MixtureSearch:
         found = ranked(self._maximised(x))
         if found[0].rank[:2] != (False, 0) and self._alternatives:
             lone = seeder.lone
-            x = objective.match_fields(np.tile(x[0], (len(lone), 1)), weighed(objective, lone))
+            x = objective.match_fields(
+                np.tile(x[0], (len(lone), 1)), with_strengths(objective, lone)
+            )
             found = ranked([*found, *self._maximised(x)])[:starts]
         if _refines_last(self.model, blocks):
             return found
@@ -192,7 +195,9 @@ class MixtureSearch:
             starts = self._best_by_condition(best.x, [each.x for each in others], spans)[None]
             if conditions is None and not others and (self.model.home < 0).any():
                 fields = self.model.fields(starts[0], objective.terms.groups)
-                targets = weighed(objective, seeder.varied(fields, seeder.fresh(self._variations)))
+                targets = with_strengths(
+                    objective, seeder.varied(fields, seeder.fresh(self._variations))
+                )
                 varied = objective.match_fields(starts.repeat(len(targets), 0), targets)
                 starts = np.vstack([starts, varied])
             found = self._maximised(starts)
@@ -219,7 +224,7 @@ class MixtureSearch:
             fresh = seeder.fresh(4 + self._variations)
             targets = [seeder.varied(fields, fresh[4:]), fresh[:4]]
             targets += [] if attempt else [seeder.lone, seeder.hidden]
-            wanted = weighed(objective, np.concatenate(targets))
+            wanted = with_strengths(objective, np.concatenate(targets))
             starts = objective.match_fields(np.tile(x, (len(wanted), 1)), wanted, spans)
             own = self.model.home >= 0
             borrowed = [] if attempt else [np.where(own, other, x) for other in known]
@@ -241,7 +246,7 @@ class MixtureSearch:
 
 
 def _search_of(model: MixtureModel, seed: list[int], cancelled: Ints) -> MixtureSearch:
-    objective = Objective(model, model.sample.thinned, cancelled)
+    objective = MixtureObjective(model, model.sample.thinned, cancelled)
     return MixtureSearch(objective, model.sample.cells, np.random.default_rng(seed))
 
 
@@ -252,7 +257,11 @@ def search_block(model: MixtureModel, seed: int, block: int, cancelled: Ints) ->
 
 
 def _relocated(
-    exact: Objective, thinned: CellCounts, best: Optimum, others: list[Optimum], effort: Effort
+    exact: MixtureObjective,
+    thinned: CellCounts,
+    best: Optimum,
+    others: list[Optimum],
+    effort: Effort,
 ) -> Optimum:
     """Return a better optimum that moving components leads to, polished, or else `best` itself."""
     model = exact.model
@@ -261,7 +270,7 @@ def _relocated(
     if model.spec.request.ode or best.value == -np.inf:
         return best
     small = len(exact.cells) <= _MOST_RELOCATED_ROWS or thinned is exact.cells
-    objective = exact if small else Objective(model, thinned, exact.cancelled)
+    objective = exact if small else MixtureObjective(model, thinned, exact.cancelled)
     agreed = 2 * sum(map(others[0].matches, others)) > len(others)
     # Chance clusters would mislead `auto`, and there is no end to them around a trend.
     thorough = model.spec.request.components != "auto" and len(exact.terms.groups) == 1
@@ -273,7 +282,7 @@ def _relocated(
     return moved if moved.rank < best.rank and not moved.matches(best) else best
 
 
-def concluded(
+def best_of_blocks(
     model: MixtureModel, found: Iterable[Optimum], seed: int, cancelled: Ints
 ) -> tuple[Optimum, Starts]:
     """Return the best of all blocks' optima, polished on all cells, and where the starts ended."""
@@ -281,7 +290,7 @@ def concluded(
     blocks = len(blocks_of_starts(model))
     if _refines_last(model, blocks):
         found = _search_of(model, [seed, blocks], cancelled).refined(found, 1)
-    exact = Objective(model, model.sample.cells, cancelled)
+    exact = MixtureObjective(model, model.sample.cells, cancelled)
     margin = 0 if exact.cells is model.sample.thinned else _POLISH_MARGIN
     best, leading = polish_best(exact, found, margin)
     if -np.inf in (found[0].value, best.value):
@@ -297,7 +306,7 @@ def concluded(
 
 
 def refit(
-    exact: Objective,
+    exact: MixtureObjective,
     x: Floats,
     random: np.random.Generator,
     conditions: Sequence[int] | None = None,
@@ -305,7 +314,9 @@ def refit(
     """Return the optimum on other cells, from x and from new starts in `conditions` or in all."""
     model = exact.model
     thinned = exact.cells.thinned(model.groups.condition, model.groups.covariates.values())
-    objective = exact if thinned is exact.cells else Objective(model, thinned, exact.cancelled)
+    objective = (
+        exact if thinned is exact.cells else MixtureObjective(model, thinned, exact.cancelled)
+    )
     points = objective.maximise(x)
     best = optima(points)[0]
     if model.present.sum(axis=1).max() > 1 or best.value == -np.inf:
@@ -334,4 +345,4 @@ def best_fit(model: MixtureModel, seed: int, cancelled: Ints) -> tuple[Optimum, 
     """Run all blocks in this process, and return the best optimum and where the starts ended."""
     blocks = range(len(blocks_of_starts(model)))
     found = [each for block in blocks for each in search_block(model, seed, block, cancelled)]
-    return concluded(model, found, seed, cancelled)
+    return best_of_blocks(model, found, seed, cancelled)

@@ -11,10 +11,11 @@ from typing import NamedTuple
 import numpy as np
 
 from heterocell.engine.arrays import Floats
-from heterocell.engine.mixtures.modelling.objective import ROUGH, Objective
+from heterocell.engine.inference.objective import ROUGH
+from heterocell.engine.inference.optimum import Optimum, distinct, optima, ranked
+from heterocell.engine.mixtures.modelling.objective import MixtureObjective
 from heterocell.engine.mixtures.search.excess import Excess, Scan
-from heterocell.engine.mixtures.search.optimum import Optimum, distinct, optima, ranked
-from heterocell.engine.mixtures.search.seeds import weighed
+from heterocell.engine.mixtures.search.seeds import with_strengths
 
 
 class Effort(NamedTuple):
@@ -52,7 +53,7 @@ _SPLITS = ((0.5, (-0.7, 0.7), (0.7, 0.7)), (0.3, (0.0, 1.5), (0.0, 0.7)))
 class Relocation:
     """Moves the components of a model with one condition."""
 
-    def __init__(self, objective: Objective, thinned: bool, effort: Effort) -> None:
+    def __init__(self, objective: MixtureObjective, thinned: bool, effort: Effort) -> None:
         self._objective = objective
         self._model = objective.model
         self._effort = effort
@@ -127,7 +128,7 @@ class Relocation:
         objective = self._objective
         if not targets:
             return []
-        wanted = weighed(objective, np.array(targets))
+        wanted = with_strengths(objective, np.array(targets))
         starts = objective.match_fields(np.tile(x, (len(targets), 1)), wanted, tolerance=ROUGH)
         return optima(objective.maximise(starts, _TOLERANCE, near=True))
 
@@ -147,7 +148,7 @@ class Relocation:
         if family.positive and not self._model.spec.positive:
             spread = spread / centre
             centre = np.log(centre)
-        for place, value in enumerate(family.resembling(centre, spread), self._weights[k] + 1):
+        for place, value in enumerate(family.from_moments(centre, spread), self._weights[k] + 1):
             target[:, place] = value
 
     def _inserted(self, fields: Floats, k: int, excess: Excess) -> Floats:

@@ -6,10 +6,10 @@ import numpy as np
 
 from heterocell.engine.arrays import Floats, Ints
 from heterocell.engine.distributions.families import NEVER
-from heterocell.engine.distributions.kernels import CensorType
-from heterocell.engine.mixtures.likelihood.layout import Scale
-from heterocell.engine.mixtures.modelling.objective import Objective
+from heterocell.engine.inference.scale import Scale
+from heterocell.engine.mixtures.modelling.objective import MixtureObjective
 from heterocell.engine.mixtures.modelling.specification import ComponentFormulas
+from heterocell.schemas.observations import CensorType
 
 # The shares at which a sample is cut into bins, finer in the tails.
 _EDGES = (1 - np.cos(np.linspace(0, np.pi, 65))) / 2
@@ -55,7 +55,7 @@ class Seeder:
     `match_fields` of the objective then finds the parameters that come closest to them.
     """
 
-    def __init__(self, objective: Objective, random: np.random.Generator) -> None:
+    def __init__(self, objective: MixtureObjective, random: np.random.Generator) -> None:
         self._objective, self._model, self._random = objective, objective.model, random
         model, terms = self._model, objective.terms
         self._count = len(model.spec.components)
@@ -96,7 +96,7 @@ class Seeder:
     def _quantiles(self, logarithm: bool) -> _Bins:
         """Return the quantiles of each stratum, and then of all cells together."""
         cells, axis = self._objective.cells, self._model.sample.axis(logarithm)
-        values = np.nan_to_num(cells.typical(logarithm), nan=axis.low)
+        values = np.nan_to_num(cells.midpoints(logarithm), nan=axis.low)
         stratum = self._stratum[np.searchsorted(self._objective.terms.groups, cells.group)]
         tables = []
         for strata in (stratum, 0 * stratum):
@@ -183,7 +183,7 @@ class Seeder:
         for target, k in zip(targets, movable, strict=True):
             family = model.spec.components[k].family
             low, high, _ = model.sample.axis(family.positive)
-            beyond = family.resembling(np.array(2 * high - low), np.array((high - low) / 10))
+            beyond = family.from_moments(np.array(2 * high - low), np.array((high - low) / 10))
             target[:, offsets[k] + 1 : offsets[k + 1]] = beyond
             weights = self._present * np.where(np.arange(self._count) == k, 0.3, 1)
             target[:, offsets[: self._count]] = weights / weights.sum(axis=1, keepdims=True)
@@ -197,7 +197,7 @@ class Seeder:
         with np.errstate(all="ignore"):
             quartiles = np.log(quartiles) if family.positive else quartiles
             for k, centre in zip((one, other), self._random.permutation(quartiles), strict=True):
-                halves = family.resembling(centre, (quartiles[1] - quartiles[0]) / 2)
+                halves = family.from_moments(centre, (quartiles[1] - quartiles[0]) / 2)
                 for place, value in enumerate(halves, offsets[k] + 1):
                     target[:, place] = np.where(np.isfinite(value), value, target[:, place])
 
@@ -220,13 +220,13 @@ class Seeder:
                 gradients[::2] = 0
                 centre = centre + gradients @ self._trends[k] * bins.spreads[strata]
             for place, value in enumerate(
-                part.family.resembling(centre, spread), model.offsets[k] + 1
+                part.family.from_moments(centre, spread), model.offsets[k] + 1
             ):
                 targets[..., place] = value
         return targets
 
 
-def weighed(objective: Objective, targets: Floats) -> Floats:
+def with_strengths(objective: MixtureObjective, targets: Floats) -> Floats:
     """Return the target fields beside the strength of each, on a new last axis of length 2."""
     model = objective.model
     present, count = model.present[objective.condition], len(model.spec.components)

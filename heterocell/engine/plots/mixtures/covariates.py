@@ -11,7 +11,6 @@ from matplotlib.patches import Patch
 from heterocell.engine.arrays import Floats, Ints
 from heterocell.engine.censoring.observations import Observations
 from heterocell.engine.distributions.families import NEVER
-from heterocell.engine.distributions.kernels import CensorType
 from heterocell.engine.mixtures.fitting import marginal
 from heterocell.engine.mixtures.fitting.fit import MixtureFit
 from heterocell.engine.plots import colours, figures
@@ -20,6 +19,7 @@ from heterocell.engine.plots.mixtures import estimates
 from heterocell.engine.plots.mixtures.measurements import Measurements, Panel
 from heterocell.engine.plots.scales import padded, short, spelled, suits_log
 from heterocell.engine.tables.groups import places_by_code
+from heterocell.schemas.observations import CensorType
 
 _MOST_CELLS = 1500
 _FEWEST_CELLS = 15

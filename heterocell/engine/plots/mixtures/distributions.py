@@ -9,10 +9,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from heterocell.engine.arrays import Floats
-from heterocell.engine.distributions.kernels import CensorType
 from heterocell.engine.plots import colours, figures
 from heterocell.engine.plots.mixtures.measurements import Measurements, Panel
 from heterocell.engine.plots.scales import bin_count, padded, short, spelled, suits_log
+from heterocell.schemas.observations import CensorType
 
 _POINTS = 400
 _MOST_MARKS = 300
@@ -135,9 +135,11 @@ def _observed(panel: Panel, edges: Floats) -> Floats:
 def _tail_notes(panel: Panel) -> list[str]:
     """Return notes on the shares beyond the censoring bounds, as estimated and as modelled."""
     lower, upper, shares = panel.steps
+    # A pile's range reaches a hair past its value, which would show at 0.
+    least = 0.0 if abs(upper[0]) < 1e-8 * lower[len(lower) // 2] else upper[0]
     notes = []
     if np.isneginf(lower[0]):
-        notes.append((f"≤ {spelled(upper[0], 4)}", shares[0], panel.cdf(upper[:1])[0]))
+        notes.append((f"≤ {spelled(least, 4)}", shares[0], panel.cdf(upper[:1])[0]))
     if np.isposinf(upper[-1]):
         notes.append((f"> {spelled(lower[-1], 4)}", shares[-1], 1 - panel.cdf(lower[-1:])[0]))
     notable = [note for note in notes if max(note[1:]) >= 0.005]

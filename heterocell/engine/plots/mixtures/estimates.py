@@ -6,8 +6,8 @@ from scipy import special
 from heterocell.engine.arrays import Floats, Ints
 from heterocell.engine.censoring.observations import Observations
 from heterocell.engine.censoring.turnbull import Steps, turnbull
-from heterocell.engine.distributions.kernels import CensorType
 from heterocell.engine.statistics import Z_95
+from heterocell.schemas.observations import CensorType
 
 MOST_RANGES = 12
 

@@ -13,7 +13,7 @@ from heterocell.engine.inference.scale import Scale
 from heterocell.engine.mixtures.fitting.diagnosis import VANISHED
 from heterocell.engine.mixtures.fitting.fit import MixtureFit
 from heterocell.engine.mixtures.modelling.model import MixtureModel
-from heterocell.engine.mixtures.modelling.objective import Objective
+from heterocell.engine.mixtures.modelling.objective import MixtureObjective
 from heterocell.engine.mixtures.modelling.sample import Sample
 from heterocell.engine.mixtures.modelling.specification import Specification
 from heterocell.engine.plots.wilson import wilson_interval
@@ -98,7 +98,7 @@ def _refitted(fit: MixtureFit, sets: Ints) -> tuple[MixtureFit, str]:
         if key in known:
             x[place] = setting.searched(min(max(known[key], setting.lower), setting.upper))
     # The weights move first, so that each component stays with its own cells.
-    objective = Objective(model, sample.cells, fit.cancelled)
+    objective = MixtureObjective(model, sample.cells, fit.cancelled)
     held = np.array([key in known for key in model.keys], dtype=bool)
     x = objective.holding(held, x).maximise(x, FINE).x[0]
     return fit.like(model, objective.maximise(x, FINE).x[0]), column
