@@ -30,6 +30,8 @@ with tempfile.TemporaryDirectory() as folder:
         values = np.random.default_rng(1).normal([0] * 40 + [6] * 20)
         table = client.upload_dataset(pd.DataFrame({"x": values}))
         one, two = (client.fit_mixture(table, "x", family="normal", components=n) for n in (1, 2))
+        measured = pd.DataFrame({"x": [*values[40:], *[0] * 20, 9999]})
+        client.fit_mixture(measured, "x", family="normal", components="auto")
         two.select()
         two.profile()
         two.predict(values=[1.0])

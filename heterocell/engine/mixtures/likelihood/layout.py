@@ -14,11 +14,13 @@ from heterocell.engine.native.lanes import Buffer
 
 
 def plain(array: np.ndarray) -> np.ndarray:
-    """Contiguous and writeable, since numba compiles anew for each other kind of array."""
+    """Return the array contiguous and writeable, since numba compiles anew for other layouts."""
     return np.require(array, requirements=("C", "W"))
 
 
 class Mode(IntEnum):
+    """What one pass over the rows computes."""
+
     VALUE = 0
     DERIVATIVES = 1
     # The value, and how many cells each spread rests on.
@@ -28,7 +30,7 @@ class Mode(IntEnum):
 
 
 class Wiring(NamedTuple):
-    """From parameters to fields."""
+    """The arrays that map parameters to the fields of each group."""
 
     kernel: int
     # By group: the parameter in each slot, and the kernel's other inputs.
@@ -46,7 +48,10 @@ class Wiring(NamedTuple):
 
 
 class Unknowns(NamedTuple):
-    """By parameter, on the scale of the search. Fixed values follow the free ones in `natural`."""
+    """What the compiled loop knows of each parameter, on the scale of the search.
+
+    In `natural`, the fixed values follow those of the free parameters.
+    """
 
     lower: Floats
     upper: Floats
@@ -92,7 +97,7 @@ GAUSS_PLACES, GAUSS_LOG_WEIGHTS = (_nodes + 1) / 2, np.log(_weights / 2)
 
 
 class Sums(NamedTuple):
-    """What one evaluation leaves behind."""
+    """The derivatives and sums that one evaluation leaves behind."""
 
     gradient: Floats
     # The negative Hessian.
@@ -107,7 +112,7 @@ class Sums(NamedTuple):
 
 
 class Scratch(NamedTuple):
-    """Room in lanes: for a block of rows, and for the kernel of the fields."""
+    """Working memory in SIMD lanes: for a block of rows, and for the kernel of the fields."""
 
     rows: Buffer
     fields: Buffer
