@@ -66,3 +66,9 @@ def test_the_wild_type_and_the_deletions_have_one_subpopulation_each(shared):
 def test_dishes_that_differ_are_no_subpopulations(dishes, cells, wanted):
     result = fit(table(dishes, cells), components="auto", replicate="c")
     assert len(result.conditions["all"]) == wanted
+
+
+def test_a_condition_of_two_cells_does_not_hide_the_groups_of_the_others():
+    cells = table({"a": [0], "b": [0, 9], "c": [0]})
+    result = fit({k: v[:242] for k, v in cells.items()}, components="auto", condition="c")
+    assert names(result) == {"a": ["c1"], "b": ["c1", "c2"], "c": ["c1"]}

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from functools import cached_property
-from itertools import groupby
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -33,10 +32,10 @@ _TIE = 0.02
 _REPLICATE_COST = 3.0
 # Each pass repeats the whole search, and each point mass multiplies its models.
 _MOST_PASSES = 4
+_MOST_POINTS = 3
 # In BIC: what a pass must gain to win although its outliers were not confirmed. The fit that
 # cleared them may be one that no search on all cells finds.
 _UNCONFIRMED = 50.0
-_MOST_POINTS = 3
 
 
 class ModelOrder(NamedTuple):
@@ -55,6 +54,7 @@ class FitAttempt(NamedTuple):
     points: list[int]
     # By condition and component.
     present: list[list[bool]]
+    n_collapsed: int
 
     @property
     def size(self) -> int:
@@ -86,22 +86,23 @@ def attempt_of(model: MixtureModel, optimum: Optimum, starts: Starts) -> FitAtte
         collapsed=bool(len(optimum.collapsed)),
     )
     points = [model.sample.piles.index(each) for each in model.spec.points]
-    present = model.present.tolist()
-    return FitAttempt(dict(candidate), optimum.x.tolist(), starts.model_dump(), points, present)
+    x, present = optimum.x.tolist(), model.present.tolist()
+    return FitAttempt(
+        dict(candidate), x, starts.model_dump(), points, present, len(optimum.collapsed)
+    )
 
 
-def _size(attempt: FitAttempt) -> int:
-    return int(attempt.candidate["components"])
+def best_attempt_of(attempts: Sequence[FitAttempt], size: int | None = None) -> FitAttempt:
+    """Return the attempt with the lowest BIC, of any size or of the given one.
 
+    It has no more collapsed spreads than it must: a condition of two cells has one in any model.
+    """
+    unavoidable = min((each.n_collapsed for each in attempts if each.size == 1), default=0)
 
-def best_attempt_of(attempts: Sequence[FitAttempt]) -> FitAttempt:
-    """Return the attempt with the lowest BIC, by preference one with no collapsed component."""
+    def rank(each: FitAttempt) -> tuple[bool, float]:
+        return each.n_collapsed > unavoidable, each.candidate["bic"] + _TIE * each.size
 
-    def rank(attempt: FitAttempt) -> tuple[bool, float]:
-        each = attempt.candidate
-        return each["collapsed"] and each["components"] > 1, each["bic"] + _TIE * each["components"]
-
-    return min(attempts, key=rank)
+    return min((each for each in attempts if size in (None, each.size)), key=rank)
 
 
 class MixtureStudy:
@@ -287,14 +288,14 @@ class MixtureStudy:
     def best_of(self, passes: Sequence[OutlierPass]) -> tuple[MixtureFit, list[FitAttempt]]:
         """Return the fit of the pass with the lowest BIC, and its best attempt of each size."""
 
-        def rank(own: OutlierPass) -> tuple[bool, float]:
+        def rank(own: OutlierPass) -> tuple[int, float]:
             justified = any(set(own.outliers) <= set(each.confirmed) for each in passes)
             penalty = 0 if justified else _UNCONFIRMED
-            return best_attempt_of(own.attempts).candidate["collapsed"], own.bic + penalty
+            return best_attempt_of(own.attempts).n_collapsed, own.bic + penalty
 
         best = min(passes, key=rank)
-        sizes = groupby(sorted(best.attempts, key=_size), _size)
-        attempts = [best_attempt_of(list(alike)) for _, alike in sizes]
+        sizes = sorted({each.size for each in best.attempts})
+        attempts = [best_attempt_of(best.attempts, size) for size in sizes]
         return self.without(best.outliers).fit(attempts), attempts
 
     def solve(self, seed: int) -> tuple[MixtureFit, list[FitAttempt]]:
