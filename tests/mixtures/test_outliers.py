@@ -135,3 +135,19 @@ def test_a_wild_value_is_found_in_a_condition_of_zeros():
     assert result.observations.outliers == 1
     assert [len(parts) for parts in result.conditions.values()] == [1, 2]
     assert [each.components for each in result.candidates] == [1, 2, 3, 4]
+
+
+def test_a_moderate_outlier_is_found_among_many_conditions():
+    x = np.random.default_rng(7).normal(size=200 * 300)
+    x[0] = 8
+    result = fit({"x": x, "c": np.repeat(np.arange(200), 300)}, condition="c")
+    assert result.observations.outliers == 1
+    assert result.conditions["0"]["c1"].sigma == pytest.approx(x[1:300].std())
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_one_wild_value_among_thirty_cells_of_two_groups(seed):
+    x = np.random.default_rng(seed).normal(np.resize([0, 6], 30))
+    result = fit({"x": np.append(x, 30)}, components="auto")
+    assert result.observations.outliers == 1
+    assert result.log_likelihood == pytest.approx(fit({"x": x}, components="auto").log_likelihood)

@@ -5,11 +5,12 @@ fit and so hide itself. A fit without the suspects then confirms or clears them.
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 from scipy import special
 
-from heterocell.engine.arrays import Bools, Floats, Ints
+from heterocell.engine.arrays import Floats, Ints
 from heterocell.engine.distributions.families import NEVER
 from heterocell.engine.mixtures.fitting.fit import MixtureFit
 from heterocell.engine.mixtures.likelihood.fields import probabilities
@@ -25,6 +26,8 @@ _NEIGHBOURS = 16
 _FEWEST_NEIGHBOURS = 5
 # How often an exponential tail would have a gap so wide that the cells beyond it are suspects.
 _GAP_LEVEL = 0.01
+# The same in any one of the strata, for cells that are wild.
+_WILD_GAP_LEVEL = 1e-4
 # Gaps narrower than this share of the interquartile range are not looked at.
 _NARROW_GAP = 0.01
 # More cells than this share are a subpopulation, or a misfit. Small samples may have a few.
@@ -34,6 +37,9 @@ _FEW = 5
 _TAIL_SHARE = 0.1
 # How many cells the model may expect as far out as an outlier.
 _EXPECTED = 0.002
+# The same for a wild cell, whose gap is evidence too; and under a fit that included the cell.
+_EXPECTED_IF_WILD = 0.02
+_EXPECTED_IF_INCLUDED = 0.5
 # Outliers are taken to spread evenly over the data's range and log-uniformly beyond it, with a
 # density of 1 / (_BACKGROUND * distance): the noise component of Banfield and Raftery (1993).
 _BACKGROUND = 10.0
@@ -43,19 +49,31 @@ _STEPS_BACK = 25
 _ODDS_OF_HEAVY_TAIL = math.log(100)
 
 
-def suspects(sample: Sample, logarithm: bool) -> Ints:
-    """Return the rows that gaps part from the rest of their group, or condition if it is small."""
+class Suspects(NamedTuple):
+    """Rows that gaps part from the others.
+
+    `wild` ones could ruin a fit, so the first search leaves them out. `all` includes milder ones,
+    which clean data often have, and which are judged after the search.
+    """
+
+    wild: Ints
+    all: Ints
+
+
+def suspects(sample: Sample, logarithm: bool) -> Suspects:
+    """Return the rows that lie apart within their group, or their condition if groups are small."""
     cells = sample.cells
     strata = cells.group if _has_large_groups(sample) else sample.groups.condition[cells.group]
     values = cells.midpoints(logarithm)
     found = _isolated(cells, values, strata, logarithm)
-    if strata.any():
-        # A stratum may have too few different values to show a gap, as when most are piled.
-        pooled = np.union1d(found, _isolated(cells, values, 0 * strata, logarithm))
-        totals = np.bincount(strata, cells.rows.cells)
-        apart = np.bincount(strata[pooled], cells.rows.cells[pooled], len(totals))
-        found = np.union1d(found, pooled[(apart <= _most_outliers(totals))[strata[pooled]]])
-    return _rows_of(sample, cells, found)
+    totals = np.bincount(strata, cells.rows.cells) if strata[-1] else None
+    # A stratum may have too few different values to show a gap, as when most are piled.
+    if totals is not None and (np.bincount(strata) < np.minimum(totals, _NEIGHBOURS)).any():
+        wild = np.union1d(found.wild, _isolated(cells, values, 0 * strata, logarithm).wild)
+        apart = np.bincount(strata[wild], cells.rows.cells[wild], len(totals))
+        wild = np.union1d(found.wild, wild[(apart <= _most_outliers(totals))[strata[wild]]])
+        found = Suspects(wild, np.union1d(wild, found.all))
+    return Suspects(*(_rows_of(sample, cells, each) for each in found))
 
 
 def _most_outliers(cells: np.ndarray) -> Floats:
@@ -64,20 +82,29 @@ def _most_outliers(cells: np.ndarray) -> Floats:
     return np.asarray(np.maximum(_MOST_SHARE * cells, few))
 
 
-def confirmed(fit: MixtureFit, whole: Sample) -> Ints:
-    """Return the outliers by a fit: those it left out rightly, and those its residuals show.
+def confirmed(fit: MixtureFit, whole: Sample, suspected: Suspects) -> Ints:
+    """Return the outliers by a fit: among the `suspected` rows and its own, or by its residuals.
 
     `whole` is the fit's sample with no cell set aside.
     """
+    included = np.setdiff1d(suspected.all, fit.sample.outliers)
+    # A cell that looks ordinary even though it helped to shape the fit needs no refit.
+    included = included[_expected_cells(fit, whole, included) < _EXPECTED_IF_INCLUDED]
+    if len(included):
+        sample = whole.without(np.union1d(fit.sample.outliers, included))
+        model = MixtureModel(fit.spec, sample, fit.model.present, fit.model.sbml)
+        objective = MixtureObjective(model, sample.cells, fit.cancelled)
+        x = objective.maximise(model.point_from(fit.x, fit.model)).x[0]
+        fit = MixtureFit(model, x, fit.names, fit.cancelled)
     rows = fit.sample.outliers
     if len(rows):
         model = MixtureModel(fit.spec, whole, fit.model.present, fit.model.sbml)
         x = model.point_from(fit.x, fit.model)
-        suspected = CellCounts(whole.group[rows], whole.rows[rows])
-        expected = _expected_cells(MixtureFit(model, x, fit.names, fit.cancelled), suspected)
-        rows = rows[expected < _EXPECTED]
-        set_aside = fit.optimum.value + log_background(fit, whole)
-        if len(rows) and _value_with_all_cells(model, x, fit.cancelled) > set_aside:
+        with_all = MixtureFit(model, x, fit.names, fit.cancelled)
+        most = np.where(np.isin(rows, suspected.wild), _EXPECTED_IF_WILD, _EXPECTED)
+        rows = rows[_expected_cells(with_all, whole, rows) < most]
+        gain = len(rows) and _value_with_all_cells(model, x, fit.cancelled) - fit.optimum.value
+        if gain > log_background(fit, whole):
             rows = rows[:0]
     if not _has_large_groups(whole):
         cells = fit.sample.cells
@@ -85,7 +112,7 @@ def confirmed(fit: MixtureFit, whole: Sample) -> Ints:
         present = fit.model.present[fit.model.groups.condition[cells.group]].T
         nearest = np.where(present, np.abs(scores), np.inf).argmin(axis=0)
         residuals = np.take_along_axis(scores, nearest[None], axis=0)[0]
-        found = _isolated(cells, residuals, 0 * cells.group, None)
+        found = _isolated(cells, residuals, 0 * cells.group, None).all
         rows = np.union1d(rows, _rows_of(whole, cells, found))
     return rows
 
@@ -128,7 +155,7 @@ def _has_large_groups(sample: Sample) -> bool:
     return bool(sizes[sizes > _NEIGHBOURS].sum() >= 0.98 * sizes.sum())
 
 
-def _isolated(cells: CellCounts, values: Floats, strata: Ints, logarithm: bool | None) -> Ints:
+def _isolated(cells: CellCounts, values: Floats, strata: Ints, logarithm: bool | None) -> Suspects:
     """Return the places of the few cells between wide gaps, beyond one, or far out in a tail.
 
     `logarithm` is None if the values are residuals, whose ranges have no width.
@@ -142,7 +169,7 @@ def _isolated(cells: CellCounts, values: Floats, strata: Ints, logarithm: bool |
         order = order[np.argsort(strata[order], kind="stable")]
         values, counts, strata = values[order], counts[order], strata[order]
     if len(values) <= _FEWEST_NEIGHBOURS:
-        return order[:0]
+        return Suspects(order[:0], order[:0])
     quartiles = np.quantile(values[:: 1 + len(values) // 1000], [0.25, 0.75])
     gaps = np.diff(values)
     places = np.flatnonzero(gaps > _NARROW_GAP * (quartiles[1] - quartiles[0]))
@@ -153,19 +180,30 @@ def _isolated(cells: CellCounts, values: Floats, strata: Ints, logarithm: bool |
         gaps -= sum(_widths(cells[order[places + k]], logarithm) for k in (0, 1)) / 2
     for first, step in ((places, -1), (places + 1, 1)):
         chances = np.minimum(chances, _gap_chances(values, counts, strata, first, step, gaps))
-    first = np.flatnonzero(strata[1:] != strata[:-1]) + 1
-    starts = np.union1d(np.append(0, first), places[chances < _GAP_LEVEL] + 1)
-    sizes = np.add.reduceat(counts, starts)
-    totals = np.bincount(strata[starts], sizes)[strata[starts]]
-    apart = np.repeat(sizes <= _most_outliers(totals), np.diff(starts, append=len(order)))
-    apart |= _beyond_fences(values, counts, np.append(0, first))
-    # A bound says little if the cell may lie on the side where the others are.
-    inward = np.where(values[apart] > quartiles.mean(), CensorType.LEFT, CensorType.RIGHT)
-    return np.compress(cells.rows.censor_type[order[apart]] != inward, order[apart])
+    firsts = np.append(0, np.flatnonzero(strata[1:] != strata[:-1]) + 1)
+    own = np.searchsorted(firsts, places, "right")
+    ranges = values[np.append(firsts, len(values))[own] - 1] - values[firsts[own - 1]]
+    # In a small stratum no gap is very unlikely, yet one over a third of its range ruins a fit.
+    chances[(chances < _GAP_LEVEL) & (gaps > ranges / 3)] = 0
+    far, excess = _beyond_fences(values, counts, firsts)
+
+    def apart(level: float, found: Ints) -> Ints:
+        if (chances < level).any():
+            starts = np.union1d(firsts, places[chances < level] + 1)
+            sizes = np.add.reduceat(counts, starts)
+            few = sizes <= _most_outliers(np.bincount(strata[starts], sizes)[strata[starts]])
+            lengths = np.diff(starts, append=len(order))
+            found = np.union1d(found, np.flatnonzero(np.repeat(few, lengths)))
+        # A bound says little if the cell may lie on the side where the others are.
+        inward = np.where(values[found] > quartiles.mean(), CensorType.LEFT, CensorType.RIGHT)
+        return np.compress(cells.rows[order[found]].censor_type != inward, order[found])
+
+    wild = apart(_WILD_GAP_LEVEL / len(firsts), far if (excess > 1).any() else far[:0])
+    return Suspects(wild, apart(_GAP_LEVEL, far))
 
 
-def _beyond_fences(values: Floats, counts: Floats, starts: Ints) -> Bools:
-    """Return whether each value lies further out than an exponential tail of its stratum reaches.
+def _beyond_fences(values: Floats, counts: Floats, starts: Ints) -> tuple[Ints, Floats]:
+    """Return the places of values beyond the reach of an exponential tail, and by how many reaches.
 
     This finds debris that is too plentiful to leave a gap. Each stratum is in order from its start.
     """
@@ -178,11 +216,16 @@ def _beyond_fences(values: Floats, counts: Floats, starts: Ints) -> Bools:
     low, inner_low, inner_high, high = values[places]
     reach = np.log(_MOST_SHARE * totals / _EXPECTED) / math.log(_TAIL_SHARE / _MOST_SHARE)
     usable = totals * _MOST_SHARE >= _FEWEST_NEIGHBOURS
-    lower = np.where(usable & (low < inner_low), low - (inner_low - low) * reach, -np.inf)
-    upper = np.where(usable & (high > inner_high), high + (high - inner_high) * reach, np.inf)
-    if len(starts) > 1:
-        lower, upper = np.repeat(lower, lengths), np.repeat(upper, lengths)
-    return np.asarray((values < lower) | (values > upper))
+    below = np.where(usable & (low < inner_low), (inner_low - low) * reach, np.inf)
+    above = np.where(usable & (high > inner_high), (high - inner_high) * reach, np.inf)
+    ends = [low - below, high + above]
+    lower, upper = np.repeat(ends, lengths, axis=1) if len(starts) > 1 else ends
+    far = np.flatnonzero((values < lower) | (values > upper))
+    own = np.searchsorted(starts, far, "right") - 1
+    excess = np.maximum(
+        (low[own] - values[far]) / below[own], (values[far] - high[own]) / above[own]
+    )
+    return far, excess - 1
 
 
 def _widths(cells: CellCounts, logarithm: bool) -> Floats:
@@ -204,13 +247,19 @@ def _gap_chances(
     places = places.clip(0, len(values) - 1)
     inside &= strata[places] == strata[first, None]
     ranks = counts[places[:, :-1]].cumsum(axis=1)
-    used = inside[:, 1:] & ((ranks <= _NEIGHBOURS) | (np.arange(_NEIGHBOURS) < 2))
-    total = (ranks * used * np.abs(np.diff(values[places], axis=1))).sum(axis=1)
-    cells = (ranks * used).max(axis=1)
-    with np.errstate(all="ignore"):
-        degrees = np.minimum(cells, _NEIGHBOURS)
-        chances = (1 + np.maximum(gaps, 0) * cells / total / degrees) ** -degrees
-    return np.where((cells >= _FEWEST_NEIGHBOURS) & (gaps > 0), chances, 1.0)
+    spacings = ranks * np.abs(np.diff(values[places], axis=1))
+    chances = np.ones(len(gaps))
+    # In a small sample, the wider window may reach across the gap between two groups.
+    for window in (_NEIGHBOURS, _NEIGHBOURS // 2):
+        used = inside[:, 1:] & ((ranks <= window) | (np.arange(_NEIGHBOURS) < 2))
+        cells = (ranks * used).max(axis=1)
+        degrees = np.minimum(cells, window)
+        with np.errstate(all="ignore"):
+            found = (1 + gaps * cells / (spacings * used).sum(axis=1) / degrees) ** -degrees
+        chances = np.where(
+            (cells >= _FEWEST_NEIGHBOURS) & (gaps > 0), np.fmin(chances, found), chances
+        )
+    return chances
 
 
 def _rows_of(sample: Sample, cells: CellCounts, places: Ints) -> Ints:
@@ -248,11 +297,14 @@ def _normal_scores(fit: MixtureFit, cells: CellCounts) -> Floats:
     return scores
 
 
-def _expected_cells(fit: MixtureFit, cells: CellCounts) -> Floats:
+def _expected_cells(fit: MixtureFit, sample: Sample, rows: Ints) -> Floats:
     """Return how many cells the model expects as far out as each of these, in the whole sample.
 
     Student's t allows for a spread that rests on few cells.
     """
+    if not len(rows):
+        return np.zeros(0)
+    cells = CellCounts(sample.group[rows], sample.rows[rows])
     model = fit.model
     count = len(fit.names)
     weights = fit.fields[:, model.offsets[:count]].clip(0)
@@ -260,7 +312,7 @@ def _expected_cells(fit: MixtureFit, cells: CellCounts) -> Floats:
     members = weights * model.cells[:, None]
     support = np.bincount(owners[owners >= 0], members[owners >= 0], model.size + 1)
     support = np.where(owners >= 0, support[owners.clip(0)], 1e9)[cells.group].T
-    degrees = np.maximum(support - 2, 1)
+    degrees = np.maximum(support - 2, 3)
     scores = np.abs(_normal_scores(fit, cells)) * np.sqrt(degrees / (degrees + 2))
     # A component with no cells in this condition still explains a cell that is like its others.
     sizes = np.maximum(weights[cells.group].T * model.sample.n_cells, 1)

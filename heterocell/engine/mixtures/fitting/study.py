@@ -256,12 +256,13 @@ class MixtureStudy:
         return sizes
 
     @cached_property
+    def _suspects(self) -> outliers.Suspects:
+        return outliers.suspects(self.sample, self.spec.positive)
+
+    @property
     def suspects(self) -> list[int]:
         """Return the rows that the first pass sets aside."""
-        if self.spec.request.outliers == "keep":
-            return []
-        rows: list[int] = outliers.suspects(self.sample, self.spec.positive).tolist()
-        return rows
+        return [] if self.spec.request.outliers == "keep" else self._suspects.wild.tolist()
 
     def close_pass(self, rows: list[int], attempts: list[FitAttempt]) -> OutlierPass:
         """Return the pass that set these rows aside, with the outliers that it confirms."""
@@ -269,7 +270,7 @@ class MixtureStudy:
         if self.spec.request.outliers == "keep":
             return OutlierPass(rows, attempts, rows, bic)
         fit = self.without(rows).fit(attempts)
-        confirmed = outliers.confirmed(fit, self.sample).tolist()
+        confirmed = outliers.confirmed(fit, self.sample, self._suspects).tolist()
         bic -= 2 * outliers.log_background(fit, self.sample)
         return OutlierPass(rows, attempts, confirmed, bic)
 
