@@ -148,7 +148,7 @@ class Tuner:
         x = columns_at(self._x, cells)
         values = model(x)
         own = outcome.estimate(values)
-        if isinstance(outcome, Quantity):
+        if isinstance(outcome, Quantity) and own.score <= 0.98:
             # Neighbours give a mean, which beats a median of skewed values under any kernel.
             as_mean = outcome.estimate(outcome.standardised_means(values))
             own = max(own, as_mean, key=lambda estimate: estimate.score)

@@ -107,7 +107,10 @@ class KernelModel:
         x = np.ascontiguousarray(x[:, cells])
         values = np.empty((len(self.bias), x.shape[1]), dtype=np.float32)
         for block in _blocks(x.shape[1], self.centres.shape[1]):
-            sums = self.weights @ kernel(self.centres, x, self.gamma, block)
+            matrix = kernel(self.centres, x, self.gamma, block)
+            # For so few rows, BLAS is faster on each alone.
+            few = len(self.weights) <= 2
+            sums = [row @ matrix for row in self.weights] if few else self.weights @ matrix
             values[:, block] = sums + self.bias[:, None]
         return values
 

@@ -77,7 +77,7 @@ class CellCounts:
         """Return the midpoint of each row's range, or its logarithm (NaN if it has none)."""
         lower, upper = self.rows.lower, self.rows.upper
         if not logarithm:
-            return (lower + upper) / 2
+            return lower if upper is lower else (lower + upper) / 2
         return np.log(np.where(upper > 0, (np.maximum(lower, 0) + upper) / 2, np.nan))
 
     def axis(self, logarithm: bool) -> DataRange:
