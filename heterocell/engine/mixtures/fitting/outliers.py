@@ -40,6 +40,9 @@ _EXPECTED = 0.002
 # The same for a wild cell, whose gap is evidence too; and under a fit that included the cell.
 _EXPECTED_IF_WILD = 0.02
 _EXPECTED_IF_INCLUDED = 0.5
+# A cell at z deviates, among n, raises its own log chance by z^4 / 2n. This is for z = 5.5 in a
+# component that holds a tenth of the group.
+_MASKING = 5000.0
 # Outliers are taken to spread evenly over the data's range and log-uniformly beyond it, with a
 # density of 1 / (_BACKGROUND * distance): the noise component of Banfield and Raftery (1993).
 _BACKGROUND = 10.0
@@ -89,7 +92,10 @@ def confirmed(fit: MixtureFit, whole: Sample, suspected: Suspects) -> Ints:
     """
     included = np.setdiff1d(suspected.all, fit.sample.outliers)
     # A cell that looks ordinary even though it helped to shape the fit needs no refit.
-    included = included[_expected_cells(fit, whole, included) < _EXPECTED_IF_INCLUDED]
+    # The more cells its group has, the less it has shaped the fit.
+    influence = _MASKING * len(included) / np.maximum(fit.model.cells[whole.group[included]], 1)
+    ordinary = np.minimum(_EXPECTED * np.exp(influence.clip(max=10)), _EXPECTED_IF_INCLUDED)
+    included = included[_expected_cells(fit, whole, included) < ordinary]
     if len(included):
         sample = whole.without(np.union1d(fit.sample.outliers, included))
         model = MixtureModel(fit.spec, sample, fit.model.present, fit.model.sbml)
