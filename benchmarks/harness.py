@@ -2,9 +2,10 @@
 
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import geometric_mean
 from typing import TypeVar
 
 import psutil
@@ -26,6 +27,10 @@ class Comparison:
     accurate: bool
     accuracy: str
 
+    @property
+    def ratio(self) -> float:
+        return self.peer / self.ours
+
 
 @dataclass
 class Figure:
@@ -34,6 +39,13 @@ class Figure:
     name: str
     text: str
     met: bool | None = None
+
+
+def ratio_range(name: str, comparisons: Sequence[Comparison]) -> Figure:
+    """The least and the greatest ratio of one peer on several data sets."""
+    ratios = [each.ratio for each in comparisons]
+    text = f"{min(ratios):.3g}x to {max(ratios):.3g}x on {len(ratios)} data sets"
+    return Figure(f"Range: {name}", f"{text}; geometric mean {geometric_mean(ratios):.3g}x")
 
 
 def descendants() -> set[psutil.Process]:

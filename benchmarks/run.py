@@ -13,12 +13,11 @@ def describe(each: Comparison | Figure) -> tuple[bool, str]:
     if isinstance(each, Figure):
         verdict = {True: "met", False: "MISSED", None: ""}[each.met]
         return each.met is not False, f"{'':24}{verdict:<7}{each.name}\n{'':31}{each.text}"
-    ratio = each.peer / each.ours
-    met = each.accurate and ratio >= (each.target or 0)
+    met = each.accurate and each.ratio >= (each.target or 0)
     verdict = "MISSED" if not met else "met" if each.target else ""
     target = f"target {each.target:g}x" if each.target else ""
     return met, (
-        f"{ratio:8.2f}x  {target:<13}{verdict:<7}{each.name}\n"
+        f"{each.ratio:8.2f}x  {target:<13}{verdict:<7}{each.name}\n"
         f"{'':31}ours {each.ours:.3g} s; {each.peer_name} {each.peer:.3g} s; {each.accuracy}"
     )
 
