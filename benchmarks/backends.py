@@ -10,10 +10,12 @@ import pytest
 from harness import CORES
 
 sys.path.append(str(Path(__file__).resolve().parents[1] / "tests"))
+from tables.sample_files import fcs
+
 import heavy_loads
 from service_support import HETEROCELL, Postgres, Redis, Service, caspase
 
-__all__ = ["HETEROCELL", "Redis", "Service", "caspase", "each_backend", "heavy_loads"]
+__all__ = ["HETEROCELL", "Redis", "Service", "caspase", "each_backend", "fcs", "heavy_loads"]
 
 
 def each_backend() -> Iterator[tuple[str, Service]]:

@@ -1,51 +1,74 @@
-"""Calibration beside nlmixr2's SAEM, and how its cost grows with the traces and the snapshots."""
+"""Calibration beside nlmixr2, and how its cost grows with the traces and the snapshots."""
 
 import json
-import shutil
-import subprocess
 from collections.abc import Iterator
-from pathlib import Path
 from string import Template
 from typing import Any
 
+import calibration_peer as peer
 import numpy as np
 import polars as pl
 
 from heterocell import Client
 
-from harness import CORES, SHARED, Comparison, Figure, timed
+from harness import SHARED, Comparison, Figure, timed
 
-# SAEM is timed at the first two of these numbers of iterations, and scaled to its default.
-FEW, MORE, DEFAULT = 5, 20, 500
-NO_NLMIXR2 = 3
+# On the transfection traces, SAEM is timed at these numbers of iterations.
+FEW, MORE = 5, 15
+# A fit that ends within this of the best log-likelihood is as accurate as the best.
+AS_GOOD = 0.5
 TRACES, SNAPSHOT_CELLS = 100, 50_000
 RESPONSE = b"x' = k * u - g * x; x = 0; k = 1; g = 1; u = 1"
 
 
-def _case(client: Client, name: str) -> tuple[dict[str, Any], float]:
+def _case(client: Client, name: str) -> tuple[dict[str, Any], dict[str, float]]:
     """A reference study's request, with its files uploaded, and the likelihood to reach."""
     case = json.loads((SHARED / "cases" / f"calibration-{name}.json").read_text())
     model, table = (SHARED / case["uploads"][each] for each in ("model", "table"))
     ids = {"model": client.upload_model(model).id, "table": client.upload_dataset(table).id}
     (step,) = case["steps"]
     request = json.loads(Template(json.dumps(step["job"])).substitute(ids))
-    return request, step["expect"]["log_likelihood"]["at_least"]
+    return request, step["expect"]["log_likelihood"]
 
 
-def _saem_seconds() -> float | str:
-    """The seconds that SAEM would take at its defaults, or why they are not known."""
-    if not (rscript := shutil.which("Rscript")):
-        return "Rscript is not on PATH"
-    script = Path(__file__).with_name("calibration_peer.R")
-    traces = SHARED / "data" / "calibration" / "transfection_synthetic.csv"
-    command = [rscript, script, traces, *map(str, (CORES, FEW, MORE))]
-    run = subprocess.run(command, capture_output=True, text=True)
-    if run.returncode == NO_NLMIXR2:
-        return "R has no nlmixr2 (conda-forge's r-nlmixr2)"
-    if run.returncode:
-        return f"nlmixr2 failed: {run.stderr[-300:]}"
-    few, more = map(float, run.stdout.rpartition("seconds")[2].split())
-    return few + (more - few) * (DEFAULT - FEW) / (MORE - FEW)
+def _transfection(
+    client: Client, request: dict[str, Any], expected: dict[str, float]
+) -> Comparison:
+    saem = peer.transfection_seconds(FEW, MORE)
+    ours, fit = timed(lambda: client.run(request))
+    return Comparison(
+        "200 transfection traces; at the peer's defaults",
+        ours,
+        f"nlmixr2's SAEM ({MORE} iterations, scaled to {peer.DEFAULT_ITERATIONS})",
+        saem,
+        30,
+        fit.log_likelihood >= expected["at_least"],
+        f"log-likelihood {fit.log_likelihood:,.1f}, where {expected['at_least']:,} is needed",
+    )
+
+
+def _theophylline(client: Client) -> Iterator[Comparison]:
+    fits = peer.theophylline_fits()
+    request, expected = _case(client, "theophylline")
+    client.run(request)
+    ours, fit = timed(lambda: client.run(request), 3)
+    least = expected["near"] - AS_GOOD
+    # The fastest way that is as good or, if none is, that comes nearest.
+    matched = min(fits, key=lambda way: (max(least - fits[way][1], 0), fits[way][0]))
+    for setting, way in {
+        "the peer's defaults": next(iter(fits)),
+        "equal accuracy": matched,
+    }.items():
+        seconds, theirs = fits[way]
+        yield Comparison(
+            f"12 theophylline traces; at {setting}",
+            ours,
+            f"nlmixr2's {way}",
+            seconds,
+            None,
+            fit.log_likelihood >= least,
+            f"log-likelihood {fit.log_likelihood:.2f}, against {theirs:.2f}",
+        )
 
 
 def _snapshots(cells: int) -> pl.DataFrame:
@@ -73,24 +96,22 @@ def _growth(
 
 
 def compare(client: Client) -> Iterator[Comparison | Figure]:
-    request, least = _case(client, "transfection")
+    request, expected = _case(client, "transfection")
     # As for the peer, the first run compiles and is not timed.
-    client.run(request)
-    ours, fit = timed(lambda: client.run(request))
-    name, peer = "200 transfection traces", _saem_seconds()
-    reached = f"log-likelihood {fit.log_likelihood:,.1f}, where {least:,} is needed"
-    if isinstance(peer, str):
-        yield Figure(name, f"ours {ours:.3g} s; {reached}; not compared, since {peer}")
-    else:
-        saem = f"nlmixr2's SAEM ({MORE} iterations, scaled to {DEFAULT})"
-        yield Comparison(name, ours, saem, peer, 30, fit.log_likelihood >= least, reached)
+    fit = client.run(request)
+    try:
+        yield _transfection(client, request, expected)
+        yield from _theophylline(client)
+    except peer.NoPeerError as reason:
+        yield Figure("Calibration beside nlmixr2", f"not compared, since {reason}")
     drawn = [fit.synthesize(cells, seed=1).dataset for cells in (TRACES, 10 * TRACES)]
     yield _growth(client, "traces", request, drawn, 12)
 
-    request, least = _case(client, "ngf")
+    request, expected = _case(client, "ngf")
     ours, fit = timed(lambda: client.run(request))
     text = f"{ours:.3g} s, where about 60 is the target; log-likelihood {fit.log_likelihood:,.1f}"
-    yield Figure("57,890 neurons in snapshots", text, ours < 75 and fit.log_likelihood >= least)
+    met = ours < 75 and fit.log_likelihood >= expected["at_least"]
+    yield Figure("57,890 neurons in snapshots", text, met)
 
     request = {
         "kind": "calibration",

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import psutil
-from simulation_peer import Floats, Loop
+from simulation_peer import Floats, Loop, at_both_settings
 
 import heterocell
 from heterocell import Client
@@ -40,12 +40,13 @@ mRNA => ; mRNA
 mRNA => mRNA + protein; 10 * mRNA
 protein => ; 0.2 * protein
 """
-_PEER_CELLS, _CHECKED = 50_000, 2000
+_PEER_CELLS, _CHECKED = 10_000, 2000
 _GIGABYTE = 1e9
 
 
 def compare(client: Client) -> Iterator[Comparison]:
-    yield from _caspase(client)
+    yield from _caspase(client, 100_000, 25)
+    yield from _caspase(client, 1_000_000, 75)
     yield _gillespie(client)
     yield _growth()
 
@@ -54,30 +55,24 @@ def _population(cells: int) -> dict[str, Any]:
     return {**_CASPASE, "cells": cells, "vary": _VARIED}
 
 
-def _caspase(client: Client) -> Iterator[Comparison]:
+def _caspase(client: Client, count: int, target: float) -> list[Comparison]:
     """Errors are those of the timed job's first cells, against the peer at rtol 1e-11."""
-    loop = _peer_loop()
-    for count, target in ((100_000, 25), (1_000_000, 75)):
-        request = _population(count)
-        client.run(request)
-        seconds, result = timed(lambda request=request: client.run(request), 3)
-        table = client.table(result.dataset)[:_PEER_CELLS]
-        cells = _peer_cells(table)
-        checked = cells[:_CHECKED]
-        truth = _deaths(replace(loop, rtol=1e-11), checked)
-        ours = _miss(table["t_death"][:_CHECKED].to_numpy(float, na_value=np.nan), truth)
-        matched, theirs = loop.matching(
-            ours, lambda each, checked=checked, truth=truth: _miss(_deaths(each, checked), truth)
-        )
-        yield Comparison(
-            f"{count:,} caspase cells",
-            seconds,
-            f"libRoadRunner at rtol {matched.rtol:g} (scaled from {_PEER_CELLS:,})",
-            matched.on_all_cores(cells)[0] * count / _PEER_CELLS,
-            target,
-            ours <= DEFAULT_ACCURACY,
-            f"99% of the errors in the time of death are under {ours:.1e}, against {theirs:.1e}",
-        )
+    loop, request = _peer_loop(), _population(count)
+    client.run(request)
+    seconds, result = timed(lambda: client.run(request), 5)
+    table = client.table(result.dataset)[:_PEER_CELLS]
+    cells = _peer_cells(table)
+    checked = cells[:_CHECKED]
+    truth = _deaths(replace(loop, rtol=1e-11), checked)
+    ours = _miss(table["t_death"][:_CHECKED].to_numpy(float, na_value=np.nan), truth)
+    name, peer = f"{count:,} caspase cells", f"libRoadRunner (scaled from {_PEER_CELLS:,})"
+    return at_both_settings(
+        Comparison(name, seconds, peer, 0, target, ours <= DEFAULT_ACCURACY, ""),
+        ours,
+        loop,
+        lambda each: _miss(_deaths(each, checked), truth),
+        lambda each: each.on_all_cores(cells)[0] * count / _PEER_CELLS,
+    )
 
 
 def _miss(times: Floats, truth: Floats) -> float:

@@ -1,8 +1,7 @@
 """Published models with their initial values varied, against libRoadRunner.
 
 Both record every species at four times. We run as many cells as would take the peer about
-30 seconds; its time is scaled up from the first of the same cells. The peer gets the loosest rtol,
-from 1e-6 up, at which the 99th percentile of its errors is no larger than ours.
+30 seconds; its time is scaled up from the first of the same cells.
 """
 
 import csv
@@ -14,12 +13,12 @@ from typing import Any
 import libsbml
 import numpy as np
 import roadrunner
-from simulation_peer import Floats, Loop
+from simulation_peer import Floats, Loop, at_both_settings
 
 from heterocell import Client
 from heterocell.schemas.simulation import DEFAULT_ACCURACY
 
-from harness import CORES, SHARED, Comparison, timed
+from harness import CORES, SHARED, Comparison, Figure, ratio_range, timed
 
 _FOLDER = SHARED / "data" / "biomodels"
 _PEER_SECONDS, _PEER_SHARE, _CHECKED, _TIMES = 30, 0.03, 200, 4
@@ -28,16 +27,19 @@ _CV, _PACED = 0.2, 32
 _NARROW = {"BIOMD0000000158": 0.01}
 
 
-def compare(client: Client) -> Iterator[Comparison]:
+def compare(client: Client) -> Iterator[Comparison | Figure]:
     with (_FOLDER / "index.tsv").open() as index:
         ends = {row["id"]: float(row["t_end"]) for row in csv.DictReader(index, delimiter="\t")}
     yield _first_result(client, "BIOMD0000000220", ends["BIOMD0000000220"])
-    each = []
+    pairs = []
     for name, t_end in ends.items():
-        each.append(_model(client, name, t_end))
-        yield each[-1]
+        pairs.append(_model(client, name, t_end))
+        yield from pairs[-1]
+    yield ratio_range("BioModels, libRoadRunner at its defaults", [pair[0] for pair in pairs])
+    yield ratio_range("BioModels, libRoadRunner at equal accuracy", [pair[1] for pair in pairs])
+    each = [min(pair, key=lambda one: one.peer) for pair in pairs]
     yield Comparison(
-        f"Geometric mean of the {len(each)} BioModels",
+        f"Geometric mean of the {len(each)} BioModels, each against the peer's faster setting",
         geometric_mean(one.ours for one in each),
         "libRoadRunner",
         geometric_mean(one.peer for one in each),
@@ -92,7 +94,7 @@ def _first_result(client: Client, name: str, t_end: float) -> Comparison:
     return Comparison(title, ours, "libRoadRunner", peer, None, ours < 5, "to be within 5 s")
 
 
-def _model(client: Client, name: str, t_end: float) -> Comparison:
+def _model(client: Client, name: str, t_end: float) -> list[Comparison]:
     request, loop = _study(name, t_end)
     request["model"] = client.upload_model(_FOLDER / f"{name}.xml").id
     varied, readouts = list(request["vary"]), list(request["readouts"])
@@ -108,18 +110,17 @@ def _model(client: Client, name: str, t_end: float) -> Comparison:
     tight = replace(loop, rtol=1e-10, atol=1e-16, points=25 * _TIMES + 1)
     truth = tight.on_all_cores(checked)[1]
     ours = _miss(solved[readouts].to_numpy(float), truth)
-    loop, theirs = loop.matching(ours, lambda each: _miss(each.run(checked)[1][:, 1:], truth))
-    sample = table[varied][: int(cells * _PEER_SHARE)]
-    peer, _ = loop.on_all_cores(sample.to_numpy(float))
+    sample = table[varied][: int(cells * _PEER_SHARE)].to_numpy(float)
     declined = int((table["status"] == "inaccurate").sum())
-    return Comparison(
-        f"{name}, {len(loop.recorded)} species, {cells:,} cells",
-        seconds,
-        f"libRoadRunner at rtol {loop.rtol:g}",
-        peer * cells / len(sample),
-        10,
-        ours <= DEFAULT_ACCURACY and result.failed_cells == declined,
-        f"error {ours:.1e}, against {theirs:.1e}" + f"; {declined:,} declined" * (declined > 0),
+    title = f"{name}, {len(loop.recorded)} species, {cells:,} cells"
+    accurate = ours <= DEFAULT_ACCURACY and result.failed_cells == declined
+    remark = f"; {declined:,} declined" * (declined > 0)
+    return at_both_settings(
+        Comparison(title, seconds, "libRoadRunner", 0, 10, accurate, remark),
+        ours,
+        loop,
+        lambda each: _miss(each.run(checked)[1][:, 1:], truth),
+        lambda each: each.on_all_cores(sample)[0] * cells / len(sample),
     )
 
 

@@ -11,11 +11,11 @@ import numpy as np
 import roadrunner
 from numpy.typing import NDArray
 
-from harness import CORES
+from harness import CORES, Comparison
 
 Floats = NDArray[np.float64]
 _BATCH = 250
-_LOOSEST_RTOL = 1e-3
+_LOOSEST_RTOL, _TIGHTEST_RTOL = 1e-3, 5e-9
 
 
 @dataclass
@@ -28,23 +28,29 @@ class Loop:
     recorded: list[str]
     t_end: float
     points: int = 2
+    # These two are libRoadRunner's defaults.
     rtol: float = 1e-6
     atol: float = 1e-12
     stochastic: bool = False
     # Needed where events change values that a row does not give.
     reset: bool = False
 
-    def matching(self, ours: float, error_of: Callable[["Loop"], float]) -> tuple["Loop", float]:
+    def matching(
+        self, ours: float, error: float, error_of: Callable[["Loop"], float]
+    ) -> tuple["Loop", float]:
         """The loop at the loosest rtol whose error is no larger than ours, and that error.
 
-        It is never tighter than this loop's, even if it is then less exact than we are.
+        `error` is this loop's. If no rtol is as exact as we are, it returns the tightest.
         """
-        loop, error = self, error_of(self)
+        loop = self
         while error <= ours and 2 * loop.rtol <= _LOOSEST_RTOL:
             looser = replace(loop, rtol=2 * loop.rtol)
             if (its_error := error_of(looser)) > ours:
                 break
             loop, error = looser, its_error
+        while error > ours and loop.rtol / 2 >= _TIGHTEST_RTOL:
+            loop = replace(loop, rtol=loop.rtol / 2)
+            error = error_of(loop)
         return loop, error
 
     def on_all_cores(self, cells: Floats) -> tuple[float, Floats]:
@@ -88,6 +94,37 @@ class Loop:
             with suppress(RuntimeError):
                 values[number] = runner.simulate(0, self.t_end, self.points)
         return time.perf_counter() - began, values
+
+
+def at_both_settings(
+    job: Comparison,
+    ours: float,
+    loop: Loop,
+    error_of: Callable[[Loop], float],
+    seconds_of: Callable[[Loop], float],
+) -> list[Comparison]:
+    """Return a job beside the peer at its defaults, and beside the peer with an error like `ours`.
+
+    The job's target is held against the faster of the two.
+    """
+    error = error_of(loop)
+    settings = {
+        "the peer's defaults": (loop, error),
+        "equal accuracy": loop.matching(ours, error, error_of),
+    }
+    both = [
+        replace(
+            job,
+            name=f"{job.name}; at {setting}",
+            peer_name=f"{job.peer_name} at rtol {each.rtol:.2g}",
+            peer=seconds_of(each),
+            target=None,
+            accuracy=f"99% of errors under {ours:.1e}, against {theirs:.1e}{job.accuracy}",
+        )
+        for setting, (each, theirs) in settings.items()
+    ]
+    min(both, key=lambda each: each.peer).target = job.target
+    return both
 
 
 def _places(names: list[str], among: list[str]) -> NDArray[np.int32]:

@@ -23,8 +23,7 @@ P => ; 0.02 * P
 ligand = 1; bind = 0.05; off = 0.6; induce = 0.05
 """
 _DOSES = 6
-# A tenth of the default, since each draw costs the same.
-_DRAWS = 19
+_FRAMES = 20
 
 
 def measurements(cells: int) -> pl.DataFrame:
@@ -32,14 +31,37 @@ def measurements(cells: int) -> pl.DataFrame:
     random = np.random.default_rng(27)
     dose = random.integers(0, _DOSES, cells)
     stains = {f"stain{i}": random.lognormal(4, 0.6, cells).round(2) for i in range(4)}
+    stains["stain3"] = (stains["stain3"] * np.sqrt(stains["stain1"] / stains["stain2"])).round(2)
     is_fast = random.random(cells) < 0.15 * dose * (stains["stain0"] > 40)
     hours = np.where(is_fast, random.gamma(12, 0.7, cells), random.gamma(9, 2.6, cells))
     times = {"hours": np.minimum(hours, 36).round(6), "divided": hours < 36}
     return pl.DataFrame({"dose": dose, **stains, **times})
 
 
-def requests(client: Client, table: str, cells: int) -> Iterator[Request]:
-    """One of each kind. The jobs that they refer to are run here."""
+def requests(client: Client, table: str, cells: int) -> Iterator[tuple[str, Request]]:
+    """Each kind of job, with a title. The jobs that they refer to are run here."""
+    for request in (*_on_the_model(client, cells), *_on_the_times(client, table)):
+        yield request["kind"], request
+    stains = {"kind": "mixture", "dataset": table, "observe": ["stain0", "stain1", "stain2"]}
+    yield "mixture of 3 columns", {**stains, "family": "lognormal", "components": "auto"}
+    regression = {"kind": "markers", "dataset": table, "target": "stain3"}
+    yield "markers of a quantity", {**regression, "features": ["stain0", "stain1", "stain2"]}
+    yield "transform of tracks", _tracks(client, cells)
+
+
+def _tracks(client: Client, rows: int) -> Request:
+    track, frame = np.indices((rows // _FRAMES, _FRAMES)).reshape(2, -1)
+    level = frame + np.random.default_rng(28).normal(0, 2, rows)
+    spots = client.upload_dataset(pl.DataFrame({"track": track, "frame": frame, "level": level}))
+    readouts = {
+        "rate": {"type": "slope", "of": "level"},
+        "onset": {"type": "time_to", "of": "level", "threshold": 18},
+    }
+    per_cell = {"cell": "track", "time": "frame", "readouts": readouts}
+    return {"kind": "transform", "dataset": spots.id, "per_cell": per_cell}
+
+
+def _on_the_model(client: Client, cells: int) -> Iterator[Request]:
     simulation = {
         "kind": "simulation",
         "model": client.upload_model(MODEL).id,
@@ -56,6 +78,17 @@ def requests(client: Client, table: str, cells: int) -> Iterator[Request]:
     markers = {"kind": "markers", "dataset": population, "target": "responds"}
     yield markers
     yield {"kind": "apply", "predictor": client.run(markers).id, "dataset": population}
+    yield {**simulation, "kind": "sensitivity", "cells": cells // 8}
+    snapshot = {"level": {"type": "final", "of": "Ea"}}
+    measured = {**simulation, "t_end": 20, "vary": {"E": {"cv": 0.3}}, "readouts": snapshot}
+    levels = client.run({**measured, "seed": 2}).data(columns=["level"])
+    levels *= np.random.default_rng(29).lognormal(0, 0.1, (cells, 1))
+    measures = {"level": {"of": "Ea", "noise": "lognormal", "sd": 0.1}}
+    data = [{"dataset": client.upload_dataset(levels).id, "time": 20, "measures": measures}]
+    yield {"kind": "calibration", "model": simulation["model"], "vary": {"E": {}}, "data": data}
+
+
+def _on_the_times(client: Client, table: str) -> Iterator[Request]:
     observed = {"observe": {"value": "hours", "event": "divided"}, "condition": "dose"}
     yield {"kind": "describe", "datasets": [table], **observed}
     yield {
@@ -68,7 +101,7 @@ def requests(client: Client, table: str, cells: int) -> Iterator[Request]:
     yield {**mixture, "components": "auto"}
     two = {**mixture, "components": 2, "shared": ["shape", "rate"]}
     fit, other = client.run(two).id, client.run({**two, "shared": ["shape"]}).id
-    yield {"kind": "comparison", "fits": [fit, other], "draws": _DRAWS}
-    yield {"kind": "goodness_of_fit", "fit": fit, "draws": _DRAWS}
+    yield {"kind": "comparison", "fits": [fit, other]}
+    yield {"kind": "goodness_of_fit", "fit": fit}
     for kind in ("selection", "profile", "prediction", "synthesis", "posterior"):
         yield {"kind": kind, "fit": fit}

@@ -1,4 +1,4 @@
-# Times nlmixr2's SAEM on the transfection traces: Rscript calibration_peer.R FILE CORES ITERATIONS...
+# Times nlmixr2's SAEM on the transfection traces: Rscript THIS_FILE FILE CORES ITERATIONS...
 # It prints the seconds of each run. A first run on five cells compiles the model.
 if (!requireNamespace("nlmixr2", quietly = TRUE)) quit(status = 3)
 suppressMessages(library(nlmixr2))
@@ -50,4 +50,4 @@ seconds <- function(iterations, data = rows) {
 }
 iterations <- as.integer(given[-(1:2)])
 invisible(seconds(iterations[1], rows[rows$ID <= 5, ]))
-cat("\nseconds", sapply(iterations, seconds), "\n")
+cat("\nmeasured", sapply(iterations, seconds), "\n")
