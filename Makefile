@@ -1,13 +1,18 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# Each of these processes starts services of its own, which take about 2 GB.
+PYTEST := $(BIN)/pytest --numprocesses logical --maxprocesses 4 --dist loadfile
 
-.PHONY: demo test lint bench lock
+.PHONY: demo test studies lint bench lock
 
 demo: .venv/with-base
 	$(BIN)/heterocell demo
 
 test: .venv/with-test
-	$(BIN)/pytest $(PYTEST_ARGS)
+	$(PYTEST) -m 'not study' $(PYTEST_ARGS)
+
+studies: .venv/with-test
+	$(PYTEST) -m study $(PYTEST_ARGS)
 
 bench: .venv/with-bench
 	$(BIN)/python benchmarks/run.py $(BENCH)

@@ -6,12 +6,12 @@ from typing import NoReturn
 import numpy as np
 
 from heterocell.engine.arrays import Floats, Ints
+from heterocell.engine.calibration.fitting.drawing import simulated_by_law
 from heterocell.engine.calibration.fitting.fit import CalibratedPopulation
 from heterocell.engine.calibration.fitting.starts import MedianFit
 from heterocell.engine.calibration.integrals.likelihood import MarginalLikelihood
 from heterocell.engine.calibration.modelling.prediction import RTOL, MeasurePredictor
 from heterocell.engine.calibration.modelling.specification import CalibrationSpecification
-from heterocell.engine.calibration.uses.replicas import simulated_by_law
 from heterocell.engine.formulas import expression as ex
 from heterocell.schemas.base import Notice
 from heterocell.schemas.problems import InvalidInputError

@@ -1,20 +1,17 @@
 """Draws cells of a calibrated population, and measures each as one of the real cells was."""
 
 import math
-from collections.abc import Iterator
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
 from heterocell.engine.arrays import Bools, Floats, Ints
+from heterocell.engine.calibration.fitting.drawing import simulated_by_law
 from heterocell.engine.calibration.fitting.fit import CalibratedPopulation
 from heterocell.engine.calibration.modelling.cells import CellBlock, MeasuredCells
 from heterocell.engine.calibration.modelling.prediction import (
-    RTOL,
-    Courses,
-    Expected,
     MeasurePredictor,
 )
 from heterocell.engine.calibration.uses.conditions import CellConditions
@@ -63,30 +60,6 @@ def batch_size(cells: MeasuredCells) -> int:
     """Return how many cells to simulate together, since each is sampled at the times of all."""
     times = sum(pl.Series(values.time).n_unique() for values in cells.values)
     return max(_AT_ONCE // times, math.isqrt(_AT_ONCE // int(cells.sizes[0].max())), 1)
-
-
-def simulated_by_law(
-    population: CalibratedPopulation,
-    predictor: MeasurePredictor,
-    block: CellBlock,
-    owner: Ints,
-    random: np.random.Generator,
-) -> Iterator[tuple[int, Bools, dict[str, Any], Courses, Expected]]:
-    """Draw a new cell for each of a block's cells in `owner`, and yield them by subpopulation.
-
-    That is its number, which of the new cells it has, their values by name, their courses, and
-    what is expected of their measures.
-    """
-    covariates = {name: column[owner] for name, column in block.covariates.items()}
-    members = population.members(random.random(len(owner)), covariates)
-    for number in np.unique(members).tolist():
-        law, own = population.spec.laws[number], members == number
-        theirs = {name: column[own] for name, column in covariates.items()}
-        scores = random.standard_normal((own.sum(), len(law.varied)))
-        known, latent = population.known(theirs), population.latent(number, scores, theirs)
-        courses = predictor.courses(number, latent, known, RTOL)
-        expected = predictor.expected(courses, block, owner[own], known)
-        yield number, own, law.values(latent, known), courses, expected
 
 
 class Replicas:
