@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Literal, NamedTuple
 
 from heterocell.engine.formulas.expression import ONE, ZERO, Expr, symbol
-from heterocell.schemas.problems import InvalidInputError, suggestion
+from heterocell.schemas.problems import InvalidInputError, quoted, suggestion
 
 TIME = symbol(("time",))
 
@@ -96,6 +96,19 @@ class Network:
             for species, change in reaction.changes.items():
                 flows[species] = flows.get(species, ZERO) + change * symbol(name)
         return flows
+
+    def check_settable(self, field: str, name: str) -> None:
+        """Refuse a name that a request cannot give a value to. `field` is where it stands."""
+        if name not in self.variables:
+            hint = suggestion(name, self.variables)
+            if local := [other for other in self.variables if other.endswith(f".{name}")]:
+                hint = f"Name the reaction too: {quoted(local)}."
+            raise InvalidInputError(f"{field}: the model has no symbol {name!r}. {hint}")
+        if self.variables[name].rule:
+            raise InvalidInputError(
+                f"{field}: an algebraic or an assignment rule holds {name!r}. "
+                "Change what that rule uses instead."
+            )
 
     def symbol_named(self, name: str) -> Expr:
         """Return the symbol of a variable, a reaction's rate or the time, for a user's formula."""

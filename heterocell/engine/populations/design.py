@@ -12,7 +12,7 @@ from heterocell.engine.populations.vary_all import varied_names
 from heterocell.engine.tables.censored_times import companions
 from heterocell.schemas.base import Notice
 from heterocell.schemas.population import VariedNames
-from heterocell.schemas.problems import InvalidInputError, quoted, suggestion
+from heterocell.schemas.problems import InvalidInputError, quoted
 from heterocell.schemas.resources import Column, ColumnType
 from heterocell.schemas.simulation import (
     MAX_CONDITIONS,
@@ -74,7 +74,7 @@ class Design:
         resting = request.steady_state
         self.at_rest = resting.set if isinstance(resting, SteadyState) else {}
         for field, name in self._named():
-            self._check_settable(field, name)
+            self.network.check_settable(field, name)
         groups = [request, *request.subpopulations.values()]
         drawn = dict.fromkeys(name for group in groups for name in (*group.vary, *group.set))
         self.threshold_columns = self._threshold_columns([*cell_columns, *condition_columns])
@@ -177,19 +177,6 @@ class Design:
         for field, interventions in request.intervention_lists().items():
             yield from ((field, name) for each in interventions for name in each.set)
         yield from (("steady_state.set", name) for name in self.at_rest)
-
-    def _check_settable(self, field: str, name: str) -> None:
-        variables = self.network.variables
-        if name not in variables:
-            local = [other for other in variables if other.endswith(f".{name}")]
-            hint = suggestion(name, variables)
-            hint = f"Name the reaction too: {quoted(local)}." if local else hint
-            raise InvalidInputError(f"{field}: the model has no symbol {name!r}. {hint}")
-        if variables[name].rule:
-            raise InvalidInputError(
-                f"{field}: an algebraic or an assignment rule holds {name!r}. "
-                "Change what that rule uses instead."
-            )
 
     def _match(self, field: str, columns: Sequence[Column], taken: list[str]) -> dict[str, str]:
         """Return the column that gives each model symbol, except the symbols in `taken`."""

@@ -136,15 +136,8 @@ class CalibrationSpecification:
         for prefix, group in groups.items():
             for field in ("set", "estimate", "vary"):
                 named += [(prefix + field, name) for name in getattr(group, field)]
-        variables = self.network.variables
         for field, name in named:
-            if name not in variables:
-                hint = suggestion(name, variables)
-                raise InvalidInputError(f"{field}: the model has no symbol {name!r}. {hint}")
-            if variables[name].rule:
-                raise InvalidInputError(
-                    f"{field}: an assignment rule holds {name!r}. Name what that rule uses instead."
-                )
+            self.network.check_settable(field, name)
 
     def _constant(self, name: str, label: str) -> Expr:
         return self._unknowns.add(label, "constant", self.model_value(name))

@@ -11,6 +11,7 @@ from heterocell.engine.mixtures.fitting.study import FitAttempt
 from heterocell.engine.mixtures.modelling.misfit import matters
 from heterocell.engine.mixtures.modelling.specification import DECLARED
 from heterocell.engine.subpopulations.estimates import VANISHED
+from heterocell.engine.subpopulations.notices import MANY_MISSING, about_any_mixture, about_names
 from heterocell.schemas.base import Notice
 from heterocell.schemas.mixture_results import FittedMixture
 from heterocell.schemas.observations import CensorType
@@ -20,19 +21,14 @@ from heterocell.schemas.problems import quoted
 _LEAST_IN_RANGE = 0.02
 # In BIC: twice the difference that Kass and Raftery (1995) call very strong evidence.
 _CLEAR_GAIN = 20
-# A warning is due if more than this share of the rows lack a value.
-_MANY_MISSING = 0.1
-_FEW_CELLS = 10
 
 
 def diagnose(
     fit: MixtureFit, fitted: FittedMixture, attempts: Sequence[FitAttempt]
 ) -> Iterator[Notice]:
     """Yield the warnings about a fit's components, estimates, search and data."""
-    request = fit.spec.request
     estimates = fitted.parameters
     used = {key.name for key in fit.model.keys if key.owner == DECLARED}
-    unused = [k for k, v in request.parameters.items() if k not in used and v.fixed is None]
     empty, outside, overlapping = _doubtful_components(fit)
     lists: dict[str, tuple[Sequence[str], str]] = {
         "collapsed_component": (
@@ -44,11 +40,6 @@ def diagnose(
             empty,
             "No cells belong to {}. The data need fewer components there, or hold only one that "
             "would collapse. A selection job removes such components.",
-        ),
-        "small_component": (
-            _small(fit),
-            "Fewer than ten cells make up {}, which chance alone often puts together. See whether "
-            "components auto, or a comparison with one component less, keeps it.",
         ),
         "component_out_of_sight": (
             outside,
@@ -64,20 +55,15 @@ def diagnose(
             "The model fits as well with these names swapped: {}. The one listed first has the "
             "lower median. To choose otherwise, list them the other way round, or give a start.",
         ),
-        "at_bound": (
-            [k for k, v in estimates.items() if v.at_bound and ".weight" not in k],
-            "The estimate of {} lies at a bound, so it has no standard error.",
-        ),
         "no_standard_error": (
             [k for k, v in estimates.items() if v.se is None and not v.at_bound],
             "The data do not determine {}, or with replicates only one has a say in it. "
             "A profile job shows how far it can move.",
         ),
-        "unused_parameter": (unused, "The parameter {} does not reach the likelihood."),
     }
-    for code, (names, message) in lists.items():
-        if names:
-            yield Notice(code=code, message=message.format(quoted(names)))
+    yield from about_names(lists)
+    cells = fit.model.cells @ fit.fields[:, fit.model.offsets[: len(fit.names)]]
+    yield from about_any_mixture(fit.spec.request, fitted, fit.names, cells, used)
     yield from _general_warnings(fit, fitted)
     if points := fit.names[fit.spec.n_continuous :]:
         message = (
@@ -92,14 +78,6 @@ def diagnose(
             "intervals and so has no spread to estimate. To fit it, give that spread as a number."
         )
         yield Notice(code="subpopulation_unresolved", message=message)
-
-
-def _small(fit: MixtureFit) -> list[str]:
-    """Return the components that hold a few cells of many, unless `auto` chose them."""
-    cells = fit.model.cells @ fit.fields[:, fit.model.offsets[: len(fit.names)]]
-    small = (cells >= 1) & (cells < min(_FEW_CELLS, fit.sample.n_cells / _FEW_CELLS))
-    automatic = fit.spec.request.components == "auto"
-    return [] if automatic else [fit.names[k] for k in np.flatnonzero(small)]
 
 
 def _swappable(fit: MixtureFit) -> list[str]:
@@ -149,7 +127,7 @@ def _general_warnings(fit: MixtureFit, fitted: FittedMixture) -> Iterator[Notice
         )
         yield Notice(code="values_rounded", message=message)
     rows = fit.sample.selection.counts
-    if rows.missing > _MANY_MISSING * (rows.used + rows.missing):
+    if rows.missing > MANY_MISSING * (rows.used + rows.missing):
         message = (
             f"{rows.missing:,} rows lack a value and are left out. If they are cells that had no "
             "event, give each its last time, and say so with observe.event."
@@ -161,9 +139,6 @@ def _general_warnings(fit: MixtureFit, fitted: FittedMixture) -> Iterator[Notice
             "fates as independent. What share of cells meets each fate is in cumulative_incidence."
         )
         yield Notice(code="competing_fates", message=message)
-    if fitted.candidates and len(fit.names) == fit.spec.request.max_components > 1:
-        message = "The best number of components is the largest tried. Raise max_components."
-        yield Notice(code="most_components", message=message)
 
 
 def _doubtful_components(fit: MixtureFit) -> tuple[list[str], list[str], list[str]]:

@@ -12,6 +12,7 @@ from heterocell.engine.multivariate.fitting.study import SearchOutcome
 from heterocell.engine.multivariate.likelihood.layout import LEFT, RIGHT
 from heterocell.engine.statistics import finite
 from heterocell.engine.subpopulations.estimates import VANISHED, ColumnMarginals, unless_vanished
+from heterocell.engine.subpopulations.notices import MANY_MISSING, about_any_mixture, about_names
 from heterocell.engine.subpopulations.tally import MembershipTally
 from heterocell.schemas.base import Notice
 from heterocell.schemas.mixture_results import (
@@ -26,8 +27,6 @@ from heterocell.schemas.problems import quoted
 
 # A component lies out of sight in a column if its centre is this many sigmas beyond all values.
 _OUT_OF_SIGHT = 2.0
-_FEW_CELLS = 10
-_MANY_MISSING = 0.1
 Fields = list[list[dict[str, Estimate | None]]]
 """By condition and component: the weight and the fields, under the names of `field_names`."""
 
@@ -202,14 +201,14 @@ def _about_rows(fit: MultivariateFit, fitted: FittedMixture) -> Iterator[Notice]
             "rounded to it. Give observe.interval to say otherwise; 0 means exact."
         )
         yield Notice(code="values_rounded", message=message)
-    many = _MANY_MISSING * fitted.n_observations
+    many = MANY_MISSING * fitted.n_observations
     if gaps := [name for name, each in read.columns.items() if each.missing > many]:
         message = (
             f"Over a tenth of the cells have no value in {quoted(gaps)}. Their other values count. "
             "If the empty ones were beyond a detector's range, write in its limit."
         )
         yield Notice(code="values_missing", message=message)
-    if rows.missing > _MANY_MISSING * (rows.used + rows.missing):
+    if rows.missing > MANY_MISSING * (rows.used + rows.missing):
         message = f"{rows.missing:,} rows lack all values, or a label, and are left out."
         yield Notice(code="rows_left_out", message=message)
 
@@ -235,8 +234,6 @@ def _about_fit(fit: MultivariateFit, fitted: FittedMixture) -> Iterator[Notice]:
             for c, k in np.argwhere(chosen & fit.present)
         ]
 
-    overall = cells.sum(axis=0)
-    small = (overall >= 1) & (overall < min(_FEW_CELLS, overall.sum() / _FEW_CELLS))
     used = {key.name for key in fit.model.weights.model.keys}
     unsure = [k for k, v in estimates.items() if v.se is None and not v.at_bound]
     lists: dict[str, tuple[Sequence[str], str]] = {
@@ -249,38 +246,21 @@ def _about_fit(fit: MultivariateFit, fitted: FittedMixture) -> Iterator[Notice]:
             named(cells < VANISHED),
             "No cells belong to {}. A selection job removes such components.",
         ),
-        "small_component": (
-            [] if fit.spec.automatic else [fit.names[k] for k in np.flatnonzero(small)],
-            "Fewer than ten cells make up {}, which chance alone often puts together. See whether "
-            "components auto keeps it.",
-        ),
         "component_out_of_sight": (
             named(beyond & (cells >= 1)),
             "In some column nearly all of {} lies beyond the detection limit, so its centre and "
             "spread there are not known. Its weight and its other columns are.",
         ),
-        "at_bound": (
-            [k for k, v in estimates.items() if v.at_bound and ".weight" not in k],
-            "The estimate of {} lies at a bound, so it has no standard error.",
-        ),
         "no_standard_error": (
             [k for k in unsure if not (fit.known.any() and ("sigma." in k or "correlation." in k))],
             "The data do not determine {}, or with replicates only one has a say in it.",
         ),
-        "unused_parameter": (
-            [k for k, v in request.parameters.items() if k not in used and v.fixed is None],
-            "The parameter {} does not reach the likelihood.",
-        ),
     }
-    for code, (names, message) in lists.items():
-        if names:
-            yield Notice(code=code, message=message.format(quoted(names)))
+    yield from about_names(lists)
+    yield from about_any_mixture(request, fitted, fit.names, cells.sum(axis=0), used)
     if fit.known.any():
         message = (
             "The model is so large that the intervals of weights and centres take the correlations "
             "as known. Sigmas and correlations have no interval."
         )
         yield Notice(code="correlations_taken_as_known", message=message)
-    if fitted.candidates and len(fit.names) == request.max_components > 1:
-        message = "The best number of components is the largest tried. Raise max_components."
-        yield Notice(code="most_components", message=message)
