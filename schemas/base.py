@@ -14,13 +14,15 @@ from pydantic import (
     model_validator,
 )
 
-from heterocell.schemas.problems import suggestion
+from heterocell.schemas.problems import NO_WILDCARDS, UnknownFieldError
 
 
 def _check_name(name: str) -> str:
     # The table library reads these as patterns.
-    if name == "*" or (name.startswith("^") and name.endswith("$")) or "\0" in name:
-        raise ValueError("a name is neither * nor wrapped in ^ and $, and holds no NUL")
+    if name == "*" or (name.startswith("^") and name.endswith("$")):
+        raise ValueError(f"{name!r} cannot be a name. {NO_WILDCARDS}")
+    if "\0" in name:
+        raise ValueError("a name cannot hold the invisible character NUL. Type it again.")
     return name
 
 
@@ -46,7 +48,7 @@ def _json_type(value: object) -> str:
 def by_json_type(expected: str) -> Discriminator:
     """Tell a union's members apart, so that an error speaks of the one that was meant."""
     return Discriminator(
-        _json_type, custom_error_type="wrong_type", custom_error_message=f"Give {expected}"
+        _json_type, custom_error_type="wrong_type", custom_error_message=f"give {expected}"
     )
 
 
@@ -67,7 +69,7 @@ class Request(BaseModel):
         known = [field.alias or name for name, field in cls.model_fields.items()]
         for name in given if isinstance(given, dict) else ():
             if name not in known:
-                raise ValueError(f"unknown field {name!r}. {suggestion(name, known)}")
+                raise UnknownFieldError(name, known)
         return given
 
 
@@ -93,7 +95,7 @@ Choice = Annotated[
 ]
 Where = Annotated[
     Annotated[dict[Name, Choice], Tag("object")] | Annotated[Formula, Tag("text")],
-    by_json_type("columns with the values to keep, or a formula"),
+    by_json_type("the values to keep by column, or a formula such as 'dose > 1'"),
 ]
 
 
@@ -112,18 +114,34 @@ Metadata = Annotated[dict[str, JsonValue], AfterValidator(_check_metadata)]
 class Destination(Request):
     """An eLabFTW `experiment`, or a LabKey `list`."""
 
-    connection: Name
+    connection: Name = Field(description="The name or id of the connection to the LIMS.")
     experiment: int | None = Field(None, ge=1, lt=2**32)
     list: Name | None = None
-    table: Name | None = Field(None, description="For a list; by default the result's main table.")
+    table: Name | None = Field(
+        None, description="Which table goes into a LabKey list. By default the result's main table."
+    )
 
 
 class JobRequest(Request):
     """The fields that every kind of job takes."""
 
-    seed: int | None = Field(None, ge=0, lt=2**63, description="Drawn and reported if left out.")
-    metadata: Metadata = Field({}, description="Free; returned with the job.")
-    deliver: list[Destination] = Field([], max_length=10, description="Where the result goes.")
+    seed: int | None = Field(
+        None,
+        ge=0,
+        lt=2**63,
+        description="The same seed gives the same result. If left out, one is drawn and reported.",
+    )
+    metadata: Metadata = Field(
+        {},
+        description="Your own notes, which come back with the job.",
+        examples=[{"sample": "S-17"}],
+    )
+    deliver: list[Destination] = Field(
+        [],
+        max_length=10,
+        description="Sends the result to a LIMS.",
+        examples=[[{"connection": "notebook", "experiment": 17}]],
+    )
 
 
 class Notice(BaseModel):
@@ -153,6 +171,6 @@ class RowCounts(BaseModel):
     """What became of a dataset's rows in a job."""
 
     used: int
-    filtered: int = Field(description="Left out by `where`.")
+    filtered: int = Field(description="Rows left out by `where`.")
     failed: int = Field(description="Cells whose simulation failed.")
-    missing: int = Field(description="Left out for an empty value that the job needs.")
+    missing: int = Field(description="Rows left out because a value that the job needs is empty.")

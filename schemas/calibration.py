@@ -60,10 +60,14 @@ class Varied(Range):
 
 
 class Correlated(Request):
-    """Of the names' normal scores: for log-normals, the correlation of their logs."""
+    """Makes two varied names rise and fall together."""
 
-    between: tuple[Name, Name]
-    rho: NumberOrFormula | None = Field(None, description="Estimated if left out.")
+    between: tuple[Name, Name] = Field(description="The two names.", examples=[["k1", "k2"]])
+    rho: NumberOrFormula | None = Field(
+        None,
+        description="For log-normal names, the correlation of their logarithms. Estimated if left "
+        "out.",
+    )
 
     @model_validator(mode="after")
     def _check_values(self) -> Self:
@@ -78,11 +82,27 @@ class UnknownCells(Request):
     """The values that cells have, with the unknown numbers left out."""
 
     set: dict[Name, NumberOrFormula] = Field(
-        {}, max_length=2000, description="Numbers, or formulas of `parameters` and columns."
+        {},
+        max_length=2000,
+        description="Values that you know: numbers, columns, or formulas of columns and "
+        "`parameters`.",
+        examples=[{"drug": "dose"}],
     )
-    estimate: list[Name] = Field([], max_length=100, description="Constants that cells share.")
-    vary: dict[Name, Varied] = Field({}, max_length=MAX_VARIED)
-    correlations: list[Correlated] = Field([], max_length=200)
+    estimate: list[Name] = Field(
+        [],
+        max_length=100,
+        description="Unknown constants that are the same in all cells.",
+        examples=[["k1"]],
+    )
+    vary: dict[Name, Varied] = Field(
+        {},
+        max_length=MAX_VARIED,
+        description="Names that differ between cells. Their medians and spreads are estimated.",
+        examples=[{"k1": {}, "k2": {"cv": 0.2}}],
+    )
+    correlations: list[Correlated] = Field(
+        [], max_length=200, examples=[[{"between": ["k1", "k2"]}]]
+    )
 
     @model_validator(mode="after")
     def _check_overlap(self) -> Self:
@@ -93,10 +113,10 @@ class UnknownCells(Request):
 
 
 class UnknownSubpopulation(UnknownCells):
-    """Its settings replace the population's, name by name."""
+    """A group of cells. What it says of a name replaces what the whole request says of it."""
 
     weight: NumberOrFormula | None = Field(
-        None, description="Its share of the cells. If all are given, they are normalised."
+        None, description="Its share of the cells. Estimated if left out."
     )
 
     @model_validator(mode="after")
@@ -112,14 +132,22 @@ class Measure(Request):
     observe: ObserveOrColumn | None = Field(
         None, description="By default, the column that has the measure's name."
     )
-    of: Formula = Field(description="A formula of model names, `parameters` and columns.")
+    of: Formula = Field(
+        description="What the column measures, as a formula of model names, `parameters` and "
+        "columns."
+    )
     threshold: NumberOrFormula | None = Field(
-        None, description="Makes the measure the time at which `of` first gets here."
+        None,
+        description="Give it if the column holds the time at which `of` first reached this value.",
     )
     direction: Literal["up", "down"] = "up"
-    noise: Literal["normal", "lognormal"] = "normal"
+    noise: Literal["normal", "lognormal"] = Field(
+        "normal", description="Choose lognormal if the error of a measurement grows with its value."
+    )
     sd: NumberOrFormula | None = Field(
-        None, description="Of the noise, or of its log for `lognormal`. Estimated if left out."
+        None,
+        description="The standard deviation of the noise, on the log scale for `lognormal`. "
+        "Estimated if left out.",
     )
 
     @model_validator(mode="after")
@@ -138,14 +166,29 @@ def _as_measure(given: Any) -> Any:
 class Measured(Request):
     """Rows of one dataset. Without `cell`, each row is another cell."""
 
-    dataset: Name = Field(description="A dataset, or a job that yields one.")
-    where: Where | None = None
-    cell: Name | None = Field(
-        None, description="Rows with one label in this column are one cell, in all items of `data`."
+    dataset: Name = Field(description="The id of a dataset, or of a job that makes one.")
+    where: Where | None = Field(
+        None,
+        description="Keeps only some rows, chosen by their values or by a formula.",
+        examples=[{"dose": {"min": 1}}],
     )
-    time: NumberOrColumn | None = Field(None, description="In the model's unit, from its time 0.")
+    cell: Name | None = Field(
+        None,
+        description="The column that names the cell, if a cell has several rows. A label means "
+        "the same cell in all items of `data`.",
+    )
+    time: NumberOrColumn | None = Field(
+        None,
+        description="When each row was measured: a column or a number, in the model's unit of "
+        "time.",
+    )
     measures: dict[Name, Annotated[Measure, BeforeValidator(_as_measure, Measure | Formula)]] = (
-        Field(min_length=1, max_length=50)
+        Field(
+            min_length=1,
+            max_length=50,
+            description="For each measured column, what it is in the model.",
+            examples=[{"gfp": {"of": "protein"}}],
+        )
     )
 
     @model_validator(mode="after")
@@ -182,20 +225,47 @@ class CalibrationRequest(JobRequest, UnknownCells):
     )
 
     kind: Literal["calibration"] = "calibration"
-    model: Name = Field(description="An uploaded model's id, or a built-in name.")
+    model: Name = Field(
+        description="The id of an uploaded model, or the name of a built-in one such as caspase."
+    )
     subpopulations: dict[Name, UnknownSubpopulation] = Field({}, max_length=MAX_SUBPOPULATIONS)
     parameters: dict[Name, Parameter] = Field(
         {},
         max_length=100,
-        description="The unknowns of formulas; also bounds and priors for any estimated number.",
+        description="The unknown numbers in your formulas, and bounds or priors for any estimated "
+        "number.",
+        examples=[{"offset": {"min": 0}}],
     )
     steady_state: Annotated[
         Annotated[bool, Tag("number")] | Annotated[SteadyState, Tag("object")],
-        by_json_type("true, or the values at rest as set"),
-    ] = Field(False, description="Start each cell from its own steady state.")
-    interventions: Interventions = Field([], description="Changes to each cell during the run.")
-    data: list[Measured] = Field(min_length=1, max_length=50)
+        by_json_type('true, false, or the values at rest as in {"set": {"dose": 0}}'),
+    ] = Field(False, description="Lets each cell come to rest before time 0.")
+    interventions: Interventions = Field(
+        [],
+        description="Changes to each cell during the run, such as adding a drug.",
+        examples=[[{"at": 60, "set": {"drug": 1}}]],
+    )
+    data: list[Measured] = Field(
+        min_length=1,
+        max_length=50,
+        description="The measured cells, with one item for each dataset.",
+        examples=[
+            [
+                {
+                    "dataset": "dataset_0a1b2c3d4e5f60718293",
+                    "time": "hours",
+                    "measures": {"gfp": {"of": "protein"}},
+                }
+            ]
+        ],
+    )
     outliers: Literal["set_aside", "keep"] = Field(
         "set_aside", description="What becomes of a few values that lie far from all others."
     )
-    starts: int | None = Field(None, ge=1, le=200, description="By default, suits the model.")
+    starts: int | None = Field(
+        None,
+        ge=1,
+        le=200,
+        description="How many first guesses the search starts from. By default, more for harder "
+        "models.",
+    )

@@ -78,11 +78,15 @@ class CalibrationResult(Score, JobResult):
     model_config = example(_EXAMPLE)
 
     kind: Literal["calibration"] = "calibration"
-    log_likelihood_se: float = Field(description="Its Monte Carlo error.")
+    log_likelihood_se: float = Field(
+        description="The error of the log-likelihood that comes from simulating only so many cells."
+    )
     log_posterior: float
     n_observations: int = Field(description="The number of cells.")
     parameters: dict[str, Estimate] = Field(description="Every estimated number.")
-    undetermined: list[str] = Field(description="The parameters that the data leave open.")
+    undetermined: list[str] = Field(
+        description="The estimated numbers that the data do not determine."
+    )
     population: dict[str, dict[str, CalibratedSpread]] = Field(
         description="By subpopulation and varied name."
     )

@@ -58,7 +58,7 @@ class WebhookRequest(Request):
 
     model_config = example({"url": _WEBHOOK["url"]})
 
-    url: Url
+    url: Url = Field(description="An http or https address, with no spaces in it.")
 
 
 class Webhook(BaseModel):
@@ -91,9 +91,10 @@ class ConnectionRequest(Request):
 
     model_config = example({**_LIMS, "secret": "3-0a1b..."})
 
-    project: Project
+    project: Project = Field(description="The name of the project that may use the connection.")
     name: Name = Field(
-        description="What jobs call it. One of that name in the project is replaced."
+        description="The name by which jobs refer to it. An earlier connection of that name is "
+        "replaced."
     )
     type: Literal["elabftw", "labkey"]
     url: Url = Field(description="The server's address, as a browser has it.")
@@ -135,10 +136,12 @@ class ImportRequest(Request):
         {"connection": "notebook", "experiment": 17, "attachment": "mitosis.csv"}
     )
 
-    connection: Name
+    connection: Name = Field(description="The name or id of the connection to the LIMS.")
     experiment: int | None = Field(None, ge=1, lt=2**32)
-    attachment: int | Name | None = Field(None, description="Its id or its file name.")
-    query: Name | None = Field(None, description="A list, or SCHEMA.QUERY.")
+    attachment: int | Name | None = Field(
+        None, description="The id or the file name of an attachment in eLabFTW."
+    )
+    query: Name | None = Field(None, description="The name of a LabKey list, or SCHEMA.QUERY.")
     view: Name | None = None
     filters: dict[Name, Label] = Field(
         {}, max_length=50, description="Columns that must equal a value."

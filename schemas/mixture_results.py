@@ -22,7 +22,7 @@ _OwnField = Annotated[float | None, Field(exclude_if=lambda value: value is None
 
 
 class Estimate(BaseModel):
-    """`se` and the 95% interval are null at a bound, or where the data leave the value open."""
+    """`se` and the 95% interval are null at a bound, or if the data do not determine the value."""
 
     estimate: float
     se: float | None
@@ -77,15 +77,19 @@ class SubpopulationInCondition(BaseModel):
     share: Estimate = Field(description="The summed weight of its components.")
     median: Estimate | None = Field(None, description="In a fit of one column.")
     medians: dict[str, Estimate | None] = Field({}, description="By column, in a fit of several.")
-    assigned_share: float = Field(description="Of the cells, those most likely to belong to it.")
+    assigned_share: float = Field(
+        description="The share of cells for which this is the most likely subpopulation."
+    )
     difference: str | None = Field(None, description="Why the two shares differ, if they do.")
     components: list[str]
 
 
 class FittedSubpopulation(BaseModel):
-    """Components that no condition tells apart."""
+    """One kind of cell, which may take several components to describe."""
 
-    conditions: dict[str, SubpopulationInCondition] = Field(description="Those that have it.")
+    conditions: dict[str, SubpopulationInCondition] = Field(
+        description="Only the conditions in which it was found."
+    )
 
 
 class GroupedComponents(BaseModel):
@@ -98,7 +102,10 @@ class GroupedComponents(BaseModel):
 class End(BaseModel):
     """Where a start ended."""
 
-    gap: float | None = Field(description="Below the best, in log posterior; null if it failed.")
+    gap: float | None = Field(
+        description="How far its log posterior lies below that of the best start. Null if it "
+        "failed."
+    )
     collapsed: bool
 
 
@@ -138,14 +145,16 @@ class Gap(BaseModel):
     """The largest difference between data and model in the share of cells below a value."""
 
     gap: float
-    chance: float = Field(description="A right model exceeds this in under 1% of fits.")
+    chance: float = Field(
+        description="The gap that a correct model exceeds by chance in under 1% of fits."
+    )
     data_share: float
     model_share: float
     where: str | None = Field(None, description="In which cells, if not in all of a condition.")
 
 
 class FitCheck(Gap):
-    """The largest gap of any condition, by preference one that is beyond chance."""
+    """The largest gap of any condition. A gap beyond chance goes before a larger one within it."""
 
     summary: str
     conditions: dict[str, Gap]
@@ -203,7 +212,9 @@ class MixtureResult(FittedMixture, JobResult):
         {}, description="With `by`. The other fields then gather the groups that succeeded."
     )
     rows: RowCounts
-    dataset: str = Field(description="The fitted rows, with each cell's membership.")
+    dataset: str = Field(
+        description="The fitted rows, with the subpopulation that each cell most likely is in."
+    )
     estimates: str | None = Field(
         None, description="With `by`: a dataset of the estimates of each group and condition."
     )

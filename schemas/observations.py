@@ -14,10 +14,14 @@ class OnScale(Request):
     """The scale on which a column's components are fitted. Limits stay in the column's units."""
 
     scale: Literal["asinh"] | None = Field(
-        None, description="Fits asinh(value / cofactor), as suits compensated cytometry."
+        None,
+        description="Fits asinh(value / cofactor), which suits cytometry with values around and "
+        "below 0.",
     )
     cofactor: Positive | None = Field(
-        None, description="By default, it follows from the spread of the values around 0."
+        None,
+        description="Where the asinh scale turns from linear to logarithmic. By default it is "
+        "estimated.",
     )
 
     @model_validator(mode="after")
@@ -44,11 +48,14 @@ class Pile(BaseModel):
     lower: float | None = Field(description="The range that its cells are taken to lie in.")
     upper: float | None
     cells: int
-    apart: bool = Field(description="Whether it is no tail of the other cells, but a group.")
+    apart: bool = Field(
+        description="True if these cells form a group of their own, and are not the tail of the "
+        "others."
+    )
 
 
 class Window(BaseModel):
-    """Cells outside this range never entered the data. Null is open."""
+    """Cells outside this range never entered the data. A null end means no limit."""
 
     lower: float | None
     upper: float | None
@@ -61,13 +68,17 @@ class Censoring(BaseModel):
     left: int
     right: int
     interval: int
-    rounded_to: float | None = Field(description="The grid that the values were found to sit on.")
+    rounded_to: float | None = Field(
+        description="The step to which the values were found to be rounded."
+    )
     outliers: int = Field(0, description="Cells set aside, which belong to no subpopulation.")
     piles: list[Pile] = []
-    gate: Window | None = Field(None, description="The truncation that a gate has caused.")
-    cofactor: float | None = Field(None, description="Of the asinh scale, if the fit is on it.")
+    gate: Window | None = Field(None, description="The range to which a gate has cut the values.")
+    cofactor: float | None = Field(
+        None, description="The cofactor of the asinh scale, if the fit used that scale."
+    )
     missing: int = Field(
-        0, description="Empty values that a fit of several columns integrated out."
+        0, description="Empty values in a fit of several columns. Those cells' other values count."
     )
     columns: dict[str, "Censoring"] = Field(
         {},

@@ -17,7 +17,9 @@ class LogNormal(Request):
     distribution: Literal["lognormal"] = "lognormal"
     mean: Positive | None = None
     median: Positive | None = None
-    cv: Cv
+    cv: Cv = Field(
+        description="The standard deviation divided by the mean: 0.2 is a spread of 20%."
+    )
 
     @model_validator(mode="after")
     def _check_one_centre(self) -> Self:
@@ -27,11 +29,16 @@ class LogNormal(Request):
 
 
 class Normal(Range):
-    """Truncated to `min` and `max`. `min` is 0 unless the name is a parameter that is 0 or less
-    in the model, or is given a mean of 0 or less."""
+    """A normal distribution, cut off at `min` and `max`.
+
+    `min` is 0 by default. There is none if the mean is 0 or less, or if the name is a parameter
+    whose value in the model is.
+    """
 
     distribution: Literal["normal"]
-    mean: float | None = Field(None, description="Before truncation. By default the model's value.")
+    mean: float | None = Field(
+        None, description="The mean before any cut at `min` or `max`. By default the model's value."
+    )
     sd: Positive | None = None
     cv: Positive | None = None
 
@@ -44,7 +51,7 @@ class Normal(Range):
 
 class Gamma(Request):
     distribution: Literal["gamma"]
-    mean: Positive | None = Field(None, description="With `cv`. By default the model's value.")
+    mean: Positive | None = Field(None, description="Goes with `cv`. By default the model's value.")
     cv: float | None = Field(None, ge=1e-6, le=1e3)
     shape: Positive | None = None
     rate: Positive | None = None
@@ -59,8 +66,8 @@ class Gamma(Request):
 
 class Uniform(Range):
     distribution: Literal["uniform", "loguniform"]
-    min: float
-    max: float
+    min: float = Field(description="The lowest value that a cell can have.")
+    max: float = Field(description="The highest value that a cell can have.")
 
     @model_validator(mode="after")
     def _check_positive(self) -> Self:
@@ -74,7 +81,9 @@ class Fitted(Request):
 
     distribution: Literal["mixture"]
     fit: Name = Field(description="The id of a mixture job.")
-    condition: str | None = Field(None, description="Needed if the fit has several.")
+    condition: str | None = Field(
+        None, description="Which of the fit's conditions to draw from, if it has several."
+    )
 
 
 def _lognormal_by_default(given: Any) -> Any:
@@ -96,8 +105,10 @@ Distribution = Annotated[
 class VaryAll(Request):
     """One distribution for many names, each of which is drawn on its own."""
 
-    parameters: Distribution | None = Field(None, description="For every rate constant.")
-    species: Distribution | None = Field(None, description="For every initial amount above 0.")
+    parameters: Distribution | None = Field(None, description="How every rate constant varies.")
+    species: Distribution | None = Field(
+        None, description="How every initial amount above 0 varies."
+    )
 
     @model_validator(mode="after")
     def _check_not_empty(self) -> Self:
@@ -118,16 +129,41 @@ class VariedNames(BaseModel):
 
 
 class Correlation(Request):
-    """Of the names' normal scores: for log-normals, the correlation of their logs."""
+    """Makes two varied names rise and fall together."""
 
-    between: tuple[Name, Name]
-    rho: float = Field(ge=-1, le=1)
+    between: tuple[Name, Name] = Field(description="The two names.", examples=[["k1", "k2"]])
+    rho: float = Field(
+        ge=-1,
+        le=1,
+        description="From -1 to 1. For log-normal names, it is the correlation of their "
+        "logarithms.",
+    )
 
 
 class Cells(Request):
-    set: dict[Name, float] = Field({}, description="The same in every cell.")
-    vary: dict[Name, Distribution] = Field({}, max_length=MAX_VARIED)
-    correlations: list[Correlation] = Field([], max_length=100_000)
+    set: dict[Name, float] = Field(
+        {}, description="Values that are the same in every cell.", examples=[{"dose": 10}]
+    )
+    vary: dict[Name, Distribution] = Field(
+        {},
+        max_length=MAX_VARIED,
+        description="Names that differ between cells, and by how much.",
+        examples=[{"k1": {"cv": 0.2}}],
+    )
+    correlations: list[Correlation] = Field(
+        [], max_length=100_000, examples=[[{"between": ["k1", "k2"], "rho": 0.5}]]
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_wildcard(cls, given: Any) -> Any:
+        vary = given.get("vary") if isinstance(given, dict) else None
+        if isinstance(vary, dict) and "*" in vary:
+            raise ValueError(
+                "vary takes each name in full. To vary all rate constants, give vary_all, "
+                'such as "vary_all": {"parameters": {"cv": 0.2}}.'
+            )
+        return given
 
     @model_validator(mode="after")
     def _check_overlap(self) -> Self:
@@ -137,6 +173,8 @@ class Cells(Request):
 
 
 class Subpopulation(Cells):
-    """Its settings replace the population's, name by name."""
+    """A group of cells. What it says of a name replaces what the whole request says of it."""
 
-    weight: Positive = Field(description="Weights are normalised.")
+    weight: Positive = Field(
+        description="Its share of the cells. The weights are scaled to add up to 1."
+    )

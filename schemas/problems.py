@@ -7,11 +7,13 @@ from itertools import islice
 
 from pydantic import BaseModel, ConfigDict, JsonValue
 
+NO_WILDCARDS = "Wildcards and patterns are not understood, so write each name in full."
+_MOST_CHOICES, _FEW = 80, 20
 _EXAMPLE: dict[str, JsonValue] = {
     "type": "about:blank",
     "title": "Unprocessable Entity",
     "status": 422,
-    "detail": "vary: the model has no symbol 'km88'. Did you mean 'km8'?",
+    "detail": "vary: the model has no symbol 'KM8'. Did you mean 'km8'?",
 }
 
 
@@ -78,16 +80,40 @@ class TooManyError(RefusalError):
     status = 429
 
 
+class UnknownFieldError(ValueError):
+    """Part of a request has a field that it does not take."""
+
+    def __init__(self, name: str, known: Iterable[str]) -> None:
+        super().__init__(f"unknown field {quoted([name])}. {suggestion(name, known)}")
+        self.name = name
+
+
 def quoted(names: Iterable[object], most: int = 12) -> str:
     """Return the first `most` names in quotes, for a message."""
     shown = [repr(str(name)[:80]) for name in islice(names, most + 1)]
-    return ", ".join(shown[:most]) + (", ..." if len(shown) > most else "")
+    return ", ".join(shown[:most]) + (" and others" if len(shown) > most else "")
+
+
+def choices(valid: Iterable[str]) -> str:
+    """Return a sentence that lists the valid names: all of them, unless they are very many."""
+    names = list(dict.fromkeys(valid))
+    if len(names) > _MOST_CHOICES:
+        return f"There are {len(names):,} to choose from, such as {quoted(names[:_FEW], _FEW)}."
+    return f"Choose from {quoted(names, _MOST_CHOICES)}." if names else "There are none."
 
 
 def suggestion(name: str, valid: Iterable[str]) -> str:
-    """Return a sentence that offers the closest valid name, or else lists the valid ones."""
-    by_folded = {choice.casefold(): choice for choice in valid}
-    close = difflib.get_close_matches(name[:80].casefold(), by_folded, n=1)
-    if close:
-        return f"Did you mean {by_folded[close[0]]!r}?"
-    return f"Choose from {quoted(by_folded.values())}." if by_folded else "There are none."
+    """Return sentences that offer the closest valid name, and list the others, closest first."""
+    folded = {choice: choice.casefold() for choice in valid}
+    wanted = name[:80].casefold()
+    alike = difflib.get_close_matches(wanted, set(folded.values()), n=_FEW)
+    close = [choice for match in alike for choice in folded if folded[choice] == match]
+    if len(wanted) > 2:
+        close += [choice for choice in folded if wanted in folded[choice]]
+    listed = choices([*close, *folded])
+    if "*" in name:
+        return f"{NO_WILDCARDS} {listed}"
+    if not close:
+        return listed
+    is_certain = folded[close[0]] == wanted or len(folded) == 1
+    return f"Did you mean {close[0]!r}?" + ("" if is_certain else f" {listed}")

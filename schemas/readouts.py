@@ -24,8 +24,14 @@ class Windowed(Request):
 
     model_config = ConfigDict(serialize_by_alias=True)
 
-    from_: float | None = Field(None, alias="from", description="By default the start of the run.")
-    until: float | None = Field(None, description="By default the end of the run.")
+    from_: float | None = Field(
+        None,
+        alias="from",
+        description="The first time to look at. By default the start of the run.",
+    )
+    until: float | None = Field(
+        None, description="The last time to look at. By default the end of the run."
+    )
 
     @model_validator(mode="after")
     def _check_order(self) -> Self:
@@ -43,7 +49,7 @@ class Crossing(Windowed):
     """Whether (`reaches`) or when (`time_to`) a formula first gets to a threshold."""
 
     type: Literal["reaches", "time_to"]
-    of: Formula
+    of: Formula = Field(description="A name, or a formula of names.")
     threshold: NumberOrFormula = Field(description=_THRESHOLD)
     direction: Direction = "up"
 
@@ -55,7 +61,7 @@ class Rhythm(Windowed):
     """
 
     type: Literal["count", "period"]
-    of: Formula
+    of: Formula = Field(description="A name, or a formula of names.")
     threshold: NumberOrFormula | None = Field(
         None, description=f"{_THRESHOLD} By default, midway between the lowest and highest value."
     )
@@ -76,16 +82,18 @@ class Rhythm(Windowed):
 
 
 class ValueAt(Request):
+    """The value of a formula at one time."""
+
     type: Literal["at"]
-    of: Formula
-    time: float
+    of: Formula = Field(description="A name, or a formula of names.")
+    time: float = Field(description="The time at which the value is read.")
 
 
 class OverRun(Windowed):
     """A formula's extremes, its integral, its least-squares slope, or its last value."""
 
     type: Literal["final", "max", "min", "time_of_max", "integral", "slope"]
-    of: Formula
+    of: Formula = Field(description="A name, or a formula of names.")
 
     @model_validator(mode="after")
     def _check_final(self) -> Self:

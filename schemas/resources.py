@@ -118,7 +118,9 @@ class Column(BaseModel):
     gate: Gate | None = None
     formula: str | None = Field(None, description="What it was derived by.")
     unit: str | None = Field(None, description="As the file states it.")
-    stain: str | None = Field(None, description="Of an FCS channel; it names the column too.")
+    stain: str | None = Field(
+        None, description="The stain of an FCS channel. A request can name the column by it."
+    )
     compensated: bool | None = Field(
         None, description="Whether spillover was taken out; null where no matrix shows any."
     )
@@ -150,20 +152,40 @@ class Reading(BaseModel):
 class ReadOptions(Request):
     """How to read a file, where it cannot tell by itself."""
 
-    decimal: Literal["point", "comma"] | None = Field(None, description="For 1,234 and 1.234.")
-    sheet: Name | None = Field(None, description="Of a workbook that has several.")
-    header_line: int | None = Field(None, ge=1, le=10_000, description="The line of the names.")
+    decimal: Literal["point", "comma"] | None = Field(
+        None,
+        description="The decimal mark, where a number such as 1,234 could be read in two ways.",
+    )
+    sheet: Name | None = Field(None, description="The sheet to read, if a workbook has several.")
+    header_line: int | None = Field(
+        None, ge=1, le=10_000, description="The number of the line that names the columns."
+    )
     compensate: bool | None = Field(
-        None, description="Apply the FCS spillover matrix; by default for several tubes only."
+        None,
+        description="Whether to apply the FCS file's spillover matrix. By default it is applied "
+        "to a folder of tubes, and not to a single file.",
     )
     spillover: Name | None = Field(None, description="A dataset with the matrix to apply instead.")
     plate_map: Name | None = Field(None, description="A dataset with a row for each tube or well.")
-    data_set: int | None = Field(None, ge=1, description="Of an FCS file that has several.")
-    layer: Name | None = Field(None, description="Of an .h5ad file, in place of X; or `raw`.")
-    genes: list[Name] = Field([], description="Those to read of an .h5ad file; by default all.")
-    names_to: Name | None = Field(None, description="For a wide sheet: a column for its names.")
-    values_to: Name | None = Field(None, description="For a wide sheet: a column for its values.")
-    keep: list[Name] = Field([], description="Columns of a wide sheet that stay as they are.")
+    data_set: int | None = Field(
+        None, ge=1, description="The data set to read, if an FCS file has several."
+    )
+    layer: Name | None = Field(
+        None, description="The layer of an .h5ad file to read in place of X, or `raw`."
+    )
+    genes: list[Name] = Field(
+        [], description="The genes to read from an .h5ad file. By default all."
+    )
+    names_to: Name | None = Field(
+        None,
+        description="If each group has a column of its own: a new column for the groups' names.",
+    )
+    values_to: Name | None = Field(
+        None, description="With `names_to`: a new column for the values."
+    )
+    keep: list[Name] = Field(
+        [], description="With `names_to`: the columns that are not groups, and stay as they are."
+    )
 
     @model_validator(mode="after")
     def _check_wide(self) -> Self:
@@ -227,7 +249,11 @@ class KeyRequest(Request):
 
     model_config = example({"project": "apoptosis", "name": "plate reader", "access": "write"})
 
-    project: Project = Field(description="Made by its first key.")
+    project: Project = Field(
+        description="The project's name: up to 64 lower-case letters, digits, dots, dashes and "
+        "underscores, beginning with a letter or digit. A project exists once it has "
+        "a key."
+    )
     name: str | None = Field(None, max_length=200, pattern=r"^[^\x00]*$")
     access: Access = "write"
 

@@ -34,13 +34,20 @@ class SensitivityRequest(SimulationFields):
         None,
         ge=1,
         le=MAX_ROWS,
-        description="Each is run again for every varied name. By default, enough for `width`.",
+        description="How many cells to draw. Each is run again for every varied name. By default, "
+        "as many as `width` needs.",
     )
     width: float = Field(
-        0.02, ge=1e-4, le=1, description="Without `cells`: how narrow each 95% interval is to be."
+        0.02,
+        ge=1e-4,
+        le=1,
+        description="How narrow each 95% interval is to be, unless you give `cells`.",
     )
     max_runs: int = Field(
-        5_000_000, ge=1, le=MAX_ROWS, description="Without `cells`: where to give up on `width`."
+        5_000_000,
+        ge=1,
+        le=MAX_ROWS,
+        description="The job stops after this many simulations, even if `width` is not reached.",
     )
 
     @model_validator(mode="after")
@@ -59,8 +66,10 @@ class SensitivityRequest(SimulationFields):
 class SobolIndices(BaseModel):
     """The shares of a readout's variance that one name causes, with 95% intervals."""
 
-    first: float = Field(description="By itself.")
-    total: float = Field(description="By itself and together with other names.")
+    first: float = Field(description="The share that the name causes by itself.")
+    total: float = Field(
+        description="The share that it causes by itself and together with other names."
+    )
     first_ci: tuple[float, float]
     total_ci: tuple[float, float]
 
@@ -108,7 +117,7 @@ class SensitivityResult(JobResult, Sensitivities, SolvingReport):
 
     kind: Literal["sensitivity"] = "sensitivity"
     conditions: dict[str, Sensitivities]
-    cells: int = Field(description="As many as the least certain index needed.")
+    cells: int = Field(description="How many cells the least certain index needed.")
     runs: int = Field(description="Simulations of one cell, over all names and conditions.")
     failed_runs: int
     vary_all: VariedNames | None = None

@@ -41,21 +41,35 @@ _Formulas = Annotated[dict[Name, Formula], Field(min_length=1, max_length=1000)]
 
 
 class Trajectories(Request):
-    times: list[Time] = Field(min_length=1, max_length=100_000)
-    of: Annotated[_Formulas, BeforeValidator(_each_by_itself, _Formulas | list[Name])]
+    times: list[Time] = Field(
+        min_length=1,
+        max_length=100_000,
+        description="The times at which to record.",
+        examples=[[0, 60, 120]],
+    )
+    of: Annotated[_Formulas, BeforeValidator(_each_by_itself, _Formulas | list[Name])] = Field(
+        description="What to record: a list of names, or formulas by name.", examples=[["A", "B"]]
+    )
     cells: Annotated[
         Annotated[int, Field(ge=0), Tag("number")]
         | Annotated[list[Annotated[int, Field(ge=0)]], Field(max_length=100_000), Tag("list")],
         by_json_type("how many cells, or a list of cell numbers"),
-    ] = Field(100, description="How many cells from the first on, or which, counted from 0.")
+    ] = Field(
+        100, description="How many cells to record, or a list of their numbers, counted from 0."
+    )
     quantiles: list[Annotated[float, Field(ge=0, le=1)]] = Field(
-        [], max_length=99, description="Asks for `bands`: these quantiles over all cells."
+        [],
+        max_length=99,
+        description="Also records these quantiles over all cells at each time, as `bands`.",
+        examples=[[0.05, 0.5, 0.95]],
     )
 
 
 class Intervention(Request):
-    at: Time
-    set: dict[Name, NumberOrFormula] = Field(min_length=1)
+    at: Time = Field(description="The time of the change.")
+    set: dict[Name, NumberOrFormula] = Field(
+        min_length=1, description="The new values, as numbers or formulas.", examples=[{"drug": 1}]
+    )
 
 
 Interventions = Annotated[list[Intervention], Field(max_length=500)]
@@ -64,28 +78,48 @@ Interventions = Annotated[list[Intervention], Field(max_length=500)]
 class Condition(Request):
     set: dict[Name, float] = Field({}, description="Replaces each cell's own value.")
     scale: dict[Name, Time] = Field({}, description="Multiplies each cell's own value.")
-    interventions: Interventions = Field([], description="These follow the job's own.")
+    interventions: Interventions = Field(
+        [], description="Changes in this condition alone, made after those of the whole job."
+    )
 
 
 class SteadyState(Request):
     set: dict[Name, float] = Field(
-        {}, description="Values at rest. At time 0 these names take their usual values."
+        {}, description="Values that hold only while the cell comes to rest, such as a dose of 0."
     )
 
 
 class SimulationFields(JobRequest, Cells):
     """A population and an experiment on it, as the jobs that simulate cells take them."""
 
-    model: Name = Field(description="An uploaded model's id, or a built-in name.")
-    cells: int | None = Field(None, ge=1, le=MAX_ROWS)
-    cells_from: Name | None = Field(None, description="A dataset with one row per cell.")
+    model: Name = Field(
+        description="The id of an uploaded model, or the name of a built-in one such as caspase."
+    )
+    cells: int | None = Field(None, ge=1, le=MAX_ROWS, description="How many cells to simulate.")
+    cells_from: Name | None = Field(
+        None, description="In place of `cells`: a dataset with each cell's own values in a row."
+    )
     where: Where | None = Field(None, description="The rows of `cells_from` to take.")
     population: Name | None = Field(
-        None, description="A calibration to draw the cells from. What else is given overrides it."
+        None,
+        description="The id of a calibration to draw the cells from. Your `set` and `vary` "
+        "override it.",
     )
-    t_end: float = Field(ge=1e-100, le=1e100)
-    vary_all: VaryAll | None = Field(None, description="`vary` and `set` override it.")
-    subpopulations: dict[Name, Subpopulation] = Field({}, max_length=100)
+    t_end: float = Field(
+        ge=1e-100, le=1e100, description="How long to simulate, in the model's unit of time."
+    )
+    vary_all: VaryAll | None = Field(
+        None,
+        description="Varies all rate constants or initial amounts, except those in `vary` and "
+        "`set`.",
+        examples=[{"parameters": {"cv": 0.2}}],
+    )
+    subpopulations: dict[Name, Subpopulation] = Field(
+        {},
+        max_length=100,
+        description="Groups of cells with values of their own.",
+        examples=[{"normal": {"weight": 0.9}, "resistant": {"weight": 0.1, "set": {"k1": 0}}}],
+    )
     conditions: (
         Annotated[
             Annotated[
@@ -95,15 +129,34 @@ class SimulationFields(JobRequest, Cells):
             by_json_type("conditions by name, or the id of a dataset with one in each row"),
         ]
         | None
-    ) = None
+    ) = Field(
+        None,
+        description="Treatments. The same cells are simulated under each.",
+        examples=[{"low": {"set": {"dose": 1}}, "high": {"set": {"dose": 10}}}],
+    )
     steady_state: Annotated[
         Annotated[bool, Tag("number")] | Annotated[SteadyState, Tag("object")],
-        by_json_type("true, or the values at rest as set"),
-    ] = Field(False, description="Start each cell from its own steady state.")
-    interventions: Interventions = Field([], description="Changes to each cell during the run.")
-    readouts: dict[Name, Readout] = Field({}, max_length=1000)
-    trajectories: Trajectories | None = None
-    method: Method = "ode"
+        by_json_type('true, false, or the values at rest as in {"set": {"dose": 0}}'),
+    ] = Field(False, description="Lets each cell come to rest before time 0.")
+    interventions: Interventions = Field(
+        [],
+        description="Changes to each cell during the run, such as adding a drug.",
+        examples=[[{"at": 60, "set": {"drug": 1}}]],
+    )
+    readouts: dict[Name, Readout] = Field(
+        {},
+        max_length=1000,
+        description="The numbers to record for each cell, each under a name of your choice.",
+        examples=[{"died": {"type": "reaches", "of": "C3a", "threshold": 5000}}],
+    )
+    trajectories: Trajectories | None = Field(
+        None, description="Records time courses.", examples=[{"times": [0, 60, 120], "of": ["C3a"]}]
+    )
+    method: Method = Field(
+        "ode",
+        description="ode has no noise. ssa (Gillespie) and cle (Langevin) add that of single "
+        "reactions.",
+    )
     molecules_per_unit: Positive | None = Field(
         None, description="For `ssa` and `cle`: molecules in one unit of a species' amount."
     )
@@ -116,8 +169,12 @@ class SimulationFields(JobRequest, Cells):
     rtol: float | None = Field(
         None, ge=1e-13, le=1e-2, description="The relative error of one step. Rarely needed."
     )
-    atol: Positive | None = Field(None, description="By default, follows each species' scale.")
-    max_step: Positive | None = Field(None, description="For `cle`, by default t_end / 1000.")
+    atol: Positive | None = Field(
+        None, description="The absolute error of one step. By default it suits each species' size."
+    )
+    max_step: Positive | None = Field(
+        None, description="The longest step in time. For `cle`, it is t_end / 1000 by default."
+    )
 
     @model_validator(mode="after")
     def _check_consistency(self) -> Self:
@@ -184,7 +241,7 @@ class SimulationRequest(SimulationFields):
     @model_validator(mode="after")
     def _check_cells(self) -> Self:
         if (self.cells is None) == (self.cells_from is None):
-            raise ValueError("give either cells, a number, or cells_from, a dataset.")
+            raise ValueError("give either cells, such as 1000, or cells_from, a dataset of cells.")
         return self
 
 
@@ -202,7 +259,9 @@ class TimeSummary(ValueSummary):
     """Mean, median and quantiles are among the cells that reached the threshold."""
 
     fraction_reached: float | None
-    median_all: float | None = Field(description="Null unless over half of the cells reached it.")
+    median_all: float | None = Field(
+        description="The median of all cells. Null unless over half reached the threshold."
+    )
 
 
 Summary = TimeSummary | ValueSummary | FractionSummary
@@ -217,8 +276,8 @@ class Outcome(BaseModel):
 class ErrorsFound(BaseModel):
     """Relative errors, measured against finer runs. Null where no checked cell has a value."""
 
-    median: float | None = Field(description="Of an even spread of cells.")
-    worst: float | None = Field(description="Of all checked cells, the most sensitive included.")
+    median: float | None = Field(description="The error in a typical cell.")
+    worst: float | None = Field(description="The largest error in any checked cell.")
 
 
 class Solving(BaseModel):

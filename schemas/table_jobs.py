@@ -43,32 +43,45 @@ _CONDITIONS = {
 class Part(Request):
     """One of the datasets to stack."""
 
-    dataset: Name
+    dataset: Name = Field(description="The id of a dataset, or of a job that makes one.")
     set: dict[Name, Label] = Field({}, description="New columns, with their value in these rows.")
 
 
 class Join(Request):
     """A dataset whose columns are added to the rows that agree with it in the columns `on`."""
 
-    dataset: Name = Field(description="With one row for each value of `on`, as a plate map has.")
-    on: list[Name] = Field(min_length=1, max_length=10)
+    dataset: Name = Field(
+        description="A dataset with one row for each value of `on`, such as a plate map."
+    )
+    on: list[Name] = Field(
+        min_length=1,
+        max_length=10,
+        description="The columns by which rows are matched.",
+        examples=[["well"]],
+    )
     unmatched: Literal["refuse", "drop", "keep"] = Field(
-        "refuse", description="For rows that it lacks."
+        "refuse", description="What to do with rows that have no match in the joined dataset."
     )
 
 
 class Polygon(Request):
     """A gate in the plane of two columns."""
 
-    x: Name
-    y: Name
+    x: Name = Field(description="The column along the horizontal axis.")
+    y: Name = Field(description="The column along the vertical axis.")
     vertices: list[tuple[float, float]] = Field(
-        min_length=3, max_length=1000, description="In the units of the columns, on any scale."
+        min_length=3,
+        max_length=1000,
+        description="The corners, in the units of the columns whatever the scale.",
+        examples=[[[200, 100], [900, 100], [900, 800]]],
     )
     scale: Annotated[
         Annotated[GateScale, Tag("text")] | Annotated[tuple[GateScale, GateScale], Tag("list")],
         by_json_type("linear, log or asinh, or a list of one for x and one for y"),
-    ] = Field("linear", description="On which its edges are straight.")
+    ] = Field(
+        "linear",
+        description="The scale on which the gate was drawn, so that its edges are straight.",
+    )
     cofactor: (
         Annotated[
             Annotated[Positive, Tag("number")] | Annotated[tuple[Positive, Positive], Tag("list")],
@@ -104,9 +117,16 @@ class Polygon(Request):
 class PerCell(Request):
     """Turns one row for each cell and time into one row for each cell."""
 
-    cell: ColumnOrColumns = Field(description="The track's label, or the columns that name it.")
-    time: Name
-    readouts: dict[Name, TrackReadout] = Field({}, max_length=200)
+    cell: ColumnOrColumns = Field(
+        description="The column that names the track, or a list of columns that together do."
+    )
+    time: Name = Field(description="The column of times.")
+    readouts: dict[Name, TrackReadout] = Field(
+        {},
+        max_length=200,
+        description="The numbers to take from each track.",
+        examples=[{"peak": {"type": "max", "of": "gfp"}}],
+    )
     origin: Literal["table", "track"] = Field(
         "table", description="With `track`, times count from each track's first frame."
     )
@@ -125,23 +145,44 @@ class TransformRequest(JobRequest):
     )
 
     kind: Literal["transform"] = "transform"
-    dataset: Name | None = None
+    dataset: Name | None = Field(
+        None, description="The id of a dataset, or of a job that makes one."
+    )
     stack: list[Part] | None = Field(
-        None, min_length=1, max_length=2000, description="In place of `dataset`."
+        None,
+        min_length=1,
+        max_length=2000,
+        description="In place of `dataset`: several datasets, whose rows are put below each other.",
+        examples=[[{"dataset": "dataset_0a1b2c3d4e5f60718293", "set": {"day": 1}}]],
     )
     recode: dict[Name, Annotated[dict[Name, Name], Field(max_length=1000)]] = Field(
-        {}, max_length=200, description="By column of text: labels, and what replaces each."
+        {},
+        max_length=200,
+        description="For a column of text, the labels to replace and what replaces each.",
+        examples=[{"strain": {"WT": "wt"}}],
     )
     join: Join | None = None
     derive: dict[Name, Formula] = Field(
-        {}, max_length=200, description="Each may use those before it."
+        {},
+        max_length=200,
+        description="New columns, by formula. Each may use those before it.",
+        examples=[{"ratio": "gfp / rfp"}],
     )
     censored: Literal["refuse", "missing"] = Field(
-        "refuse", description="For a censored value that a formula cannot carry."
+        "refuse",
+        description="What to do where a formula of censored values gives no single bound: refuse "
+        "the job, or leave the result empty.",
     )
-    where: Where | None = None
+    where: Where | None = Field(
+        None,
+        description="Keeps only some rows, chosen by their values or by a formula.",
+        examples=[{"dose": {"min": 1}}],
+    )
     gates: list[Polygon] = Field(
-        [], max_length=50, description="Keeps the rows inside all that have no name."
+        [],
+        max_length=50,
+        description="Polygons. Only rows inside all are kept; a gate with a `name` just marks its "
+        "rows.",
     )
     per_cell: PerCell | None = None
 
@@ -166,7 +207,9 @@ class TransformResult(JobResult):
 
     kind: Literal["transform"] = "transform"
     dataset: str
-    rows: RowCounts = Field(description="Of the input, and so of frames if there is `per_cell`.")
+    rows: RowCounts = Field(
+        description="What became of the rows of the input. With `per_cell`, these are frames."
+    )
     cells: int | None = Field(None, description="The rows of the new dataset.")
 
 
@@ -182,21 +225,37 @@ class DescribeRequest(JobRequest):
     )
 
     kind: Literal["describe"] = "describe"
-    datasets: list[Name] = Field(min_length=1, max_length=20)
+    datasets: list[Name] = Field(
+        min_length=1,
+        max_length=20,
+        description="The ids of the datasets, or of jobs that make them.",
+    )
     observe: Annotated[
         Annotated[ObserveOrColumn, Tag("one")] | Annotated[list[ObserveOrColumn], Tag("list")],
         Discriminator(lambda given: "list" if isinstance(given, list) else "one"),
-    ]
+    ] = Field(
+        description="The column to sum up, with any censoring. A list gives one for each dataset.",
+        examples=[{"value": "minutes", "event": "died"}],
+    )
     condition: ColumnOrColumns | None = None
     replicate: Name | None = Field(
-        None, description="For a true-or-false column: each dish or experiment counts once."
+        None,
+        description="When `observe` is a true-or-false column: the column that names the dish or "
+        "day.",
     )
-    where: Where | None = None
+    where: Where | None = Field(
+        None,
+        description="Keeps only some rows, chosen by their values or by a formula.",
+        examples=[{"dose": {"min": 1}}],
+    )
 
     @model_validator(mode="after")
     def _check_lengths(self) -> Self:
         if isinstance(self.observe, list) and len(self.observe) != len(self.datasets):
-            raise ValueError("observe: give one for each dataset.")
+            raise ValueError(
+                "observe: a list needs one item for each dataset. "
+                "To describe several columns, run a job for each."
+            )
         return self
 
 

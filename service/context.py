@@ -9,6 +9,7 @@ from pydantic import JsonValue, TypeAdapter, ValidationError
 
 from heterocell.schemas.base import Metadata
 from heterocell.schemas.problems import InvalidInputError
+from heterocell.service.faults import in_plain_words
 from heterocell.store import catalogue
 from heterocell.store.database import Database
 from heterocell.store.settings import Settings
@@ -58,9 +59,8 @@ async def _metadata(
     try:
         return _METADATA.validate_json(metadata)
     except ValidationError as error:
-        raise InvalidInputError(
-            f"metadata: {error.errors()[0]['msg']}. Give a JSON object."
-        ) from None
+        fault = in_plain_words(error.errors()[0])
+        raise InvalidInputError(f"metadata: {fault} It takes a JSON object.") from None
 
 
 def short_text(description: str) -> Any:

@@ -12,21 +12,12 @@ from sqlalchemy.exc import TimeoutError as PoolTimeoutError
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
-from heterocell.schemas.problems import Problem, RefusalError, suggestion
+from heterocell.schemas.problems import Problem, RefusalError
+from heterocell.service.faults import explained
 from heterocell.store.database import is_disk_full
 
 MEDIA_TYPE = "application/problem+json"
 _log = logging.getLogger(__name__)
-_MOST_FAULTS = 5
-_AN_OBJECT = "give an object, as in {field: value}; {} takes every default"
-_WANTED = {
-    "model_type": _AN_OBJECT,
-    "model_attributes_type": _AN_OBJECT,
-    "dict_type": "give an object, as in {name: value}",
-    "list_type": "give a list, as in [value], also for a single value",
-    "string_type": "give one piece of text",
-    "float_parsing": "give a number",
-}
 _HEADERS = {
     401: {"WWW-Authenticate": "Bearer"},
     429: {"Retry-After": "1"},
@@ -52,16 +43,16 @@ def problem(status: int, detail: str, headers: Mapping[str, str] | None = None) 
     return Response(body, status, headers or _HEADERS.get(status), MEDIA_TYPE)
 
 
-def response_to(error: Exception) -> Response:
-    """Return the problem document that answers an exception."""
+def response_to(error: Exception, body_type: Any = None) -> Response:
+    """Return the problem document that answers an exception, in a call with such a body."""
     if isinstance(error, HTTPException) and isinstance(error.__cause__, RefusalError):
         # FastAPI wraps whatever is raised while it reads a body.
         error = error.__cause__
     if isinstance(error, RefusalError):
         return problem(error.status, str(error))
     if isinstance(error, RequestValidationError):
-        faults = (_explain(fault, error.body) for fault in error.errors()[:_MOST_FAULTS])
-        return problem(HTTPStatus.UNPROCESSABLE_ENTITY, " ".join(dict.fromkeys(faults)))
+        detail = explained(error.errors(), error.body, body_type)
+        return problem(HTTPStatus.UNPROCESSABLE_ENTITY, detail)
     if isinstance(error, HTTPException):
         detail = f"{error.detail.rstrip('.')}. /openapi.json describes every call."
         return problem(error.status_code, detail, error.headers)
@@ -80,39 +71,10 @@ def response_to(error: Exception) -> Response:
 def install(app: FastAPI) -> None:
     """Make the app answer every exception with a problem document."""
 
-    async def handle(_: Request, error: Exception) -> Response:
-        return response_to(error)
+    async def handle(request: Request, error: Exception) -> Response:
+        body = getattr(request.scope.get("route"), "body_field", None)
+        return response_to(error, body and body.field_info.annotation)
 
     expected = (RefusalError, RequestValidationError, HTTPException, ClientDisconnect, OSError)
     for kind in (*expected, IntegrityError, OperationalError, PoolTimeoutError, Exception):
         app.add_exception_handler(kind, handle)
-
-
-def _explain(fault: Mapping[str, Any], body: Any) -> str:
-    place, *steps = fault["loc"]
-    path = _path(steps, body, fault["type"] == "missing") if place == "body" else steps
-    message = fault["msg"].removeprefix("Value error, ")
-    context = fault.get("ctx", {})
-    message = _WANTED.get(fault["type"], message)
-    if fault["type"].startswith("union_tag"):
-        path.append(context["discriminator"].strip("'"))
-        message = "Field required"
-    if fault["type"] == "union_tag_invalid" or fault["type"] == "literal_error":
-        choices = (context.get("expected_tags") or context["expected"]).split("'")[1::2]
-        given = str(context.get("tag", fault["input"]))[:80]
-        message = f"{given!r} is not known. {suggestion(given, choices)}" if choices else message
-    field = ".".join(str(step)[:80] for step in path) or place
-    return f"{field}: {message}" + ("" if message.endswith((".", "?")) else ".")
-
-
-def _path(steps: list[Any], body: Any, is_missing: bool) -> list[Any]:
-    """Return the path to a fault as the user wrote it, without the names of union members."""
-    path = []
-    for number, step in enumerate(steps, 1):
-        is_index = isinstance(body, list) and isinstance(step, int) and step < len(body)
-        if is_index or (isinstance(body, dict) and step in body):
-            path.append(step)
-            body = body[step]
-        elif is_missing and number == len(steps):
-            path.append(step)
-    return path

@@ -40,6 +40,8 @@ class StoredInputs:
         except NotFoundError as error:
             is_name = reference.type == "model" and not reference.id.startswith("model_")
             hint = f" {suggestion(reference.id, BUILT_IN)}" if is_name else ""
+            if reference.type == "dataset" and not reference.id.startswith(("dataset_", "job_")):
+                hint = " Upload the file first, and give the id that it gets."
             raise InvalidInputError(f"{reference.field}: {error}{hint}") from None
 
     def dataset(self, dataset: str) -> catalogue.Row:

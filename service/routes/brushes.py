@@ -8,6 +8,7 @@ from pydantic import TypeAdapter, ValidationError
 from heterocell.schemas.base import Where
 from heterocell.schemas.problems import InvalidInputError
 from heterocell.schemas.table_jobs import Polygon
+from heterocell.service.faults import in_plain_words
 
 Brush = Annotated[
     str | None, Query(description="The brush: a job's `where`, as JSON or a formula.")
@@ -33,5 +34,5 @@ def polygon_of(gate: str) -> Polygon:
 
 
 def _refusal(parameter: str, error: ValidationError, wanted: str) -> InvalidInputError:
-    fault = error.errors()[0]["msg"].removeprefix("Value error, ").rstrip(".")
-    return InvalidInputError(f"{parameter}: {fault}. Give {wanted}.")
+    fault = in_plain_words(error.errors()[0])
+    return InvalidInputError(f"{parameter}: {fault} It takes {wanted}.")

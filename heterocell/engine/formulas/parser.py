@@ -44,13 +44,15 @@ _OF_ONE: dict[str, Callable[[Expr], Expr]] = {
     "log10": lambda argument: ex.log(argument) / math.log(10),
 }
 _OF_MANY = {"min": ex.minimum, "max": ex.maximum}
-_ODD_NAME = "Put `backticks` around an odd name."
+_ODD_NAME = "Put backticks around a name with spaces or signs, as in `FL1-H`."
 _NO_TEXT = "Only where and derive compare a column with quoted text."
-_BY_KIND = {"stray": _ODD_NAME, "name": _ODD_NAME, "text": _NO_TEXT}
+_BY_KIND = {"stray": _ODD_NAME, "name": f"Write * to multiply. {_ODD_NAME}", "text": _NO_TEXT}
 _INSTEAD = {
     **dict.fromkeys(("&", "and"), "Write 'and'."),
     **dict.fromkeys(("|", "or"), "Write 'or'."),
     **dict.fromkeys(("!", "~"), "Write 'not'."),
+    **dict.fromkeys((">", "<"), "The comparisons are <, <=, >, >=, == and !=."),
+    "[": "Write a name without square brackets.",
     "in": "Join comparisons with 'or', or give where as {column: [values]}.",
 }
 

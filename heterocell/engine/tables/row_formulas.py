@@ -20,6 +20,11 @@ from heterocell.schemas.base import Label, Notice, Range, Where
 from heterocell.schemas.problems import InvalidInputError, suggestion
 from heterocell.schemas.resources import Column
 
+_HOW_TO_QUOTE = (
+    'A label needs quotes, as in strain == "wt", and a column with spaces or signs in its name '
+    "needs backticks, as in `FL1-H`."
+)
+
 
 class RowFormula:
     """A formula or a `where`, parsed against a dataset's columns. Unknown names are refused.
@@ -71,7 +76,10 @@ class RowFormula:
         def resolve(name: str) -> Expr:
             if name.lower() in ("true", "false") and all(c.name != name for c in self._columns):
                 return ex.constant(name.lower() == "true")
-            return symbol(find_column(name, self._columns, "in the formula").name)
+            try:
+                return symbol(find_column(name, self._columns, "in the formula").name)
+            except InvalidInputError as error:
+                raise InvalidInputError(f"{error} {_HOW_TO_QUOTE}") from None
 
         def compare_text(node: Expr, args: list[Expr]) -> Expr | None:
             by_op = {arg.op: arg.value for arg in args}

@@ -32,7 +32,7 @@ export function placed(schema, detail, paths) {
     const named = [...sentence.matchAll(NAMES), ...sentence.matchAll(/\bgive (\w+)/gi)].flatMap(([, name]) => name ?? []);
     const around = deepestFirst.find(path => [sentence, ...named].some(text => `${text}.`.startsWith(`${path}.`)));
     const path = own ?? around ?? "";
-    const message = inWords(schema, own ? sentence.slice(own.length + 2) : sentence.replace(/^(body|query): /, ""), own);
+    const message = inWords(schema, own ? sentence.slice(own.length + 2) : sentence.replace(/^(request|query): /, ""), own);
     faults.set(path, `${faults.get(path) ?? ""} ${message[0].toUpperCase()}${message.slice(1)}`.trim());
   }
   return faults;
