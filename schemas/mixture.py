@@ -137,7 +137,7 @@ class Observe(OnScale):
     def _check_form(self) -> Self:
         bounds = (self.lower is not None) + (self.upper is not None)
         if bounds != (2 if self.value is None else 0):
-            raise ValueError("give either value, a column, or both lower and upper, two columns.")
+            raise ValueError("give either value, or both lower and upper. Each names a column.")
         if self.value is None and self.interval:
             raise ValueError("interval goes with value. With lower and upper, leave it out.")
         for word, bound in self.censored.items():

@@ -83,9 +83,9 @@ class TooManyError(RefusalError):
 class UnknownFieldError(ValueError):
     """Part of a request has a field that it does not take."""
 
-    def __init__(self, name: str, known: Iterable[str]) -> None:
+    def __init__(self, name: str, known: list[str]) -> None:
         super().__init__(f"unknown field {quoted([name])}. {suggestion(name, known)}")
-        self.name = name
+        self.name, self.known = name, known
 
 
 def quoted(names: Iterable[object], most: int = 12) -> str:
@@ -108,9 +108,8 @@ def suggestion(name: str, valid: Iterable[str]) -> str:
     wanted = name[:80].casefold()
     alike = difflib.get_close_matches(wanted, set(folded.values()), n=_FEW)
     close = [choice for match in alike for choice in folded if folded[choice] == match]
-    if len(wanted) > 2:
-        close += [choice for choice in folded if wanted in folded[choice]]
-    listed = choices([*close, *folded])
+    containing = [choice for choice in folded if wanted in folded[choice]]
+    listed = choices([*close, *containing, *folded])
     if "*" in name:
         return f"{NO_WILDCARDS} {listed}"
     if not close:

@@ -48,7 +48,8 @@ class Trajectories(Request):
         examples=[[0, 60, 120]],
     )
     of: Annotated[_Formulas, BeforeValidator(_each_by_itself, _Formulas | list[Name])] = Field(
-        description="What to record: a list of names, or formulas by name.", examples=[["A", "B"]]
+        description="What to record: a list of names, or formulas by name.",
+        examples=[{"total": "A + B"}],
     )
     cells: Annotated[
         Annotated[int, Field(ge=0), Tag("number")]

@@ -105,15 +105,17 @@ def _with_help(fault: Fault, places: list[_Place]) -> str:
     error = fault.get("ctx", {}).get("error")
     if isinstance(error, UnknownFieldError):
         if homes := _homes(error.name, places):
-            return f"the field {error.name!r} does not belong here. Put it {homes}."
+            hint = suggestion(error.name, error.known)
+            return f"the field {error.name!r} belongs {homes}, not here. {hint}"
         return f"{message} {here.example}".strip()
     if fault["type"] == "union_tag_not_found":
         return f"{message} {choices(_words(here.forms))}"
-    if fault["type"] == "literal_error" and int in here.forms:
-        return f"{message} A number must not stand in quotes."
+    described = ((here.field and here.field.description) or "").replace("`", "")
+    if fault["type"] == "literal_error":
+        is_number = int in here.forms and str(fault["input"]).isdigit()
+        return "write the number without quotes." if is_number else f"{message} {described}".strip()
     if fault["type"] in _NEED_DESCRIPTION:
         words = _words(here.forms)
-        described = ((here.field and here.field.description) or "").replace("`", "")
         parts = (message, described, words and choices(words), here.example)
         return " ".join(part for part in parts if part)
     if fault["type"].startswith("model") and not here.example and (models := _models(here.forms)):
@@ -166,7 +168,7 @@ def _homes(name: str, places: list[_Place]) -> str:
                 if any(name in _fields(each) for each in _models(inner)):
                     homes.append(f"in {prefix}{outer}")
                     break
-    return ", or ".join(homes)
+    return " or ".join(homes)
 
 
 def _forms(annotation: Any, value: Any = None) -> list[Any]:

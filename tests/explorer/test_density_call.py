@@ -83,7 +83,7 @@ def test_every_kind_of_column_can_be_an_axis_a_colour_and_a_brush(client):
         ({"axis": ["km88"]}, "axis: .* Did you mean 'km8'"),
         ({"colour": "dead"}, "colour: .* 'died'"),
         ({"where": {"km8": {"min": 2, "max": 1}}}, "where: min"),
-        ({"where": "{km8"}, "where: Invalid JSON"),
+        ({"where": "{km8"}, "where: it is not valid JSON"),
         ({"where": "km8 >"}, "where"),
         ({"height": 5000}, "height"),
         ({"axis": ["km8"] * 41}, "axis"),

@@ -112,7 +112,7 @@ def test_a_faulty_model_is_refused_by_name(model, cause):
     ("request_", "cause"),
     [
         ({"set": {"kk": 1}}, "set: the model has no symbol 'kk'. Did you mean 'k'"),
-        ({"set": {"twice": 1}}, "an assignment rule holds 'twice'"),
+        ({"set": {"twice": 1}}, "computes 'twice' by an algebraic or an assignment rule"),
         ({"readouts": {"x": {"type": "max", "of": "B"}}}, "readouts.x.of: .* no symbol 'B'"),
         ({"readouts": {"status": FINAL["last"]}}, "two columns named 'status'"),
         ({"interventions": [{"at": 0, "set": {"k": "2 *"}}]}, "interventions: k: expected"),

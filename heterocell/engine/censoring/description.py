@@ -222,8 +222,9 @@ def _estimate_warnings(dataset: str, estimates: dict[str, SurvivalEstimate]) -> 
         yield Notice(code="estimate_not_converged", message=message)
     if names := [name for name, each in estimates.items() if each.omits_cells]:
         message = (
-            f"The curve for {quoted(names)} of {dataset} rests on the few cells that truncation "
-            "lets be seen at one end, and misses others. Leave those few out, or fit a mixture."
+            f"The curve for {quoted(names)} of {dataset} is unreliable: truncation leaves only a "
+            "few cells at one end, and the curve follows those and misses the others. Leave "
+            "those few out, or fit a mixture."
         )
         yield Notice(code="too_few_at_risk", message=message)
 

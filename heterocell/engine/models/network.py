@@ -106,8 +106,8 @@ class Network:
             raise InvalidInputError(f"{field}: the model has no symbol {name!r}. {hint}")
         if self.variables[name].rule:
             raise InvalidInputError(
-                f"{field}: an algebraic or an assignment rule holds {name!r}. "
-                "Change what that rule uses instead."
+                f"{field}: the model computes {name!r} by an algebraic or an assignment rule, so "
+                "it cannot be given a value. Change what that rule uses instead."
             )
 
     def symbol_named(self, name: str) -> Expr:

@@ -12,7 +12,7 @@ from heterocell.engine.populations.vary_all import varied_names
 from heterocell.engine.tables.censored_times import companions
 from heterocell.schemas.base import Notice
 from heterocell.schemas.population import VariedNames
-from heterocell.schemas.problems import InvalidInputError, quoted
+from heterocell.schemas.problems import InvalidInputError, choices, quoted
 from heterocell.schemas.resources import Column, ColumnType
 from heterocell.schemas.simulation import (
     MAX_CONDITIONS,
@@ -189,24 +189,24 @@ class Design:
         matched: dict[str, str] = {}
         for column in sorted(columns, key=lambda column: column.name not in exact):
             name = renamed.get(column.name, column.name)
-            choices = [name] if name in exact else folded.get(name.casefold(), [])
-            choices = [choice for choice in choices if choice not in matched]
-            if not choices or column.name.casefold() in _RESERVED:
+            fitting = [name] if name in exact else folded.get(name.casefold(), [])
+            fitting = [choice for choice in fitting if choice not in matched]
+            if not fitting or column.name.casefold() in _RESERVED:
                 continue
-            if len(choices) > 1:
+            if len(fitting) > 1:
                 raise InvalidInputError(
-                    f"{field}: column {column.name!r} could be {quoted(choices)}. Match the case."
+                    f"{field}: column {column.name!r} could be {quoted(fitting)}. Match the case."
                 )
             if column.type == "text":
                 raise InvalidInputError(
                     f"{field}: column {column.name!r} names a model symbol, but holds text. "
                     "Give numbers, or rename it."
                 )
-            if choices[0] in taken:
-                text = f"Column {column.name!r} is not applied: the request gives {choices[0]!r}."
+            if fitting[0] in taken:
+                text = f"Column {column.name!r} is not applied: the request gives {fitting[0]!r}."
                 self.warnings.append(Notice(code="column_overridden", message=text))
             else:
-                matched[choices[0]] = column.name
+                matched[fitting[0]] = column.name
         differ = (
             taken
             or self.request.population
@@ -216,7 +216,7 @@ class Design:
         if columns and not matched and not differ:
             raise InvalidInputError(
                 f"{field}: none of the columns {quoted(c.name for c in columns)} names a model "
-                f"symbol. Those are {quoted(symbols)}."
+                f"symbol. {choices(symbols)}"
             )
         return matched
 

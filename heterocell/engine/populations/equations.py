@@ -153,7 +153,10 @@ class Equations:
             if name in self.outline.columns:
                 return column_input(name)
             if (found := self.network.symbol_named(name)) is TIME:
-                raise InvalidInputError("a threshold does not move. Subtract what moves in 'of'.")
+                raise InvalidInputError(
+                    "a threshold does not move with time. Subtract the moving part in 'of', and "
+                    "give the threshold 0."
+                )
             return found
 
         value = self.system.resolve(parse(formula, field, named))

@@ -130,8 +130,9 @@ class Findings:
                 yield Notice(code="readout_undefined", message=message)
             if censored:
                 message = (
-                    f"{name!r} never came in {self._share(censored)}. They count with the last "
-                    "time that it looks at, so its indices explain both whether and when."
+                    f"The threshold of {name!r} was not reached in {self._share(censored)}. They "
+                    "count with the end of the run, or with until, so the indices explain both "
+                    "whether and when it is reached."
                 )
                 yield Notice(code="times_censored", message=message)
 

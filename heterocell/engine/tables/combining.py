@@ -229,8 +229,8 @@ def join(table: Table, other: Table, spec: Join) -> tuple[Table, pl.Series]:
         lacking = table.frame[own].filter(rows.is_null()).unique(maintain_order=True).head(20)
         named = quoted(" ".join(map(str, row)) for row in lacking.rows())
         raise InvalidInputError(
-            f"join: its dataset has no row for {named}. "
-            "Add them, or give join.unmatched as drop or keep."
+            f"join: the joined dataset has no row for {named}. Add them, or give join.unmatched "
+            "as drop or keep."
         )
     added = [column for column in other.columns if column.name not in theirs]
     values = [other.frame[column.name].gather(rows) for column in added]

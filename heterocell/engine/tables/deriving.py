@@ -57,11 +57,12 @@ def derive(table: Table, name: str, text: str, drop_censored: bool) -> tuple[Tab
     undefined = int(emptied.sum()) - lost
     if lost and not drop_censored:
         raise InvalidInputError(
-            f"{field}: in {lost:,} rows the formula is not monotone in a single censored value. "
-            'Change it, leave those rows out first, or give "censored": "missing".'
+            f"{field}: in {lost:,} rows the formula has no clear bound, because it uses several "
+            "censored values, or both rises and falls with one. Change it, leave those rows out "
+            'first, or give "censored": "missing" to leave them empty.'
         )
     for code, count, cause in (
-        ("censored_values_lost", lost, "a censored value leaves it open"),
+        ("censored_values_lost", lost, "censored values give it no clear bound"),
         ("formula_undefined", undefined, "it is infinite or undefined"),
     ):
         if count:
@@ -77,8 +78,9 @@ def derive(table: Table, name: str, text: str, drop_censored: bool) -> tuple[Tab
     frames = {} if formula.is_truth else _mapped_frames(table, formula, spans, values)
     if frames is None:
         message = (
-            f"{name!r} takes times between frames as exact, and ignores late starts. Only a "
-            "formula that rises with a single such time carries them."
+            f"{name!r} treats each time as exact, though it lies between two frames, and ignores "
+            "that some tracks start late. To keep that knowledge, use a formula that rises with "
+            "a single such time, such as t / 60."
         )
         warnings.append(Notice(code="frames_not_carried", message=message))
     for each, series in _output_columns(column, values, sides, frames or {}):

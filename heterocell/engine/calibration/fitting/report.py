@@ -209,7 +209,7 @@ def _warnings(
     at_zero = [k for k, is_low in zip(spec.labels, low, strict=True) if is_low and k in spreads]
     if faint := [k for k in spec.labels if k in spreads and k in (*left_open, *at_zero)]:
         message = (
-            f"The data do not tell {quoted(faint)} from 0, or from the other spreads. To test "
+            f"The data cannot tell {quoted(faint)} from 0, or from the other spreads. To test "
             "whether a name varies, move it from vary to estimate and compare the two fits."
         )
         yield Notice(code="spread_undetermined", message=message)
@@ -226,9 +226,9 @@ def _warnings(
         how = f"better, by {gain:.1f} in log-likelihood" if gain > 0.05 else "about as well"
         why = "gives the median cell the same course, and " if gain > 0.05 else ""
         message = (
-            f"Another optimum {why}fits {how}. It has other values of {quoted(rivals)}, which the "
-            "intervals do not include. Of two such optima the one closer to the model's values "
-            "is reported. Bounds or starts in parameters choose between them."
+            f"Another set of values {why}fits {how}. It differs in {quoted(rivals)}, by more "
+            "than the intervals show. The set that is closer to the model's own values is "
+            "reported. To choose between them, give bounds or starts in parameters."
         )
         yield Notice(code="second_optimum", message=message)
     if error > _LARGE_ERROR or outcome.unsettled:

@@ -114,8 +114,8 @@ class CalibratedSimulation:
                 continue
             if len(formulas) > 1 or not set(used) <= {*doses, *self.known}:
                 raise InvalidInputError(
-                    f"conditions.{label}: it does not give all that the calibration takes "
-                    f"{name!r} from. Set {name!r} itself."
+                    f"conditions.{label}: the calibration computes {name!r} from columns, and "
+                    f"this condition does not settle its value. Set {name!r} itself."
                 )
             values[name] = self._number(formulas.pop(), name, doses)
         return condition.model_copy(update={"set": values})
@@ -176,7 +176,8 @@ class CalibratedSimulation:
             for name in (k for k in _columns_in(shaping) if k in condition.set):
                 raise InvalidInputError(
                     f"conditions.{label}: the calibrated cells depend on {name!r}, but all "
-                    "conditions treat the same cells. Give it in set, in a job for each value."
+                    "conditions treat the same cells. Run a job for each value, and give "
+                    f"{name!r} in its set."
                 )
 
     def _part(self, own: Law, law: Law, part: Subpopulation | None) -> Subpopulation:

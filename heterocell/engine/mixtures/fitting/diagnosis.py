@@ -33,13 +33,14 @@ def diagnose(
     lists: dict[str, tuple[Sequence[str], str]] = {
         "collapsed_component": (
             [fit.labels[p] for p in fit.optimum.collapsed],
-            "Too few different values hold up the spread {}, and no fit avoids that. "
-            "Share the spread with other conditions, or fix it.",
+            "The spread {} has shrunk towards 0, because its component covers only one or a few "
+            "different values, and no fit avoids that. Share the spread with other conditions, "
+            "or give it as a number.",
         ),
         "empty_component": (
             empty,
-            "No cells belong to {}. The data need fewer components there, or hold only one that "
-            "would collapse. A selection job removes such components.",
+            "No cells belong to {}. Either fewer components are enough there, or its cells are "
+            "too few to have a spread. A selection job removes such components.",
         ),
         "component_out_of_sight": (
             outside,
@@ -57,8 +58,8 @@ def diagnose(
         ),
         "no_standard_error": (
             [k for k, v in estimates.items() if v.se is None and not v.at_bound],
-            "The data do not determine {}, or with replicates only one has a say in it. "
-            "A profile job shows how far it can move.",
+            "The data do not determine {}, or only one of the replicates does, so there is no "
+            "standard error. A profile job shows which values fit as well.",
         ),
     }
     yield from about_names(lists)
@@ -118,7 +119,10 @@ def _general_warnings(fit: MixtureFit, fitted: FittedMixture) -> Iterator[Notice
         message += " Try another family, more components, or a freer formula."
         yield Notice(code="misfit", message=message)
     if fitted.starts.reached_best == 1 and fit.model.size:
-        message = f"One of {fitted.starts.run} starts found this optimum. Raise starts to be sure."
+        message = (
+            f"Only one of {fitted.starts.run} starts found this fit, so a better one may exist. "
+            "Raise starts to be sure."
+        )
         yield Notice(code="best_found_once", message=message)
     if step := fitted.observations.rounded_to:
         message = (

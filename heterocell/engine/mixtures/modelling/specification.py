@@ -340,7 +340,9 @@ class Specification:
                 hint = suggestion(name, self.names)
                 raise InvalidInputError(f"structure.{condition}: no component is {name!r}. {hint}")
         if request.structure and not self.condition and list(request.structure) != ["all"]:
-            raise InvalidInputError("structure: give condition, the column that it speaks of.")
+            raise InvalidInputError(
+                "structure: it names conditions, so give condition too, their column."
+            )
         if self.by and self.by in (*self.condition_columns, self.replicate):
             raise InvalidInputError("by: name a column other than condition and replicate.")
 

@@ -239,8 +239,9 @@ def _about_fit(fit: MultivariateFit, fitted: FittedMixture) -> Iterator[Notice]:
     lists: dict[str, tuple[Sequence[str], str]] = {
         "collapsed_component": (
             [fit.labels[p] for p in fit.optimum.collapsed],
-            "Too few different cells hold up the covariance that has {}, and no fit avoids that. "
-            "Give fewer components, or share sigma, or give covariance as shared or diagonal.",
+            "The component with {} covers too few different cells to estimate its spreads and "
+            "correlations, and no fit avoids that. Give fewer components, or share sigma, or "
+            "give covariance as shared or diagonal.",
         ),
         "empty_component": (
             named(cells < VANISHED),
@@ -253,7 +254,8 @@ def _about_fit(fit: MultivariateFit, fitted: FittedMixture) -> Iterator[Notice]:
         ),
         "no_standard_error": (
             [k for k in unsure if not (fit.known.any() and ("sigma." in k or "correlation." in k))],
-            "The data do not determine {}, or with replicates only one has a say in it.",
+            "The data do not determine {}, or only one of the replicates does, so there is no "
+            "standard error.",
         ),
     }
     yield from about_names(lists)

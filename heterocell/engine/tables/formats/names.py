@@ -50,7 +50,7 @@ def column_names(header: Sequence[str]) -> list[str]:
             _NAME.validate_python(name)
         except ValidationError as error:
             cause = error.errors()[0]["msg"].removeprefix("Value error, ")
-            raise InvalidInputError(f"Rename column {quoted([name])}: {cause}.") from None
+            raise InvalidInputError(f"Rename column {quoted([name])}: {cause}") from None
     return names
 
 

@@ -44,31 +44,44 @@ def readout_warnings(
         (
             "fate_unknown",
             fates,
-            "Tracks that stay short of the threshold but do not span the window have no fate: {}. "
-            "The share among the rest is thus too high. A time_to allows for such tracks, and "
-            "until sets an earlier end.",
+            "Some tracks never reach the threshold, but start late or end early, so their fate "
+            "is unknown: {}. The share among the other tracks is therefore too high. Use a "
+            "time_to, which allows for such tracks, or set an earlier end with until.",
         ),
-        ("readout_missing", empty, "Some tracks cannot tell a readout, and have none: {}."),
+        (
+            "readout_missing",
+            empty,
+            "Some tracks lack the frames that a readout needs, so it is empty: {}.",
+        ),
         (
             "tracks_start_late",
             late,
-            "Tracks that start late count from their first frame on: {}. If each starts at its "
-            'cell\'s birth, and you want ages, give origin as "track".',
+            "Some tracks start late, and count only from their first frame on: {}. If each "
+            'starts at its cell\'s birth, and you want ages, give origin as "track".',
         ),
         (
             "reached_at_start",
             at_start,
-            "Cells are past the threshold by time 0: {}. For a family of positive times, leave "
-            "them out with where.",
+            "Some cells are already past the threshold at time 0: {}. To fit a family of "
+            "positive times, such as lognormal, leave them out with where.",
         ),
-        ("long_gaps", gapped, "Tracks have long gaps, which straight lines bridge: {}."),
-        ("values_at_limit", censored, "Censored values of frames are taken as their bounds: {}."),
+        (
+            "long_gaps",
+            gapped,
+            "Some tracks have long gaps, which are filled by straight lines: {}.",
+        ),
+        (
+            "values_at_limit",
+            censored,
+            "Some frames have only a bound, such as <5, which is used as their value: {}.",
+        ),
     ):
         if named := [f"{count:,} for {quoted([name])}" for name, count in counts.items() if count]:
             yield Notice(code=code, message=message.format(", ".join(named[:_MOST_NAMED])))
     if uneven:
         message = (
-            f"Tracks differ in length, and so does the time that {quoted(uneven)} look at. To "
-            "compare cells over the same time, give until, or use the type 'at'."
+            f"Tracks differ in length, so {quoted(uneven)} cover a longer time in some cells "
+            "than in others. To compare cells over the same time, give until, or use the type "
+            "'at'."
         )
         yield Notice(code="tracks_differ_in_length", message=message)
