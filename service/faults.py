@@ -102,6 +102,8 @@ def _after(path: str, message: str) -> str:
 def _with_help(fault: Fault, places: list[_Place]) -> str:
     """Return a fault in the body, with what the request's description says about its place."""
     here, message = places[-1], in_plain_words(fault)
+    if fault["type"] == "missing" and not here.path:
+        return "its body is empty. Send a JSON object."
     error = fault.get("ctx", {}).get("error")
     if isinstance(error, UnknownFieldError):
         if homes := _homes(error.name, places):
