@@ -274,6 +274,31 @@ def test_compensation_is_applied_on_request_only(read):
         read(fcs(true), compensate=True)
 
 
+def test_a_saturated_event_keeps_its_lower_bound_in_its_own_channel(read):
+    spill = np.array([[1, 0.25], [0.1, 1]])
+    true = np.array([[100, 20], [3e5, 4e4], [9e5, 0], [5e5, 5e5]])
+    content = fcs((true @ spill).clip(max=262143), {"SPILL": "2,GFP,PE,1,0.25,0.1,1"})
+    frame, upload = read(content, compensate=True)
+    bounds = [(262143 - 0.1 * pe) / 0.975 for pe in (115_000, 225_000)]
+    assert frame["GFP"].to_list() == [*map(pytest.approx, [100, *bounds]), None]
+    assert frame["PE"].to_list() == [pytest.approx(20), None, None, None]
+    assert (upload.columns[0].detector.upper, upload.columns[1].detector) == (frame[2, "GFP"], None)
+    assert "3 events saturate" in upload.reading.notes[-1]
+
+
+def test_a_fit_of_compensated_tubes_counts_their_saturated_cells(client, tmp_path):
+    random = np.random.default_rng(1)
+    true = random.lognormal(np.log([150_000, 5000]), 0.7, (4000, 2))
+    measured = (true @ [[1, 0.2], [0.03, 1]]).clip(max=262143)
+    for number, events in enumerate(np.split(measured, 2)):
+        (tmp_path / f"{number}.fcs").write_bytes(fcs(events, {"SPILL": "2,GFP,PE,1,0.2,0.03,1"}))
+    tubes = client.upload_dataset(tmp_path)
+    assert sum("saturate" in note for note in tubes.reading.notes) == 1
+    fit = client.fit_mixture(tubes, "GFP", family="lognormal", components=1)
+    found = [fit.parameters[name].estimate for name in ("c1.mu", "c1.sigma")]
+    assert found == pytest.approx([np.log(true[:, 0]).mean(), np.log(true[:, 0]).std()], abs=0.02)
+
+
 def test_compensated_and_uncompensated_tubes_are_not_stacked(client, tmp_path):
     path = tmp_path / "tube.fcs"
     values = np.random.default_rng(1).normal(500, 50, (50, 2))

@@ -11,7 +11,7 @@ from heterocell.engine.tables.columns import find_column
 from heterocell.engine.tables.combining import Table, as_type, common_type
 from heterocell.engine.tables.formats.archives import ZIP_SIGNATURES, decompressed, members
 from heterocell.engine.tables.formats.delimited import read_delimited
-from heterocell.engine.tables.formats.fcs.events import Tube
+from heterocell.engine.tables.formats.fcs.events import Tube, saturation_notes
 from heterocell.engine.tables.formats.fcs.plates import read_tubes
 from heterocell.engine.tables.formats.fcs.segments import SIGNATURE
 from heterocell.engine.tables.formats.names import column_names
@@ -97,7 +97,9 @@ def _by_content(
         if options.plate_map:
             raise InvalidInputError("plate_map: it is for a folder of tubes, or a ZIP of one.")
         tube = Tube(path, options.data_set, tables.get("spillover"), limits)
-        return tube.read(bool(options.compensate or options.spillover))
+        upload = tube.read(bool(options.compensate or options.spillover))
+        upload.reading.notes += saturation_notes([tube])
+        return upload
     if start.startswith(b"\x89HDF"):
         # Imported here, so that other uploads need not wait for HDF5 and SciPy to load.
         from heterocell.engine.tables.formats.h5ad import read_h5ad

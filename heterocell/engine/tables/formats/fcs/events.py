@@ -1,6 +1,6 @@
 """The events of an FCS file, in linear units, with each detector's limits and bins."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,6 +11,7 @@ from heterocell.engine.arrays import Floats
 from heterocell.engine.tables.combining import Table
 from heterocell.engine.tables.formats.fcs import spillover
 from heterocell.engine.tables.formats.fcs.segments import FcsDataSet, faulty
+from heterocell.engine.tables.formats.fcs.unmixing import Unmixing
 from heterocell.engine.tables.formats.names import column_names, numbered_apart
 from heterocell.engine.tables.formats.upload import Upload, UploadLimits
 from heterocell.schemas.problems import InvalidInputError
@@ -89,6 +90,7 @@ class Tube:
         self.file = file = found[(data_set or 1) - 1]
         self._limits = limits
         self.notes = []
+        self.saturated = 0
         if len(found) > 1 and not data_set:
             self.notes.append(
                 f"The file holds {len(found)} data sets, of which the first was read. "
@@ -137,6 +139,7 @@ class Tube:
                 column.detector = amplifier.detector(file.is_integer(n), largest[n - 1])
             self.columns.append(column)
             self._amplifiers.append(amplifier)
+        self._largest = np.array(list(map(_Amplifier.linear, self._amplifiers, largest)))
 
     def read(self, compensate: bool) -> Upload:
         """Return the events. Gains and log amplifiers are undone first, and spillover after."""
@@ -164,36 +167,24 @@ class Tube:
             yield list(map(_Amplifier.linear, self._amplifiers, block))
 
     def _compensated(self, matrix: spillover.Spillover, reading: Reading) -> Upload:
-        mixed = matrix.mixed()
-        # By measured channel and mixed one. The others keep their values and their detectors.
-        unmixing = np.linalg.inv(matrix.matrix)[:, [matrix.channels.index(i) for i in mixed]]
-        detectors = (self.columns[i].detector for i in matrix.channels)
-        tops = [each.upper if each and each.upper else np.inf for each in detectors]
-        for i in mixed:
-            self.columns[i].detector, self.columns[i].compensated = None, True
+        unmixing = Unmixing(matrix, self.columns)
+        if (self._largest[matrix.channels] >= unmixing.tops).any():
+            self.saturated = unmixing.find_limits(self._linear())
+        for i, limit in zip(unmixing.mixed, unmixing.limits, strict=True):
+            detector = Detector(lower=None, upper=limit, bins=None) if limit < np.inf else None
+            self.columns[i].detector, self.columns[i].compensated = detector, True
         reading.notes.append(f"Compensated by {matrix.source}.")
+        return Upload(self.columns, reading, map(_series, map(unmixing.applied, self._linear())))
 
-        def blocks() -> Iterator[list[pl.Series]]:
-            lost = 0
-            for block in self._linear():
-                measured = np.array([block[i] for i in matrix.channels])
-                # What spills out of a saturated channel is not known.
-                is_open = ~(measured < np.array(tops)[:, None]) | np.isinf(measured)
-                measured[is_open] = 0
-                values = unmixing.T @ measured
-                events = np.flatnonzero(is_open.any(axis=0))
-                unknown = (np.abs(unmixing.T) > 1e-12) @ is_open[:, events]
-                values[:, events] = np.where(unknown, np.nan, values[:, events])
-                lost += int(unknown.any(axis=0).sum())
-                for i, each in zip(mixed, values, strict=True):
-                    block[i] = each
-                yield _series(block)
-            if lost:
-                reading.notes.append(
-                    f"{lost:,} events lack a compensated value, since a channel was saturated."
-                )
 
-        return Upload(self.columns, reading, blocks())
+def saturation_notes(tubes: Iterable[Tube]) -> list[str]:
+    """Say how many events lost a value when these tubes were compensated."""
+    if not (count := sum(tube.saturated for tube in tubes)):
+        return []
+    return [
+        f"{count:,} events saturate a channel. There they count as its limit or more, and they "
+        "lack a compensated value in the channels that it spills into."
+    ]
 
 
 def _series(block: list[Floats]) -> list[pl.Series]:

@@ -10,7 +10,7 @@ import polars as pl
 
 from heterocell.engine.tables.columns import labels, match_name
 from heterocell.engine.tables.combining import Table, as_type, common_type, stack
-from heterocell.engine.tables.formats.fcs.events import Tube
+from heterocell.engine.tables.formats.fcs.events import Tube, saturation_notes
 from heterocell.engine.tables.formats.upload import Upload, UploadLimits
 from heterocell.schemas.problems import InvalidInputError, quoted
 from heterocell.schemas.resources import Column, Reading, ReadOptions
@@ -51,6 +51,7 @@ def read_tubes(
     if shared := [name for name in design.frame.columns if name in channels.frame.columns]:
         raise InvalidInputError(f"plate_map: {quoted(shared)} is a channel too. Rename the column.")
     reading.notes += _panel_notes([each.columns for each in uploads.values()])
+    reading.notes += saturation_notes(tubes.values())
 
     def blocks() -> Iterator[list[pl.Series]]:
         for row, upload in enumerate(uploads.values()):
