@@ -15,7 +15,7 @@ from heterocell.schemas.base import (
     by_json_type,
     example,
 )
-from heterocell.schemas.mixture import NumberOrColumn, ObserveOrColumn, Parameter
+from heterocell.schemas.mixture import ColumnOrColumns, NumberOrColumn, ObserveOrColumn, Parameter
 from heterocell.schemas.simulation import Interventions, SteadyState
 
 MAX_VARIED = 20
@@ -172,10 +172,10 @@ class Measured(Request):
         description="Keeps only some rows, chosen by their values or by a formula.",
         examples=[{"dose": {"min": 1}}],
     )
-    cell: Name | None = Field(
+    cell: ColumnOrColumns | None = Field(
         None,
-        description="The column that names the cell, if a cell has several rows. A label means "
-        "the same cell in all items of `data`.",
+        description="The column that names the cell, if a cell has several rows, or a list such "
+        "as the dish and the track. A label means the same cell in all items of `data`.",
     )
     time: NumberOrColumn | None = Field(
         None,

@@ -56,6 +56,46 @@ def test_a_dose_column_that_nothing_uses_is_pointed_out():
     assert [each.code for each in result.warnings] == ["column_unused"]
 
 
+def in_dishes(table, name="dish"):
+    """The same cells in two dishes, each of which counts them from 0."""
+    return table.with_columns((pl.col("id") % 2).alias(name), id=pl.col("id") // 2)
+
+
+def labelled(request, cell):
+    return request | {"data": [each | {"cell": cell} for each in request["data"]]}
+
+
+@pytest.mark.parametrize("name", ["dish", "place"])
+def test_labels_that_recur_in_each_dish_are_never_taken_for_one_cell(name):
+    table, request = cf.decays(20, 2), cf.trace_request()
+    bench = cf.bench_of(cells=in_dishes(table.drop("true_A"), name))
+    with pytest.raises(InvalidInputError, match=rf"give cell as \['{name}', 'id'\]"):
+        cf.calibrate(bench, **request)
+    result, cells = cf.calibrate(bench, "job_fit", **labelled(request, [name, "id"]))
+    assert result.parameters == cf.calibrate(cf.bench_of(cells=table), **request)[0].parameters
+    assert cells["cell", name, "id"].row(3) == ("1/1", 1, 1)
+    drawn = bench.run({"kind": "synthesis", "fit": "job_fit", "cells": 50})[1]["dataset"]
+    assert drawn[name, "id"].n_unique() == 50
+    assert cf.calibrate(bench, **labelled(request, ["id"]))[0].n_observations == 10
+
+
+def test_fates_whose_labels_recur_are_refused_too():
+    bench = cf.bench_of(cells=in_dishes(cf.fates(40, 1).sort("dose").with_columns(dose=1.0)))
+    with pytest.raises(InvalidInputError, match="recur under different values of 'dish'"):
+        cf.calibrate(bench, **labelled(cf.fate_request(), "id"))
+
+
+def test_a_time_of_death_in_each_frame_of_a_cell_counts_once():
+    table, request = cf.fates(60, 1), labelled(cf.fate_request(), "id")
+    frames = table.join(pl.DataFrame({"frame": range(6)}), how="cross")
+    bench = cf.bench_of(cells=frames)
+    result, _ = cf.calibrate(bench, "job_fit", **request)
+    exact = cf.fate_likelihood(cf.estimates(result), table)
+    assert result.log_likelihood == pytest.approx(exact, abs=0.3)
+    drawn = bench.run({"kind": "synthesis", "fit": "job_fit"})[1]["dataset"]
+    assert cf.calibrate(cf.bench_of(cells=drawn), **request)[0].n_observations == 60
+
+
 def test_gaps_and_the_order_of_rows_change_nothing():
     table = cf.decays(20, 2)
     gap = np.random.default_rng(0).random(len(table)) < 0.3

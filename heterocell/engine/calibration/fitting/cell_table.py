@@ -10,7 +10,6 @@ from heterocell.engine.calibration.fitting.study import Calibrated
 from heterocell.engine.calibration.integrals.integral import log_sum
 from heterocell.engine.calibration.modelling.cells import Read
 from heterocell.engine.calibration.modelling.specification import CalibrationSpecification
-from heterocell.engine.tables.columns import find_column
 from heterocell.schemas.resources import Column
 
 CELL, ITEM, SUBPOPULATION = "cell", "item", "subpopulation"
@@ -35,10 +34,9 @@ def _carried(spec: CalibrationSpecification) -> Iterator[tuple[int, str, Column]
     """Yield each column of the data that the dataset may carry: its item, its name and itself."""
     own = {column.name.casefold() for column in _own_columns(spec)}
     first: dict[str, Column] = {}
-    for item, (measured, columns) in enumerate(zip(spec.request.data, spec.columns, strict=True)):
-        label = measured.cell and find_column(measured.cell, columns, f"data.{item}.cell").name
+    for item, (keys, columns) in enumerate(zip(spec.keys, spec.columns, strict=True)):
         for column in columns:
-            if column.name == label or column.role in ("membership", "status"):
+            if [column.name] == keys or column.role in ("membership", "status"):
                 continue
             name = column.name
             while name.casefold() in own or first.get(name, column).type != column.type:

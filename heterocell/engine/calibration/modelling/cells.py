@@ -20,9 +20,12 @@ from heterocell.engine.censoring.notices import reading_warnings
 from heterocell.engine.censoring.observations import ObservedValues
 from heterocell.engine.formulas import expression as ex
 from heterocell.engine.formulas.expression import Expr
-from heterocell.engine.tables.columns import find_column, labels, match_column, numbers
-from heterocell.engine.tables.groups import is_empty
+from heterocell.engine.tables.columns import find_column, match_column, numbers
+from heterocell.engine.tables.combining import Table
+from heterocell.engine.tables.conditions import condition_labels, lacks_label
+from heterocell.engine.tables.groups import combined_codes, is_empty
 from heterocell.engine.tables.selection import RowFilter, SelectedRows
+from heterocell.engine.tables.tracks.linking import dish_columns, sorted_rows
 from heterocell.schemas.base import Notice
 from heterocell.schemas.calibration_results import MeasuredRows
 from heterocell.schemas.observations import Censoring, CensorType
@@ -114,6 +117,9 @@ class MeasuredCells:
         windows = [self._read(measure, stored) for measure in spec.measures]
         self.n_observations = int(self.count.sum())
         self._add_windows(windows)
+        for item, measured in enumerate(spec.request.data):
+            if isinstance(measured.cell, str) and not stored:
+                self._check_labels(item, read)
 
     @property
     def jumps(self) -> bool:
@@ -170,7 +176,7 @@ class MeasuredCells:
         return [spread_of(values.centre) for values in self.values]
 
     def _names(self, item: int) -> dict[str, str]:
-        """Return the columns that formulas, `cell` and `time` name in an item, as spelt."""
+        """Return the columns that formulas and `time` name in an item, as spelt."""
         spec, columns = self.spec, self.spec.columns[item]
         measured = spec.request.data[item]
         own = (e for m in spec.measures if m.item == item for e in m.of_rows)
@@ -179,9 +185,8 @@ class MeasuredCells:
             for name in [*spec.covariates, *columns_among(ex.symbols_in(own))]
             if (column := match_column(name, columns, f"data.{item}"))
         }
-        for field in ("cell", "time"):
-            if isinstance(name := getattr(measured, field), str):
-                names[name] = find_column(name, columns, f"data.{item}.{field}").name
+        if isinstance(measured.time, str):
+            names[measured.time] = find_column(measured.time, columns, f"data.{item}.time").name
         return names
 
     def _select(self, item: int, read: Read) -> SelectedRows:
@@ -189,13 +194,15 @@ class MeasuredCells:
         measured, names = self.spec.request.data[item], self._names(item)
         measures = [each for each in self.spec.measures if each.item == item]
         needed = [*names.values(), *(k for each in measures for k in each.reader.names.values())]
+        keys = self.spec.keys[item]
         try:
             rows = RowFilter(measured.where, self.spec.columns[item])
-            selection = rows.select(lambda wanted: read(measured.dataset, wanted), needed)
+            selection = rows.select(lambda wanted: read(measured.dataset, wanted), keys + needed)
             frame = selection.frame
             missing = np.all([self._lacks(each, frame) for each in measures], axis=0)
-            for name in [measured.cell] if measured.cell else self.spec.covariates:
-                missing |= name in names and is_empty(frame[names[name]])
+            missing |= lacks_label(
+                frame, keys or [names[k] for k in self.spec.covariates if k in names]
+            )
             self.warnings += selection.warnings
             return selection.without_missing(missing)
         except InvalidInputError as error:
@@ -229,9 +236,9 @@ class MeasuredCells:
     def _numbered(self, selections: list[SelectedRows]) -> tuple[pl.Series, list[ItemRows]]:
         """Return the labels of the cells that have one, and the number of each row's cell."""
         own = {
-            item: labels(selections[item].frame[self._names(item)[measured.cell]])
-            for item, measured in enumerate(self.spec.request.data)
-            if measured.cell
+            item: condition_labels(selections[item].frame, keys)
+            for item, keys in enumerate(self.spec.keys)
+            if keys
         }
         names = pl.concat([pl.Series([], dtype=pl.String), *own.values()])
         names = names.unique(maintain_order=True)
@@ -244,6 +251,23 @@ class MeasuredCells:
                 total += len(cell)
             items.append(ItemRows(selection, cell))
         return names, items
+
+    def _check_labels(self, item: int, read: Read) -> None:
+        """Refuse an item in which one label stands for several cells."""
+        measured, (selection, cell) = self.spec.request.data[item], self.items[item]
+        times, taken = np.zeros(len(cell)), list(self.spec.keys[item])
+        if isinstance(measured.time, str):
+            taken.append(self._names(item)[measured.time])
+            times = np.nan_to_num(self._numbers(item, measured.time, selection))
+        taken += [k for m in self.spec.measures if m.item == item for k in m.reader.names.values()]
+        table = Table(list(self.spec.columns[item]), read(measured.dataset, None)[selection.rows])
+        if dishes := dish_columns(table, sorted_rows(cell, times), taken):
+            raise InvalidInputError(
+                f"data.{item}.cell: labels of {taken[0]!r} recur under different values of "
+                f"{quoted(dishes)}, as when each dish counts its tracks from 1. If they are "
+                f"different cells, give cell as {[*dishes, taken[0]]}. If they are the same cell, "
+                f"give it as {taken[:1]}."
+            )
 
     def _numbers(self, item: int, name: str, selection: SelectedRows) -> Floats:
         series = selection.frame[self._names(item)[name]]
@@ -263,8 +287,9 @@ class MeasuredCells:
             if len(differing := cell[np.isfinite(values) & (values != found[cell])]):
                 raise InvalidInputError(
                     f"Column {name!r} changes within the cell {self.labels[int(differing[0])]!r}, "
-                    "but a cell has one value of it. If labels repeat between dishes, derive a "
-                    "column of unique ones. For a change during the run, use interventions."
+                    "but a cell has one value of it. If labels repeat between dishes, give cell as "
+                    'a list, such as ["dish", "track"]. For a change during the run, use '
+                    "interventions."
                 )
         for item, (_, cell) in enumerate(self.items):
             if len(lacking := cell[np.isnan(found[cell])]):
@@ -285,6 +310,11 @@ class MeasuredCells:
         lacking = self._lacks(measure, selection.frame)
         if lacking.all():
             raise InvalidInputError(f"{measure.field}: no row has a value. Drop the measure.")
+        if measure.threshold is not None and self.spec.keys[item]:
+            # A table of frames may state a cell's one time of death in each of its rows.
+            stated = [selection.frame[name] for name in measure.reader.names.values()]
+            codes = pl.Series(combined_codes([pl.Series(cell), *stated]))
+            lacking = lacking | ~codes.is_first_distinct().to_numpy()
         selection, cell = selection.without_missing(lacking), cell[~lacking]
         given = self.spec.request.data[item].time if measure.threshold is None else 0.0
         time = self._numbers(item, given, selection) if isinstance(given, str) else given

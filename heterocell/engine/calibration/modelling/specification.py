@@ -21,6 +21,7 @@ from heterocell.engine.formulas.parser import parse
 from heterocell.engine.models.sbml import read_network
 from heterocell.engine.models.system import Resolver
 from heterocell.engine.tables.columns import find_column, match_column
+from heterocell.engine.tables.conditions import named_columns
 from heterocell.schemas.calibration import (
     MAX_VARIED,
     CalibrationRequest,
@@ -72,13 +73,22 @@ class CalibrationSpecification:
     """The laws, the measures and the unknowns of a request. It reads no row and compiles nothing.
 
     `columns` holds the columns of each item of `data`. `covariates` names those that have one
-    value in each cell, such as a dose.
+    value in each cell, such as a dose. `keys` has, for each item, the columns that name a cell.
     """
 
     def __init__(
         self, request: CalibrationRequest, sbml: str, columns: Sequence[Sequence[Column]]
     ) -> None:
         self.request, self.sbml, self.columns = request, sbml, columns
+        self.keys = [
+            named_columns(item.cell, own, f"data.{number}.cell")
+            for number, (item, own) in enumerate(zip(request.data, columns, strict=True))
+        ]
+        if len({len(keys) for keys in self.keys if keys}) > 1:
+            raise InvalidInputError(
+                "data: the items name their cells by different numbers of columns, so no label "
+                "would match. Give each item's cell the same kinds of column, in the same order."
+            )
         self.network = read_network(sbml)
         resting = request.steady_state
         self.at_rest = resting.set if isinstance(resting, SteadyState) else {}

@@ -39,7 +39,7 @@ def _read_by(spec: CalibrationSpecification, item: int) -> Iterator[Column]:
     """Yield the columns that the request reads of one item of `data`."""
     measured, columns = spec.request.data[item], spec.columns[item]
     measures = [each for each in spec.measures if each.item == item]
-    named = [measured.cell, measured.time, *spec.covariates]
+    named = [*spec.keys[item], measured.time, *spec.covariates]
     named += RowFormula(measured.where, columns, "where").needed
     for each in measures:
         named += [*columns_among(ex.symbols_in(each.of_rows)), *each.reader.names.values()]
@@ -53,10 +53,9 @@ def _read_by(spec: CalibrationSpecification, item: int) -> Iterator[Column]:
 
 
 def _labels(spec: CalibrationSpecification) -> set[str]:
-    """Return the columns that label cells."""
-    pairs = zip(spec.request.data, spec.columns, strict=True)
-    found = (match_column(item.cell, columns, "data") for item, columns in pairs if item.cell)
-    return {column.name for column in found if column}
+    """Return the columns that number the new cells: of several, the last that is no covariate."""
+    read = {name.casefold() for name in spec.covariates}
+    return {max(keys[::-1], key=lambda k: k.casefold() not in read) for keys in spec.keys if keys}
 
 
 def _copied_columns(spec: CalibrationSpecification) -> dict[str, Column]:
