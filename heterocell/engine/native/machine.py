@@ -12,6 +12,7 @@ import numpy as np
 import platformdirs
 
 from heterocell.engine.arrays import Floats
+from heterocell.engine.native.compiling import CalleeCompiler, compile_in_turn
 from heterocell.engine.native.digest import source_digest
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -39,7 +40,9 @@ def compiled(function: Function) -> Function:
     """Compile a function on first use and keep it on disk. It frees the GIL; 1/0 is infinity."""
     with _choosing_folder:
         numba.config.CACHE_DIR = _cache_folder(function.__module__)
-        return cast(Function, numba.njit(cache=True, nogil=True, **_OPTIONS)(function))
+        dispatcher = numba.njit(cache=True, nogil=True, **_OPTIONS)(function)
+    compile_in_turn(dispatcher)
+    return cast(Function, dispatcher)
 
 
 def with_fixed_types(function: Function) -> Function:
@@ -71,9 +74,10 @@ def c_function(function: Callable[..., None]) -> Callable[..., Any]:
     return compile_for
 
 
-def inner(function: Function) -> Function:
+def inner(function: Function, **options: Any) -> Function:
     """Compile a function for compiled callers. It counts no references, so it cannot allocate."""
-    dispatcher = numba.njit(_nrt=False, no_cpython_wrapper=True, **_OPTIONS)(function)
+    options = {**_OPTIONS, "_nrt": False, "no_cpython_wrapper": True, **options}
+    dispatcher = numba.njit(pipeline_class=CalleeCompiler, **options)(function)
     # numba would compile it again for each constant that it is called with.
     template = dispatcher.get_call_template
     dispatcher.get_call_template = lambda args, named: template(

@@ -1,9 +1,8 @@
 """The loops over a block of rows, written so that the compiler turns them into vector code."""
 
 import math
-from typing import Any
+from functools import partial
 
-import numba
 import numpy as np
 
 from heterocell.engine.arrays import Floats, Ints
@@ -21,10 +20,10 @@ _NEGLIGIBLE = 30.0
 _LOG_SERIES = tuple(8 / k for k in range(27, 0, -2))
 _EXP_SERIES = tuple(1 / math.factorial(k) for k in range(13, -1, -1))
 # A sum is turned into vector code only if its terms may be added in any order.
-_summing: Any = numba.njit(fastmath={"reassoc", "contract"}, _nrt=False, no_cpython_wrapper=True)
+_summing = partial(inner, fastmath={"reassoc", "contract"})
 
 
-@_summing  # type: ignore[untyped-decorator]
+@_summing
 def dot(first: Floats, second: Floats, size: int) -> float:
     """Return the sum of the first products."""
     total = 0.0
@@ -33,7 +32,7 @@ def dot(first: Floats, second: Floats, size: int) -> float:
     return total
 
 
-@_summing  # type: ignore[untyped-decorator]
+@_summing
 def add_products(weights: Floats, lines: Floats, count: int, size: int, moments: Floats) -> None:
     """Add the weighted sums of some lines to the last row of `moments`, and their products above.
 
