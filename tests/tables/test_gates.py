@@ -5,7 +5,7 @@ import polars as pl
 import pytest
 
 from heterocell.engine.tables.selection import RowFilter
-from heterocell.schemas.resources import Column, Gate
+from heterocell.schemas.resources import Column, Detector, Gate
 from heterocell.schemas.table_jobs import TransformRequest
 
 from support import Bench
@@ -176,6 +176,20 @@ def test_a_polygon_cuts_each_axis_to_its_extent(bench):
     gate = gate_of(bench, dataset, "frames")
     kept = bench.frame(dataset)["frames"].to_list()
     assert (gate.lower <= 60, gate.upper >= 100) == (60 in kept, 100 in kept)
+
+
+@pytest.mark.parametrize(("low", "high"), [(50, 120), (1, 500), (60, 500), (1, 100)])
+def test_a_polygon_that_reaches_a_detectors_limit_holds_the_events_there(low, high):
+    bench = Bench({"cells": CELLS.with_columns(pl.col("x").clip(50, 120))})
+    bench.columns("cells")[0].detector = Detector(lower=50, upper=120, bins=None)
+    box = {"x": "x", "y": "y", "vertices": [[low, -9], [high, -9], [high, 99], [low, 99]]}
+    inside = (X.clip(50, 120) >= low) & (X.clip(50, 120) <= high)
+    marked = bench.frame(transformed(bench, gates=[{**box, "name": "in"}]))
+    assert marked["in"].to_list() == inside.tolist()
+    kept = transformed(bench, gates=[box])
+    assert len(bench.frame(kept)) == inside.sum()
+    cut = (low if low > 50 else None, high if high < 120 else None)
+    assert ends(gate_of(bench, kept, "x") or Gate()) == cut
 
 
 def test_censored_cells_that_are_dropped_end_the_range():

@@ -14,11 +14,15 @@ from heterocell.schemas.base import Range
 from heterocell.schemas.resources import Column, Gate
 from heterocell.schemas.table_jobs import Polygon
 
+# An event at a limit moves inward by this share, so that an edge along the limit holds it.
+_INWARD = 1e-9
+
 
 class PolygonTest:
     """Which rows of a table lie `inside` a polygon.
 
-    Others are `undecided` for a missing or censored value. `points`, shape (rows, 2), has each
+    An event at a detector's limit lies where a plot shows it: on that limit. Other rows with a
+    censored or missing value may be `undecided`. `points`, shape (rows, 2), has each
     row's values or their bounds, and `labels` names the two axes.
     """
 
@@ -31,6 +35,10 @@ class PolygonTest:
         self.labels = [column.label for column in self._columns]
         low, high = np.stack([span_of(table.frame, c, "gates") for c in self._columns], axis=-1)
         self.points = recorded(ValueRange(low, high))
+        for axis, column in enumerate(self._columns):
+            for limit, inward in zip(_limits(column), (_INWARD, -_INWARD), strict=True):
+                at_limit = self.points[:, axis] == limit
+                low[at_limit, axis] = high[at_limit, axis] = limit + inward * (abs(limit) or 1)
         vertices = np.array(polygon.vertices)
         outside = ((high < vertices.min(axis=0)) | (low > vertices.max(axis=0))).any(axis=1)
         self.undecided: Bools = (low != high).any(axis=1) & ~outside
@@ -48,6 +56,14 @@ class PolygonTest:
         return table.extended(column, values, "gates")
 
 
+def _limits(column: Column) -> tuple[float, float]:
+    """Return the lower and the upper limit of a column's detector; NaN where it has none."""
+    lower, upper = (
+        (column.detector.lower, column.detector.upper) if column.detector else (None, None)
+    )
+    return np.nan if lower is None else lower, np.nan if upper is None else upper
+
+
 def on_scales(polygon: Polygon, points: Floats) -> Floats:
     """Return points (n, 2) on the scales on which the polygon's edges are straight."""
     axes = zip(points.T, polygon.scales, polygon.cofactors, strict=True)
@@ -60,19 +76,29 @@ def on_scales(polygon: Polygon, points: Floats) -> Floats:
 
 
 def extent_gates(table: Table, polygons: Sequence[Polygon], kept: Bools) -> dict[str, Gate]:
-    """Give the columns' gates once the polygons have cut each axis to their extent along it."""
-    ranges: dict[str, Range] = {}
+    """Give the columns' gates once the polygons have cut each axis to their extent along it.
+
+    A polygon that reaches a detector's limit does not cut the axis on that side.
+    """
+    ranges: dict[str, tuple[float, float]] = {}
     for polygon in polygons:
         for name, ends in zip((polygon.x, polygon.y), np.array(polygon.vertices).T, strict=True):
             column = find_column(name, table.columns, "gates")
             values = recorded(span_of(table.frame, column, "gates"))
-            lower = _edge(ends.min(), np.inf, values, kept)
-            upper = _edge(ends.max(), -np.inf, values, kept)
-            if earlier := ranges.get(column.name):
-                lower = max(lower, earlier.min or 0.0)
-                upper = min(upper, earlier.max or 0.0)
-            ranges[column.name] = Range(min=lower, max=upper)
-    extents = RowFilter({**ranges}, table.columns)
+            (lower, upper), (floor, top) = (
+                ranges.get(column.name, (-np.inf, np.inf)),
+                _limits(column),
+            )
+            if not ends.min() <= floor:
+                lower = max(lower, _edge(ends.min(), np.inf, values, kept))
+            if not ends.max() >= top:
+                upper = min(upper, _edge(ends.max(), -np.inf, values, kept))
+            ranges[column.name] = lower, upper
+    cuts = {
+        name: Range(min=low if low > -np.inf else None, max=high if high < np.inf else None)
+        for name, (low, high) in ranges.items()
+    }
+    extents = RowFilter({**cuts}, table.columns)
     return extents.select(lambda _: table.frame, table.frame.columns).gates
 
 
