@@ -119,3 +119,22 @@ def test_a_cell_whose_rates_can_swap_gets_estimates_that_fit_it():
     own = bench.run({"kind": "calibration", "model": "chain", "vary": vary, "data": data})[1]
     a, b = own["dataset"].select("a", "b").to_numpy()[track].T
     assert np.abs((np.exp(-b * time) - np.exp(-a * time)) / (a - b) - level).max() < 4 * 0.005
+
+
+@pytest.mark.parametrize("name", ["flow", "tracks", "fates"])
+def test_a_right_model_is_not_said_to_miss(studies, name):
+    assert "misfit" not in [each.code for each in studies[name].warnings]
+
+
+@pytest.mark.parametrize("cell", ["id", None])
+def test_a_model_that_cannot_fall_again_is_said_to_miss(cell):
+    random = np.random.default_rng(1)
+    time, rate = np.tile([2.0, 5, 10, 20, 40], 30), random.lognormal(1, 0.3, 30).repeat(5)
+    x = 5 * rate * -np.expm1(-0.2 * time) * np.exp(-time / 30) + random.normal(0, 0.4, 150)
+    table = pl.DataFrame({"id": np.arange(150) // 5, "t": time, "x": x})
+    bench = Bench({"cells": table}, {"rise": "x' = k - d * x; x = 0; k = 2; d = 0.1"})
+    data = [{"dataset": "cells", "cell": cell, "time": "t", "measures": {"x": "x"}}]
+    request = {"model": "rise", "vary": {"k": {}}, "estimate": ["d"], "data": data}
+    warnings = bench.run({"kind": "calibration", **request})[0].warnings
+    [said] = (each.message for each in warnings if each.code == "misfit")
+    assert "at time 40. A measured value is below" in said

@@ -59,7 +59,9 @@ class CalibrationJob(Kind[CalibrationRequest]):
         carried = [column.name for column in columns if column.role is None]
         result.warnings += unused_columns(self._source.cells, table.select(carried))
         replicas = Replicas(outcome.fit.population, self._source.cells, self.cancelled)
-        kept = outcome.fit.kept() | packed_checks(checks_of(replicas, table, self.seed))
+        checks, misfits = checks_of(replicas, table, self.seed)
+        result.warnings += misfits
+        kept = outcome.fit.kept() | packed_checks(checks)
         return Finished(result, {"dataset": table}, kept, columns={"dataset": columns})
 
 

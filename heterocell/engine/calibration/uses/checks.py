@@ -20,6 +20,7 @@ from heterocell.engine.censoring.observations import Observations
 from heterocell.engine.censoring.turnbull import turnbull
 from heterocell.engine.tables.columns import match_column
 from heterocell.engine.tables.groups import combined_codes, places_by_code
+from heterocell.schemas.base import Notice
 
 _MOST_MEASURES, _MOST_PANELS = 60, 100
 # The values to draw for one item of `data`, and the cells to draw in each of its conditions.
@@ -29,6 +30,9 @@ _FEWEST_CELLS, _ENOUGH_CELLS, _MOST_CELLS, _DRAWN_PER_CELL = 100, 2000, 8000, 10
 _MOST_TIMES, _VALUES_AT_A_TIME = 200, 8
 _MOST_BINS, _VALUES_IN_A_BIN = 30, 20
 _CURVE_POINTS, _CURVE_ROWS = 200, 20_000
+# A misfit must be this far from even odds, which is a shift of a third of a standard deviation, and
+# so far that a right model shows one in at most this share of calibrations.
+_LARGE_MISS, _FALSE_ALARMS = 0.1, 0.005
 
 
 class _Sample(NamedTuple):
@@ -50,12 +54,34 @@ class _Sample(NamedTuple):
         return np.quantile(self.value, shares, weights=self.weight, method="inverted_cdf")
 
 
+def _by_time(data: _Sample, model: _Sample) -> list[tuple[Ints, Ints]]:
+    """Return the places of the measured and the drawn values at each time, or in each bin."""
+    starts = np.unique(data.time)
+    if len(starts) > min(_MOST_TIMES, data.weight.sum() / _VALUES_AT_A_TIME):
+        bins = int(np.clip(data.weight.sum() // _VALUES_IN_A_BIN, 3, _MOST_BINS))
+        starts = np.unique(np.quantile(data.time, np.arange(bins) / bins, method="lower"))
+    binned = (places_by_code(np.searchsorted(starts[1:], k.time, "right")) for k in (data, model))
+    return [(a, b) for a, b in zip(*binned, strict=False) if len(b)]
+
+
+def _ranks_among(rising: Floats, values: Floats) -> list[Ints]:
+    """Return how many of the rising numbers lie below each value, and how many up to it."""
+    # Ranges on one grid have middles that differ by rounding errors.
+    return [np.searchsorted(rising, values + k * np.abs(values)) for k in (-1e-9, 1e-9)]
+
+
 @np.errstate(all="ignore")
-def checks_of(replicas: Replicas, estimates: pl.DataFrame, seed: int) -> list[Check]:
-    """Return the checks of each measure. `estimates` is the calibration's dataset."""
+def checks_of(
+    replicas: Replicas, estimates: pl.DataFrame, seed: int
+) -> tuple[list[Check], list[Notice]]:
+    """Return the checks of each measure, and a warning for each that the model misses.
+
+    `estimates` is the calibration's dataset.
+    """
     cells, random = replicas.cells, np.random.default_rng(seed)
     measures, own_fits = cells.spec.measures[:_MOST_MEASURES], OwnFits(replicas, estimates)
     checks: list[Check] = []
+    warnings: list[Notice] = []
     for item in dict.fromkeys(measure.item for measure in measures):
         present = np.flatnonzero(np.bincount(cells.items[item].cell))
         present = present[cells.count[present] > 0]
@@ -68,8 +94,10 @@ def checks_of(replicas: Replicas, estimates: pl.DataFrame, seed: int) -> list[Ch
         drawn = replicas.draw(like, random).values
         for number, measure in enumerate(measures):
             if measure.item == item and len(drawn[number].true):
-                checks += _MeasureChecks(replicas, number, drawn[number]).all(own_fits, random)
-    return checks
+                own = _MeasureChecks(replicas, number, drawn[number])
+                checks += own.all(own_fits, random)
+                warnings += own.misfit()
+    return checks, warnings
 
 
 class _MeasureChecks:
@@ -103,6 +131,36 @@ class _MeasureChecks:
             yield self._check("histogram", list(self._histograms(groups)))
         yield self._check("residuals", [self._ranks(groups, random)])
 
+    def misfit(self) -> Iterator[Notice]:
+        """Warn if in some condition and at some time the data lie well above or below the model.
+
+        The measure is Mann and Whitney's: how often a measured value exceeds a drawn one.
+        """
+        found = []
+        for title, *places in self._groups(False):
+            data, model = self._data.part(places[0]), self._model.part(places[1])
+            for own, drawn in _by_time(data, model):
+                order, values = np.sort(model.value[drawn]), data.value[own]
+                ranks = np.mean(_ranks_among(order, values), axis=0) / len(order)
+                above = np.average(ranks, weights=data.weight[own])
+                measured = self._cells.count[np.unique(self._owner[places[0][own]])].sum()
+                simulated = len(np.unique(self._drawn.cell[places[1][drawn]]))
+                se = np.sqrt((1 / measured + 1 / simulated) / 12)
+                found.append((above, se, title, np.median(data.time[own])))
+        limit = -special.ndtri(_FALSE_ALARMS / 2 / max(len(found), 1))
+        if missed := [k for k in found if abs(k[0] - 0.5) > max(_LARGE_MISS, limit * k[1])]:
+            above, _, title, time = max(missed, key=lambda each: abs(each[0] - 0.5))
+            place = [title] if self._measure.threshold is not None else [title, f"time {time:g}"]
+            where = ", ".join(filter(None, place))
+            message = (
+                f"{self._measure.name}: the model misses the data{where and f' at {where}'}. A "
+                f"measured value is {'above' if above > 0.5 else 'below'} a simulated one in "
+                f"{max(above, 1 - above):.0%} of pairs, where 50% is expected. The estimates and "
+                "their intervals assume that the model is right. Look at the plots, and estimate "
+                "more of the model or change it."
+            )
+            yield Notice(code="misfit", message=message)
+
     def _check(self, kind: CheckKind, panels: list[CheckPanel]) -> Check:
         spec, measure = self._cells.spec, self._measure
         is_shared = sum(each.name == measure.name for each in spec.measures) > 1
@@ -134,14 +192,7 @@ class _MeasureChecks:
     def _band(self, title: str, data_places: Ints, model_places: Ints) -> CheckPanel:
         """Return the quantiles of `data` and `model` at each `time`, shape (times, quantiles)."""
         data, model = self._data.part(data_places), self._model.part(model_places)
-        starts = np.unique(data.time)
-        if len(starts) > min(_MOST_TIMES, data.weight.sum() / _VALUES_AT_A_TIME):
-            bins = int(np.clip(data.weight.sum() // _VALUES_IN_A_BIN, 3, _MOST_BINS))
-            starts = np.unique(np.quantile(data.time, np.arange(bins) / bins, method="lower"))
-        binned = (
-            places_by_code(np.searchsorted(starts[1:], k.time, "right")) for k in (data, model)
-        )
-        pairs = [(data.part(a), model.part(b)) for a, b in zip(*binned, strict=False) if len(b)]
+        pairs = [(data.part(a), model.part(b)) for a, b in _by_time(data, model)]
         arrays = {
             "time": np.array([np.median(own.time) for own, _ in pairs]),
             "data": np.array([own.quantiles(QUANTILES) for own, _ in pairs]),
@@ -190,11 +241,7 @@ class _MeasureChecks:
         residual = np.full(len(self._owner), np.nan)
         for _, data, model in groups:
             drawn = np.sort(self._model.value[model])
-            values = self._data.value[data]
-            # Ranges on one grid have middles that differ by rounding errors.
-            below, up_to = (
-                np.searchsorted(drawn, values + k * np.abs(values)) for k in (-1e-9, 1e-9)
-            )
+            below, up_to = _ranks_among(drawn, self._data.value[data])
             rank = below + random.random(len(data)) * (up_to - below + 1)
             residual[data] = special.ndtri(rank / (len(drawn) + 1))
         weights = self._data.weight * np.isfinite(residual)
