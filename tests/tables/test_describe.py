@@ -147,3 +147,9 @@ def test_a_share_from_one_replicate_has_no_interval():
     assert none_dead.lower == 0 < 0.5 < none_dead.upper
     assert result.warnings[0].code == "one_replicate"
     assert result.distances["a"].largest == 0
+
+
+@pytest.mark.parametrize(("lost", "said"), [(1, []), (20, ["rows_left_out"])])
+def test_many_cells_of_unknown_fate_are_pointed_out(lost, said):
+    result = described({"died": [True, False] * 50 + [None] * lost}, observe="died")
+    assert [each.code for each in result.warnings] == said

@@ -303,3 +303,20 @@ def test_a_window_beyond_the_movie_is_missing(kind):
     readouts = {"v": {"type": kind, **late}, "t": {**RISE, **late}, "fate": {**FATE, **late}}
     cells, _ = per_cell(tracks(a={0: 1, 1: 9}, b={1: 1}), readouts)
     assert cells["v", "t", "t_until", "fate"].rows() == [(None,) * 4] * 2
+
+
+@pytest.mark.parametrize("wild", [None, 65535, -500])
+def test_a_wild_frame_is_pointed_out_and_a_lasting_jump_is_not(wild):
+    x = np.random.default_rng(1).normal(1, 0.1, (30, 100))
+    x[::2, 60:] += 1000
+    if wild:
+        x[3, 7] = wild
+    frame = tracks(**{str(k): dict(enumerate(own)) for k, own in enumerate(x)})
+    assert codes(per_cell(frame, {"t": RISE})[1]) == ({"wild_frames"} if wild else set())
+
+
+def test_ages_of_cells_born_before_the_movie_are_pointed_out():
+    frame = tracks(mother={0: 1, 1: 2, 2: 9}, daughter={3: 1, 4: 2, 5: 9})
+    [said] = per_cell(frame, {"t": RISE}, origin="track")[1].warnings
+    assert (said.code, "track_start > 0" in said.message) == ("births_unseen", True)
+    assert not per_cell(frame[3:], {"t": RISE}, origin="track")[1].warnings

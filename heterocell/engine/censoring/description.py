@@ -41,6 +41,8 @@ from heterocell.schemas.table_jobs import (
 _LEVELS = (0.05, 0.25, 0.5, 0.75, 0.95)
 _CURVE_POINTS = 500
 _MOST_CONDITIONS = 2000
+# Leaving out up to this share of the rows moves no share by more than as much.
+_FEW_MISSING = 0.02
 # A share that misses a level by no more than this has reached it.
 _ROUNDING = 1e-9
 
@@ -164,6 +166,13 @@ class Describer:
         parts = {label: part for label, part in parts.items() if part[1].cells.any()}
         estimates = {label: SurvivalEstimate(rows) for label, (_, rows) in parts.items()}
         warnings = [*selection.warnings, *_estimate_warnings(dataset, estimates)]
+        if (lacking := selection.counts.missing) > _FEW_MISSING * len(missing):
+            message = (
+                f"{lacking:,} of {len(missing):,} rows lack a value, and are left out. The result "
+                "is biased if those cells differ from the rest, as lost tracks and saturated "
+                "events do. For the share of tracked cells that die, describe a time_to."
+            )
+            warnings.append(Notice(code="rows_left_out", message=message))
         conditions: dict[str, ConditionSummary | ShareSummary]
         if self.is_share:
             replicates = self._replicate and levels_of(selection, self._replicate[0], "replicate")

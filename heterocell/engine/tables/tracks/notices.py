@@ -12,7 +12,20 @@ from heterocell.schemas.readouts import OverRun, Rhythm, TrackReadout
 
 # A gap is long if it takes the place of more than this many usual steps.
 _LONG_GAP = 5
+# A frame is wild if it stands out from both neighbours by this many times nearly any other change.
+_WILD_JUMP, _NEARLY_ALL = 10, 0.98
 _MOST_NAMED = 8
+
+
+def _wild_frames(course: Course) -> int:
+    """Count the frames that jump far away and straight back, as when debris drifts past."""
+    changes = np.diff(course.values)
+    within = course.frames.steps[1:] > 0
+    sizes = np.abs(changes[within])
+    # A sample is enough for the usual size, and keeps a long movie quick.
+    usual = np.quantile(sizes[:: 1 + len(sizes) // 100_000], _NEARLY_ALL) if len(sizes) else 0
+    far = np.sign(changes) * (within & (np.abs(changes) > _WILD_JUMP * usual))
+    return int((far[1:] * far[:-1] < 0).sum()) if usual else 0
 
 
 def readout_warnings(
@@ -40,6 +53,7 @@ def readout_warnings(
     }
     at_start = {name: (values[name + UNTIL][~np.isnan(values[name])] <= 0).sum() for name in times}
     late = {k: np.isfinite(values[k + ENTRY]).sum() for k in times if k + ENTRY in values}
+    wild = {text: _wild_frames(courses[text]) for text in used}
     for code, counts, message in (
         (
             "fate_unknown",
@@ -69,6 +83,13 @@ def readout_warnings(
             "long_gaps",
             gapped,
             "Some tracks have long gaps, which are filled by straight lines: {}.",
+        ),
+        (
+            "wild_frames",
+            wild,
+            "Some single frames lie far from the frames on both sides: {}. They are used as they "
+            "are, and can spoil a slope or fake a crossing. Look at the plot of the traces, and "
+            "if they are faults of the imaging, leave them out with where.",
         ),
         (
             "values_at_limit",

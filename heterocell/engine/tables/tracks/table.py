@@ -50,6 +50,7 @@ class Tracks:
         frames = Frames(self.rows.times[~self._repeats], starts, np.arange(len(starts)))
         self.first_times, self.last_times = frames.times[starts], frames.times[frames.lasts]
         if spec.origin == "track":
+            self._check_births(frames.begun_by(None))
             frames = Frames(frames.times - frames.repeated(self.first_times), starts, frames.cells)
         self.frames = frames
 
@@ -73,6 +74,16 @@ class Tracks:
 
     def _warn(self, code: str, message: str) -> None:
         self.warnings.append(Notice(code=code, message=message))
+
+    def _check_births(self, from_start: Bools) -> None:
+        """Warn if ages count from the movie's start in some tracks, and from later in others."""
+        if not from_start.all():
+            message = (
+                f"{from_start.sum():,} tracks begin with the movie, so their cells were born "
+                "before it and are older than their times say. To fit ages, leave them out with "
+                f'where "track_start > {self.first_times[from_start].max()}".'
+            )
+            self._warn("births_unseen", message)
 
     def _tracked(self, table: Table) -> tuple[Table, Floats]:
         """Return the rows that have a cell and a time, and their times."""
