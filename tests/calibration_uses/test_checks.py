@@ -137,4 +137,14 @@ def test_a_model_that_cannot_fall_again_is_said_to_miss(cell):
     request = {"model": "rise", "vary": {"k": {}}, "estimate": ["d"], "data": data}
     warnings = bench.run({"kind": "calibration", **request})[0].warnings
     [said] = (each.message for each in warnings if each.code == "misfit")
-    assert "at time 40. A measured value is below" in said
+    assert "at time 40." in said
+
+
+def test_one_population_is_said_to_miss_two():
+    random = np.random.default_rng(1)
+    table = pl.DataFrame({"x": random.lognormal(np.resize([2, 4], 600), 0.2)})
+    measure = {"of": "x", "noise": "lognormal", "sd": 0.1}
+    data = [{"dataset": "cells", "time": 1, "measures": {"x": measure}}]
+    request = {"kind": "calibration", "model": "decay", "vary": {"x": {}}, "data": data}
+    result = Bench({"cells": table}, {"decay": "x' = -x; x = 100"}).run(request)[0]
+    assert [each.code for each in result.warnings] == ["misfit"]

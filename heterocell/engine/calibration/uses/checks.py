@@ -30,8 +30,7 @@ _FEWEST_CELLS, _ENOUGH_CELLS, _MOST_CELLS, _DRAWN_PER_CELL = 100, 2000, 8000, 10
 _MOST_TIMES, _VALUES_AT_A_TIME = 200, 8
 _MOST_BINS, _VALUES_IN_A_BIN = 30, 20
 _CURVE_POINTS, _CURVE_ROWS = 200, 20_000
-# A misfit must be this far from even odds, which is a shift of a third of a standard deviation, and
-# so far that a right model shows one in at most this share of calibrations.
+# A misfit is a gap of this share of the cells, and one that a right model shows this rarely.
 _LARGE_MISS, _FALSE_ALARMS = 0.1, 0.005
 
 
@@ -68,6 +67,16 @@ def _ranks_among(rising: Floats, values: Floats) -> list[Ints]:
     """Return how many of the rising numbers lie below each value, and how many up to it."""
     # Ranges on one grid have middles that differ by rounding errors.
     return [np.searchsorted(rising, values + k * np.abs(values)) for k in (-1e-9, 1e-9)]
+
+
+def _most_different_shares(values: Floats, weights: Floats, drawn: Floats) -> tuple[float, float]:
+    """Return the shares of the measured and the drawn values below where they differ the most."""
+    order = np.argsort(values)
+    rising, totals = values[order], np.append(0, weights[order].cumsum())
+    seen = totals[np.concatenate(_ranks_among(rising, rising))] / totals[-1]
+    expected = np.concatenate(_ranks_among(np.sort(drawn), rising)) / len(drawn)
+    place = np.abs(seen - expected).argmax()
+    return seen[place], expected[place]
 
 
 @np.errstate(all="ignore")
@@ -132,32 +141,32 @@ class _MeasureChecks:
         yield self._check("residuals", [self._ranks(groups, random)])
 
     def misfit(self) -> Iterator[Notice]:
-        """Warn if in some condition and at some time the data lie well above or below the model.
-
-        The measure is Mann and Whitney's: how often a measured value exceeds a drawn one.
-        """
+        """Warn if the Kolmogorov-Smirnov distance is large at some condition and time."""
         found = []
-        for title, *places in self._groups(False):
-            data, model = self._data.part(places[0]), self._model.part(places[1])
+        for title, data_places, model_places in self._groups(False):
+            data, model = self._data.part(data_places), self._model.part(model_places)
             for own, drawn in _by_time(data, model):
-                order, values = np.sort(model.value[drawn]), data.value[own]
-                ranks = np.mean(_ranks_among(order, values), axis=0) / len(order)
-                above = np.average(ranks, weights=data.weight[own])
-                measured = self._cells.count[np.unique(self._owner[places[0][own]])].sum()
-                simulated = len(np.unique(self._drawn.cell[places[1][drawn]]))
-                se = np.sqrt((1 / measured + 1 / simulated) / 12)
-                found.append((above, se, title, np.median(data.time[own])))
-        limit = -special.ndtri(_FALSE_ALARMS / 2 / max(len(found), 1))
-        if missed := [k for k in found if abs(k[0] - 0.5) > max(_LARGE_MISS, limit * k[1])]:
-            above, _, title, time = max(missed, key=lambda each: abs(each[0] - 0.5))
-            place = [title] if self._measure.threshold is not None else [title, f"time {time:g}"]
-            where = ", ".join(filter(None, place))
+                measured = self._cells.count[np.unique(self._owner[data_places[own]])].sum()
+                simulated = len(np.unique(self._drawn.cell[model_places[drawn]]))
+                place = [title, f"time {np.median(data.time[own]):g}"]
+                place = place if self._measure.threshold is None else place[:1]
+                shares = _most_different_shares(
+                    data.value[own], data.weight[own], model.value[drawn]
+                )
+                found.append(
+                    (*shares, 1 / measured + 1 / simulated, ", ".join(filter(None, place)))
+                )
+        # By the inequality of Dvoretzky, Kiefer and Wolfowitz.
+        chance = np.log(2 * max(len(found), 1) / _FALSE_ALARMS) / 2
+        if missed := [
+            k for k in found if abs(k[0] - k[1]) > max(_LARGE_MISS, np.sqrt(chance * k[2]))
+        ]:
+            seen, expected, _, where = max(missed, key=lambda each: abs(each[0] - each[1]))
             message = (
-                f"{self._measure.name}: the model misses the data{where and f' at {where}'}. A "
-                f"measured value is {'above' if above > 0.5 else 'below'} a simulated one in "
-                f"{max(above, 1 - above):.0%} of pairs, where 50% is expected. The estimates and "
-                "their intervals assume that the model is right. Look at the plots, and estimate "
-                "more of the model or change it."
+                f"{self._measure.name}: the model misses the data{where and f' at {where}'}. "
+                f"{seen:.0%} of the cells lie below the value where it expects {expected:.0%}. The "
+                "estimates and their intervals assume that the model is right. Look at the plots; "
+                "then estimate more of the model, add a subpopulation, or change the model."
             )
             yield Notice(code="misfit", message=message)
 
