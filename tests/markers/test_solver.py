@@ -11,7 +11,10 @@ from sklearn.svm import SVC, SVR
 from heterocell.demo import SIMULATION
 from heterocell.engine.markers.data.variables import Standardisation, Variable
 from heterocell.engine.markers.scores.outcomes import Classes, Quantity
-from heterocell.engine.markers.svm.kernel import CholeskyFactor, kernel
+from heterocell.engine.markers.svm import kernel as kernels
+from heterocell.engine.markers.svm.dual import DualSolver
+from heterocell.engine.markers.svm.kernel import CholeskyFactor, kernel, kernel_rows
+from heterocell.engine.markers.svm.newton import solve
 from heterocell.engine.markers.svm.trainer import Hyperparameters, Trainer
 
 from support import Bench
@@ -79,6 +82,49 @@ def test_the_solution_is_libsvms(seed, n, n_dimensions, gamma, c, task, discrete
     [(lower, upper, costs)] = outcome.losses(np.ones(n, dtype=bool))
     ours, theirs = (np.mean(costs * np.abs(f - f.clip(lower, upper))) for f in (found, expected))
     assert ours < theirs + 0.01
+
+
+def noisy_wave(n, n_dimensions):
+    rng = np.random.default_rng(0)
+    x = rng.standard_normal((n_dimensions, n))
+    return x, np.sin(2 * x[0]) + 0.4 * rng.standard_normal(n)
+
+
+@pytest.mark.parametrize(("n_dimensions", "gamma"), [(3, 2), (30, 0.03)])
+@pytest.mark.parametrize("cached_rows", [0, 40, 300])
+def test_the_dual_follows_libsvm_as_c_rises(n_dimensions, gamma, cached_rows, monkeypatch):
+    monkeypatch.setattr(kernels, "_CACHED_VALUES", 300 * cached_rows)
+    x, y = noisy_wave(300, n_dimensions)
+    training = np.arange(300) % 3 > 0
+    solver = DualSolver(kernel_rows(x, gamma), *quantity(y).losses(training))
+    for c in (0.3, 1, 50):
+        solver.solve(c)
+        peer = SVR(gamma=gamma, C=c, epsilon=0.01, tol=1e-6).fit(x.T[training], y[training])
+        assert np.abs(solver.values - peer.predict(x.T)).mean() < 0.002
+
+
+@pytest.mark.parametrize("classes", [True, False])
+def test_newtons_method_on_a_factor_follows_libsvm(classes):
+    x, y = noisy_wave(900, 2)
+    outcome = Classes((y > 0).astype(np.int64), 2, balanced=False) if classes else quantity(y)
+    basis = CholeskyFactor(x, 0.25, 1e-5, 600).basis()
+    found = solve(basis, *outcome.losses(np.ones(900, dtype=bool))) @ basis
+    if classes:
+        expected = SVC(gamma=0.25).fit(x.T, y > 0).decision_function(x.T)
+    else:
+        expected = SVR(gamma=0.25, epsilon=0.01).fit(x.T, y).predict(x.T)
+    assert np.abs(found - expected).mean() < 0.005
+
+
+@pytest.mark.parametrize("gamma", [0.05, 4])
+def test_the_values_for_tuning_are_close_to_libsvms(gamma):
+    x, y = noisy_wave(200, 2)
+    costs = [0.25, 4, 64, 1000]
+    [loss] = quantity(y).losses(np.ones(200, dtype=bool))
+    path = Trainer(x, Hyperparameters(gamma, 30)).rough_values(loss, costs)
+    for c, found in zip(costs, path, strict=True):
+        expected = SVR(gamma=gamma, C=c, epsilon=0.01).fit(x.T, y).predict(x.T)
+        assert np.abs(found - expected).mean() < 0.05
 
 
 def test_where_every_cell_is_inside_the_margin_the_bias_is_in_the_middle():

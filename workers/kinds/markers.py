@@ -65,11 +65,12 @@ class MarkersJob(Kind[MarkersRequest]):
 
     @classmethod
     def warm_up(cls) -> None:
-        outcome = Classes(np.arange(16) % 2, 2)
-        for n_dimensions in (1, 32):
-            x = np.tile(np.linspace(0, 1, 16), (n_dimensions, 1))
+        # Few cells take the dual solver and many take Newton's; many dimensions take other loops.
+        for n_dimensions, n_cells in ((1, 16), (32, 2000)):
+            outcome = Classes(np.arange(n_cells) % 2, 2)
+            x = np.tile(np.linspace(0, 0.1, n_cells), (n_dimensions, 1))
             trainer = Trainer(x, Hyperparameters(1.0, 1.0))
-            model = trainer.fit(outcome.losses(np.ones(16, dtype=bool)), 1.0)
+            model = trainer.fit(outcome.losses(np.ones(n_cells, dtype=bool)), 1.0)
             outcome.estimate(model(x))
 
     def _round(self, scored: Candidates, candidates: Candidates, fits: FitArrays) -> Round:

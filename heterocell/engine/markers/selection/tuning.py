@@ -187,10 +187,14 @@ class Tuner:
         tried: dict[Hyperparameters, ScoreEstimate] = {}
         for gamma in gammas:
             trainer = Trainer(x, Hyperparameters(gamma, costs[-1] ** 0.5))
+            # Each fold's functions, as C rises.
+            paths = [[trainer.rough_values(g, costs) for g in s.losses] for s, _ in inner_folds]
             for c in costs:
                 self._check()
-                values = [trainer.fit(s.losses, c, rough=True)(x, fold) for s, fold in inner_folds]
-                tried[Hyperparameters(gamma, c)] = outcome.estimate(np.hstack(values), test_folds)
+                values = np.empty((len(paths[0]), len(cells)), dtype=np.float32)
+                for fold, functions in zip(test_folds, paths, strict=True):
+                    values[:, fold] = [next(path)[fold] for path in functions]
+                tried[Hyperparameters(gamma, c)] = outcome.estimate(values, test_folds)
         best = max(tried.values(), key=lambda estimate: estimate.score)
         if self._default in tried:
             gain, error = best.difference_from(tried[self._default])

@@ -4,6 +4,7 @@ Arrays of points have the shape (dimensions, points).
 """
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +19,7 @@ Singles = NDArray[np.float32]
 _BLOCK_VALUES = 65_536
 # From here on, distances come faster from a matrix product.
 _MANY_DIMENSIONS = 24
+_CACHED_VALUES = 125_000_000
 
 
 @inner
@@ -85,6 +87,50 @@ def columns_at(x: Floats, cells: Ints) -> Floats:
 def _blocks(n_cells: int, n_centres: int) -> list[slice]:
     size = max(256, _BLOCK_VALUES // max(n_centres, 1) // 32 * 32)
     return [slice(start, start + size) for start in range(0, n_cells, size)]
+
+
+class KernelRows(NamedTuple):
+    """The rows of the kernel matrix of x, each computed when it is first needed.
+
+    Cell i's row is in `cache[slots[i]]`, or absent if that is -1. `n_used[0]` slots are taken. Once
+    all but two are, further rows take turns in those two.
+    """
+
+    x: Floats
+    gamma: float
+    cache: Singles
+    slots: Ints
+    n_used: Ints
+    scratch: Floats
+
+
+def kernel_rows(x: Floats, gamma: float) -> KernelRows:
+    """Return a cache for the kernel matrix, which is filled at once where that is faster."""
+    n = x.shape[1]
+    cache = np.empty((min(n, _CACHED_VALUES // n) + 2, n), dtype=np.float32)
+    slots = np.full(n, -1)
+    n_filled = len(cache) - 2 if len(x) >= _MANY_DIMENSIONS else 0
+    for cells in _blocks(n_filled, n):
+        cache[:n_filled][cells] = kernel(x[:, :n_filled][:, cells], x, gamma)
+    slots[:n_filled] = np.arange(n_filled)
+    return KernelRows(x, float(gamma), cache, slots, np.array([n_filled]), np.empty(n))
+
+
+@inner
+def slot_of(rows: KernelRows, cell: int, is_second: bool) -> int:
+    """Return where a cell's row is in the cache. A pair's second row spares its first."""
+    slot: int = rows.slots[cell]
+    if slot < 0:
+        slot = rows.n_used[0]
+        if slot < len(rows.cache) - 2:
+            rows.slots[cell] = slot
+            rows.n_used[0] += 1
+        else:
+            slot += is_second
+        _fill_row(rows.scratch, rows.x, 0, rows.x, cell, rows.gamma)
+        for i in range(len(rows.scratch)):
+            rows.cache[slot, i] = rows.scratch[i]
+    return slot
 
 
 @dataclass(frozen=True)
