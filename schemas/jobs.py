@@ -1,7 +1,7 @@
 """Jobs of every kind."""
 
 from datetime import datetime
-from typing import Annotated, Literal
+from typing import Annotated, Literal, get_args
 
 from pydantic import BaseModel, Field, JsonValue, TypeAdapter
 
@@ -65,6 +65,7 @@ AnyResult = Annotated[
     SimulationResult | SensitivityResult | MarkerResults | FitResults | TableResults,
     Field(discriminator="kind"),
 ]
+KINDS = [each.model_fields["kind"].default for each in get_args(get_args(AnyRequest)[0])]
 REQUESTS: TypeAdapter[AnyRequest] = TypeAdapter(AnyRequest)
 RESULTS: TypeAdapter[AnyResult] = TypeAdapter(AnyResult)
 

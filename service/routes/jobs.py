@@ -7,8 +7,8 @@ from typing import Annotated, Any
 import sqlalchemy as sa
 from fastapi import Body, Query, Response
 
-from heterocell.schemas.jobs import UNFINISHED, AnyRequest, AnyResult, Job, JobPage, Status
-from heterocell.schemas.problems import ConflictError, TooManyError
+from heterocell.schemas.jobs import KINDS, UNFINISHED, AnyRequest, AnyResult, Job, JobPage, Status
+from heterocell.schemas.problems import ConflictError, InvalidInputError, TooManyError, suggestion
 from heterocell.schemas.resources import Renaming
 from heterocell.service import routing
 from heterocell.service.context import Call, Context, Cursor, Limit, MetadataQuery, short_text
@@ -87,6 +87,8 @@ def list_jobs(
     limit: Limit = 100,
 ) -> JobPage:
     """List the project's jobs, newest first."""
+    if kind and kind not in KINDS:
+        raise InvalidInputError(f"kind: {kind!r} is not known. {suggestion(kind, KINDS)}")
     filters = catalogue.filters(tables.jobs, call.project, status=status, kind=kind)
     filters += tags.filters(tables.jobs, metadata)
     name = call.database.text_in(tables.jobs.c.request, "metadata", "name")

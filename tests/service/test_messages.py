@@ -94,6 +94,12 @@ def test_a_formula_says_how_to_write_labels_and_odd_names(client):
         client.transform(dataset, where="strain == wt")
 
 
+def test_a_misspelt_kind_is_not_answered_with_an_empty_list(client):
+    with pytest.raises(RequestError, match="Did you mean 'mixture'"):
+        list(client.jobs(kind="mixtures"))
+    assert all(job.kind == "describe" for job in client.jobs(kind="describe"))
+
+
 def test_every_choice_is_listed_with_the_closest_first():
     columns = [*(f"gene_{k}" for k in range(40)), "Mean GFP intensity", "minutes"]
     assert all(repr(name) in suggestion("time", columns) for name in columns)

@@ -39,8 +39,8 @@ from heterocell.schemas.resources import Column
 # Sums of counts up to this size stay exact in floating point.
 _MOST_CELLS = 1e12
 _NOT_POSITIVE_HINT = (
-    "Or give observe.limits.lower to take such values as below a detection limit, "
-    'or choose a family such as normal, for compensated values with observe.scale "asinh".'
+    'For compensated values, use the family normal with observe.scale "asinh" instead. For '
+    "values below a detection limit, give observe.limits.lower."
 )
 _PILE_TYPES = {"lower": CensorType.LEFT, "upper": CensorType.RIGHT, "inner": CensorType.INTERVAL}
 
