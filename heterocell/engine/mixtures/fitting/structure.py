@@ -11,6 +11,7 @@ from heterocell.engine.inference.optimum import Optimum, optima
 from heterocell.engine.mixtures.modelling.model import MixtureModel
 from heterocell.engine.mixtures.modelling.objective import MixtureObjective
 from heterocell.engine.mixtures.modelling.specification import Specification
+from heterocell.engine.mixtures.search.restarts import collapsed_by_span
 from heterocell.schemas.mixture import MAX_COMPONENTS
 
 # Two components are half as unlike as can be when they lie this many spreads apart.
@@ -39,16 +40,10 @@ def refit_conditions(objective: MixtureObjective, x: Floats) -> tuple[Floats, By
 
     The shared parameters are held.
     """
-    model = objective.model
-    conditions = np.arange(len(model.present))
-    spans = np.zeros((len(conditions), 4), dtype=np.int64)
-    spans[objective.condition[objective.spans[:, 2]]] = objective.spans
-    spans[:, 2] = np.searchsorted(objective.condition, conditions)
-    spans[:, 3] = np.searchsorted(objective.condition, conditions, "right")
+    spans = objective.all_spans
     points = objective.maximise(x, spans=spans)
-    collapsed = np.append(0, points.collapsed[0].cumsum())
-    low, high = spans[:, 0], spans[:, 1]
-    return points.x[0], ByCondition(points.values[0], high - low, collapsed[high] - collapsed[low])
+    collapsed = collapsed_by_span(points.collapsed, spans)[0]
+    return points.x[0], ByCondition(points.values[0], spans[:, 1] - spans[:, 0], collapsed)
 
 
 def pruned(start: Solution, cancelled: Ints, most: Ints | None = None) -> Solution:
@@ -60,7 +55,7 @@ def pruned(start: Solution, cancelled: Ints, most: Ints | None = None) -> Soluti
     count = len(model.spec.components)
     shrinking = model.present.sum(axis=1) > 1
     while shrinking.any():
-        x, current = refit_conditions(MixtureObjective(model, cells, cancelled), x)
+        x, current = refit_conditions(MixtureObjective(model, cells, cancelled, rough=True), x)
         table = _table(model, x)
         present = model.present.copy()
         best = current.log_likelihood - cost * current.parameters
@@ -74,7 +69,7 @@ def pruned(start: Solution, cancelled: Ints, most: Ints | None = None) -> Soluti
                 continue
             removed = np.outer(removable, np.arange(count) == k)
             trial = model.with_structure(model.present & ~removed)
-            objective = MixtureObjective(trial, cells, cancelled)
+            objective = MixtureObjective(trial, cells, cancelled, rough=True)
             found, each = refit_conditions(objective, _point(trial, table, model, x))
             score = each.log_likelihood - cost * each.parameters
             better = (each.collapsed < collapsed) | ((each.collapsed == collapsed) & (score > best))
@@ -89,7 +84,7 @@ def pruned(start: Solution, cancelled: Ints, most: Ints | None = None) -> Soluti
             x = _point(smaller, chosen, model, x)
             model = smaller
             if (model.home < 0).any():
-                x = MixtureObjective(model, cells, cancelled).maximise(x).x[0]
+                x = MixtureObjective(model, cells, cancelled, rough=True).maximise(x).x[0]
                 shrinking[:] = True
         shrinking &= present.sum(axis=1) > 1
     return start if model is start.model else _polished(model, x, cancelled)

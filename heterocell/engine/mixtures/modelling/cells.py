@@ -23,6 +23,8 @@ _SUBSAMPLE, _FEWEST_SAMPLED = 1500, 200
 _AXIS_ROWS = 20_000
 # Rows with up to this many windows of truncation between them are binned window by window.
 _MOST_WINDOWS = 16
+# An interval is narrow if every tenth of its run's cells spans this many of its widths.
+_NARROW = 10
 
 
 @dataclass(frozen=True)
@@ -112,15 +114,37 @@ class CellCounts:
         rows = replace(Observations.between(low, high), count=count)
         return CellCounts.collapsed(self.group[starts][bounded], rows[bounded])
 
+    def at_midpoints(self, positive: bool) -> tuple["CellCounts", Floats]:
+        """Return the rows with narrow intervals as exact values, and the log widths of those rows.
+
+        Such an interval's probability is close to its width times the density at its middle, which
+        is several times as quick to compute. A `positive` family is too steep for that near 0.
+        """
+        rows, starts, lengths = self.rows, self.runs[:-1], np.diff(self.runs)
+        widths = rows.upper - rows.lower
+        below = rows.cells.cumsum()
+        before = below[starts] - rows.cells[starts]
+        ranks = np.linspace(before, below[starts + lengths - 1], 21)
+        values = rows.lower[np.searchsorted(below, ranks).clip(starts, starts + lengths - 1)]
+        tightest = (values[2:] - values[:-2]).min(axis=0)
+        narrow = _NARROW * widths < np.repeat(tightest, lengths)
+        narrow &= (rows.kind == CensorType.INTERVAL) & ((_NARROW * widths < rows.lower) | (not positive))
+        # Rows of two kinds that alternate would each cost a segment.
+        if not narrow.any() or _changes([narrow]).sum() > 4 * len(starts):
+            return self, np.zeros(len(self))
+        lower = np.where(narrow, rows.lower + widths / 2, rows.lower)
+        upper = np.where(narrow, lower, rows.upper)
+        kind = np.where(narrow, np.int8(CensorType.EXACT), rows.kind)
+        exact = replace(rows, lower=lower, upper=upper, kind=kind)
+        return CellCounts(self.group, exact), np.log(np.where(narrow, widths, 1))
+
     def thinned(self, condition: Ints, covariates: Collection[Floats] = ()) -> "CellCounts":
         """Return a small copy with nearly the same likelihood, which keeps the rare cells.
 
         `condition` and each covariate are by group.
         """
         if self.can_be_binned(condition):
-            assert self._window_runs is not None
-            bins = _BINS // (len(self._window_runs[1]) - 1)
-            return self.binned(int(np.clip(bins, _FEWEST_BINS, _MOST_BINS)))
+            return self.binned(self.search_bins)
         count = self.rows.cells.copy()
         total = count.sum()
         starts = np.flatnonzero(_changes([condition[self.group]]))
@@ -136,6 +160,12 @@ class CellCounts:
         if count.all():
             return self
         return CellCounts(self.group, replace(self.rows, count=count))[count > 0]
+
+    @property
+    def search_bins(self) -> int:
+        """Return how many bins each run has in the `thinned` copy, if that is a binned one."""
+        assert self._window_runs is not None
+        return int(np.clip(_BINS // (len(self._window_runs[1]) - 1), _FEWEST_BINS, _MOST_BINS))
 
     def can_be_binned(self, condition: Ints) -> bool:
         """Return whether the runs are few enough to be binned. `condition` is by group."""

@@ -68,6 +68,11 @@ class MixtureModel:
                 "Use fewer levels, or by."
             )
 
+    @cached_property
+    def separable(self) -> bool:
+        """Whether no parameter is shared between conditions, so that each can be fitted alone."""
+        return bool((self.home >= 0).all())
+
     def places_of(self, part: int) -> slice:
         """Return where a component's fields lie among all, without its weight."""
         return slice(self.offsets[part] + 1, self.offsets[part + 1])

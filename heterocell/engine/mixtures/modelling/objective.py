@@ -16,6 +16,7 @@ from heterocell.engine.mixtures.likelihood.newton import Maximisations, Work, ma
 from heterocell.engine.mixtures.modelling.cells import CellCounts
 from heterocell.engine.mixtures.modelling.model import MixtureModel
 from heterocell.engine.mixtures.modelling.terms import terms_of
+from heterocell.schemas.observations import CensorType
 
 # The most Newton steps: while searching, for the result, and to match fields roughly.
 _STEPS = 150
@@ -25,20 +26,32 @@ _NO_TARGETS = np.zeros((1, 0, 0, 2))
 
 
 class MixtureObjective(interface.Objective):
-    """The objective of a model on `cells`, which may be all of its sample's or others."""
+    """The objective of a model on `cells`, which may be all of its sample's or others.
 
-    def __init__(self, model: MixtureModel, cells: CellCounts, cancelled: Ints) -> None:
+    A `rough` one is for searching: it takes narrow intervals at their midpoints.
+    """
+
+    def __init__(
+        self, model: MixtureModel, cells: CellCounts, cancelled: Ints, rough: bool = False
+    ) -> None:
         super().__init__(model.parameters, cancelled)
         self.model, self.cells = model, cells
+        # By row: log widths and log Jacobians, which no parameter changes.
+        constants = []
+        if model.sample.scale.cofactor:
+            constants.append(model.sample.scale.log_jacobians(cells.rows))
+        if rough and (cells.rows.kind == CensorType.INTERVAL).any():
+            cells, log_widths = cells.at_midpoints(any(p.family.positive for p in model.spec.parts))
+            constants.append(log_widths)
         self.terms = terms_of(model.spec, cells, model.sample.reading.reach)
         self.unknowns = model.unknowns
         # Added to every value, so that binned cells can agree with all cells at the optimum.
         self.offset = 0.0
-        # Running sums over the groups, of what takes the likelihood to the units of the column.
-        self._log_jacobians = np.zeros(len(self.terms.groups) + 1)
-        if model.sample.scale.cofactor:
-            by_row = cells.rows.cells * model.sample.scale.log_jacobians(cells.rows)
-            self._log_jacobians[1:] = np.bincount(cells.group, by_row)[self.terms.groups].cumsum()
+        # Running sums of the constants over the groups.
+        self._constants = np.zeros(len(self.terms.groups) + 1)
+        for each in constants:
+            by_group = np.bincount(cells.group, cells.rows.cells * each)
+            self._constants[1:] += by_group[self.terms.groups].cumsum()
         size, fields = model.size, model.offsets[-1]
         skyline = self.unknowns.row[-1] + size if size else 0
         shapes = (size, skyline, size, (size, 3), fields, (fields, fields))
@@ -55,12 +68,21 @@ class MixtureObjective(interface.Objective):
     @cached_property
     def spans(self) -> Ints:
         """A row for each condition with parameters of its own: their range, and its groups'."""
-        own = np.flatnonzero(np.isin(self.model.home, self.condition))
-        homes, first, counts = np.unique(
-            self.model.home[own], return_index=True, return_counts=True
+        spans = self.all_spans
+        return spans[(spans[:, 0] < spans[:, 1]) & (spans[:, 2] < spans[:, 3])]
+
+    @cached_property
+    def all_spans(self) -> Ints:
+        """`spans` with a row for every condition, whose ranges may be empty."""
+        conditions = np.arange(len(self.model.present))
+        own = np.flatnonzero(self.model.home >= 0)
+        first, last, *groups = (
+            np.searchsorted(each, conditions, side)
+            for each in (self.model.home[own], self.condition)
+            for side in ("left", "right")
         )
-        groups = (np.searchsorted(self.condition, homes, side) for side in ("left", "right"))
-        return np.column_stack([own[first], own[first] + counts, *groups])
+        low = np.append(own, 0)[first]
+        return np.column_stack([low, low + last - first, *groups])
 
     def holding(self, held: Bools, x: Floats) -> Self:
         twin = super().holding(held, x)
@@ -86,8 +108,8 @@ class MixtureObjective(interface.Objective):
     def values(self, x: Floats) -> Floats:
         return self._run(x, Mode.VALUE).values[:, 0]
 
-    def assess(self, x: Floats) -> Points:
-        return self._run(x, Mode.SUPPORT)
+    def assess(self, x: Floats, spans: Ints | None = None) -> Points:
+        return self._run(x, Mode.SUPPORT, spans)
 
     def maximise(
         self,
@@ -105,7 +127,12 @@ class MixtureObjective(interface.Objective):
         """
         steps = steps or (_FINE_STEPS if tolerance < ROUGH else _STEPS)
         damping = 1e-6 if near else 0.3
-        return self._run(x, Mode.DERIVATIVES, spans, steps, tolerance, damping, targets)
+        if spans is not None or len(self.model.present) == 1 or not self.model.separable:
+            return self._run(x, Mode.DERIVATIVES, spans, steps, tolerance, damping, targets)
+        # Together, all conditions would take as many steps as the slowest, and its damping.
+        found = self._run(x, Mode.DERIVATIVES, self.all_spans, steps, tolerance, damping, targets)
+        values = (found.values - self.offset).sum(axis=1, keepdims=True) + self.offset
+        return found._replace(values=values)
 
     def match_fields(
         self, x: Floats, targets: Floats, spans: Ints | None = None, tolerance: float = 1.0
@@ -150,6 +177,6 @@ class MixtureObjective(interface.Objective):
             model.wiring, self.unknowns, self.terms, runs, self._sums, self._work, *self._scratch
         )
         model.program.finish()
-        if mode != Mode.TARGETS and model.sample.scale.cofactor:
-            values += self._log_jacobians[spans[:, 3]] - self._log_jacobians[spans[:, 2]]
+        if mode != Mode.TARGETS:
+            values += self._constants[spans[:, 3]] - self._constants[spans[:, 2]]
         return Points(x, values + self.offset, collapsed > 0)

@@ -24,6 +24,8 @@ from heterocell.schemas.observations import Censoring, CensorType, Pile
 from heterocell.schemas.problems import InvalidInputError, suggestion
 
 MAX_REPLICATES = 200
+# How many times as many bins `finely_binned` has as `thinned`.
+_FINER = 6
 
 
 @dataclass
@@ -182,6 +184,13 @@ class Sample:
     def thinned(self) -> CellCounts:
         """Return the small copy of `cells` on which the search for an optimum runs."""
         return self.cells.thinned(self.groups.condition, self.groups.covariates.values())
+
+    @cached_property
+    def finely_binned(self) -> CellCounts:
+        """Return a copy of `cells` with finer bins than `thinned`, or all if none can be made."""
+        cells = self.cells
+        binnable = cells.can_be_binned(self.groups.condition)
+        return cells.binned(_FINER * cells.search_bins) if binnable else cells
 
     @cached_property
     def axis(self) -> Callable[[bool], DataRange]:

@@ -3,13 +3,16 @@
 This is the scan statistic of Kulldorff (1997, Commun. Stat. Theory Methods 26:1481).
 """
 
+import math
 from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
 from heterocell.engine.arrays import Floats, Ints
-from heterocell.engine.mixtures.modelling.objective import MixtureObjective
+from heterocell.engine.mixtures.modelling.cells import CellCounts
+from heterocell.engine.mixtures.modelling.model import MixtureModel
+from heterocell.engine.mixtures.search.moves import centre_and_spread
 from heterocell.schemas.observations import CensorType
 
 # The numbers of neighbouring rows that are tried as a stretch.
@@ -23,26 +26,24 @@ _LEAST_MASS = 1e-15
 
 
 class Excess(NamedTuple):
-    """A stretch: what a component for it may gain in log-likelihood, and what that would be like.
+    """What a component for a stretch would be like.
 
     `centre` and `spread` are by group, and are of the logarithms if all families are positive.
     """
 
-    gain: float
     weight: float
     centre: Floats
     spread: Floats
 
 
 class Scan:
-    """Scans an objective's cells. If they are `thinned`, a row is only one cell's evidence."""
+    """Scans the cells of one condition. If they are `thinned`, a row is only one cell's evidence."""
 
-    def __init__(self, objective: MixtureObjective, thinned: bool) -> None:
-        self._model = objective.model
+    def __init__(self, model: MixtureModel, cells: CellCounts, thinned: bool) -> None:
+        self._model = model
         self._thinned = thinned
-        cells = objective.cells
         self._rows = cells.rows
-        self._group = np.searchsorted(objective.terms.groups, cells.group)
+        groups, self._group = np.unique(cells.group, return_inverse=True)
         self._logarithm = self._model.spec.positive
         self._values = cells.midpoints(self._logarithm)
         self._open = (cells.rows.censor_type == CensorType.LEFT) | (
@@ -50,8 +51,11 @@ class Scan:
         )
         self._closed = np.flatnonzero(~self._open & np.isfinite(self._values))
         self._finest = self._model.sample.axis(self._logarithm).finest
-        if len(objective.terms.groups) > 1:
+        if len(groups) > 1:
             self._finest = 0.0
+        # The best stretch of n rows gains about log(n) by chance, and hardly ever twice that.
+        self.notable = math.log(len(cells)) + 3
+        self.significant = 2 * self.notable
 
     def excesses(self, fields: Floats, least_gain: float, most: int) -> list[Excess]:
         """Return the best stretches that differ from one another. `fields` is by group."""
@@ -82,7 +86,7 @@ class Scan:
             mean = cells[own] @ scores[own] / observed[each]
             spread = np.sqrt(cells[own] @ (scores[own] - mean) ** 2 / observed[each])
             weight = min((observed[each] - expected[each] / 2) / self._rows.cells.sum(), 0.5)
-            found.append(Excess(gains[each], weight, centre + unit * mean, unit * spread))
+            found.append(Excess(weight, centre + unit * mean, unit * spread))
         return found
 
     def at_open_ends(self) -> list[Excess]:
@@ -97,17 +101,8 @@ class Scan:
             for size in _FLANKS if beyond else ():
                 if size < len(values):
                     spread = np.abs(inward[:1] - inward[size])
-                    found.append(Excess(0.0, beyond / 2, inward[:1], spread))
+                    found.append(Excess(beyond / 2, inward[:1], spread))
         return found
-
-    def centre_and_spread(self, fields: Floats, k: int) -> tuple[Floats, Floats]:
-        """Return by group the median of component k, and half the range of its middle 68%."""
-        offsets = self._model.offsets
-        given = fields[:, offsets[k] + 1 : offsets[k + 1]].T
-        family = self._model.spec.components[k].family
-        quantiles = family.quantile(np.array([[0.16], [0.5], [0.84]]), *given)
-        low, middle, high = np.log(quantiles) if self._logarithm else quantiles
-        return middle, (high - low) / 2
 
     def _trend(self, fields: Floats) -> tuple[Floats, Floats]:
         """Return what makes the values of different groups comparable: an origin and a unit."""
@@ -116,7 +111,7 @@ class Scan:
         parts = self._model.spec.components
         weights = fields[:, self._model.offsets[: len(parts)]].mean(axis=0)
         heaviest = np.argmax(np.where([bool(part.fields) for part in parts], weights, -1))
-        return self.centre_and_spread(fields, int(heaviest))
+        return centre_and_spread(self._model, fields, int(heaviest))
 
     def _cdf(self, fields: Floats, values: Floats) -> Floats:
         offsets = self._model.offsets

@@ -26,6 +26,7 @@ from heterocell.engine.mixtures.search.relocation import (
     Effort,
     Relocation,
 )
+from heterocell.engine.mixtures.search.restarts import ConditionRestarts
 from heterocell.engine.mixtures.search.seeds import Seeder, with_strengths
 from heterocell.schemas.mixture_results import Starts
 from heterocell.schemas.problems import InvalidInputError
@@ -33,9 +34,8 @@ from heterocell.schemas.problems import InvalidInputError
 # The most rounds of restarts of one optimum, and the most optima that are refined.
 _MAX_ROUNDS = 8
 _MOST_REFINED = 6
-# A condition is restarted at most so often, until so many restarts have confirmed its best.
+# A condition is restarted at most so often.
 _MOST_ATTEMPTS = 4
-_CONFIRMATIONS = 4
 # In choosing which optima to refine, a collapsed component costs this much log-likelihood.
 _COLLAPSE_PENALTY = 10.0
 # Above this many conditions, their own parameters and the shared ones are maximised in turns.
@@ -151,7 +151,7 @@ class MixtureSearch:
         or lags.
         """
         objective = self.objective
-        if len(objective.spans) <= _MANY_CONDITIONS:
+        if len(objective.spans) <= _MANY_CONDITIONS or self.model.separable:
             return self.evaluated(objective.maximise(x))
         x, values = x.copy(), np.full(len(x), -np.inf)
         active = np.arange(len(x))
@@ -188,11 +188,12 @@ class MixtureSearch:
         All parameters are then freed. `others` have been improved before, and their conditions
         serve as starts.
         """
-        objective, seeder, spans = self.objective, self._seeder, self.objective.spans
+        objective, seeder = self.objective, self._seeder
+        chosen = np.arange(len(objective.spans))
         if conditions is not None:
-            spans = spans[np.isin(objective.condition[spans[:, 2]], conditions)]
+            chosen = chosen[np.isin(objective.condition[objective.spans[:, 2]], conditions)]
         for _ in range(_MAX_ROUNDS if self._alternatives else 0):
-            starts = self._best_by_condition(best.x, [each.x for each in others], spans)[None]
+            starts = self._best_by_condition(best.x, [each.x for each in others], chosen)[None]
             if conditions is None and not others and (self.model.home < 0).any():
                 fields = self.model.fields(starts[0], objective.terms.groups)
                 targets = with_strengths(
@@ -207,46 +208,30 @@ class MixtureSearch:
                 found += self.evaluated(objective.assess(polish(objective, held, SAME).x))
             better = ranked(found)[0]
             # Conditions need no second look if the shared parameters have hardly moved.
-            settled = len(spans) > 1 and not drifted and better.value < held.value + _SMALL_MOVE
+            settled = len(chosen) > 1 and not drifted and better.value < held.value + _SMALL_MOVE
             if settled or better.rank >= best.rank or any(map(better.matches, [best, *others])):
                 return min(best, better, key=lambda each: each.rank)
             best = better
         return best
 
-    def _best_by_condition(self, x: Floats, known: list[Floats], spans: Ints) -> Floats:
-        """Return x with each condition restarted until its best optimum has recurred."""
-        objective, seeder, x = self.objective, self._seeder, x.copy()
-        found = np.zeros(len(spans))
+    def _best_by_condition(self, x: Floats, known: list[Floats], chosen: Ints) -> Floats:
+        """Return x with each chosen condition restarted until its best optimum has recurred."""
+        seeder = self._seeder
+        restarts = ConditionRestarts(self.objective, seeder, x)
+        earlier = [x, *(np.where(self.model.home >= 0, other, x) for other in known)]
         for attempt in range(1 if self._costly else _MOST_ATTEMPTS):
-            if not len(spans):
+            if not len(chosen):
                 break
-            fields = self.model.fields(x, objective.terms.groups)
-            fresh = seeder.fresh(4 + self._variations)
-            targets = [seeder.varied(fields, fresh[4:]), fresh[:4]]
+            targets = [restarts.variations(self._variations)]
             targets += [] if attempt else [seeder.lone, seeder.hidden]
-            wanted = with_strengths(objective, np.concatenate(targets))
-            starts = objective.match_fields(np.tile(x, (len(wanted), 1)), wanted, spans)
-            own = self.model.home >= 0
-            borrowed = [] if attempt else [np.where(own, other, x) for other in known]
-            points = objective.maximise(np.vstack([x, *borrowed, starts]), SAME / 10, spans)
-            collapsed = np.pad(points.collapsed.cumsum(axis=1), ((0, 0), (1, 0)))
-            counts = collapsed[:, spans[:, 1]] - collapsed[:, spans[:, 0]]
-            values = points.values
-            values[0] += SAME / 10
-            winners = np.lexsort([-values, counts, np.isneginf(values)], axis=0)[0]
-            for (low, high), winner in zip(spans[:, :2], winners, strict=True):
-                x[low:high] = points.x[winner, low:high]
-            best = (winners, np.arange(len(spans)))
-            same = (values >= values[best] - SAME) & (counts == counts[best])
-            found = np.where(same[0], found, 0) + same[1 + len(borrowed) :].sum(axis=0)
-            # Where starts collapse, a sound optimum may be hiding close to them.
-            unsure = found < _CONFIRMATIONS * (1 + (values > values[best] + SAME).any(axis=0))
-            spans, found = spans[unsure], found[unsure]
-        return x
+            starts = restarts.starts_like(np.concatenate(targets), chosen)
+            restarts.run(np.vstack([*earlier, starts]), chosen, len(earlier))
+            chosen, earlier = restarts.unsure(chosen), []
+        return restarts.x
 
 
 def _search_of(model: MixtureModel, seed: list[int], cancelled: Ints) -> MixtureSearch:
-    objective = MixtureObjective(model, model.sample.thinned, cancelled)
+    objective = MixtureObjective(model, model.sample.thinned, cancelled, rough=True)
     return MixtureSearch(objective, model.sample.cells, np.random.default_rng(seed))
 
 
@@ -270,7 +255,7 @@ def _relocated(
     if model.spec.request.ode or best.value == -np.inf:
         return best
     small = len(exact.cells) <= _MOST_RELOCATED_ROWS or thinned is exact.cells
-    objective = exact if small else MixtureObjective(model, thinned, exact.cancelled)
+    objective = exact if small else MixtureObjective(model, thinned, exact.cancelled, rough=True)
     agreed = 2 * sum(map(others[0].matches, others)) > len(others)
     # Chance clusters would mislead `auto`, and there is no end to them around a trend.
     thorough = model.spec.request.components != "auto" and len(exact.terms.groups) == 1
@@ -314,9 +299,9 @@ def refit(
     """Return the optimum on other cells, from x and from new starts in `conditions` or in all."""
     model = exact.model
     thinned = exact.cells.thinned(model.groups.condition, model.groups.covariates.values())
-    objective = (
-        exact if thinned is exact.cells else MixtureObjective(model, thinned, exact.cancelled)
-    )
+    objective = exact
+    if thinned is not exact.cells:
+        objective = MixtureObjective(model, thinned, exact.cancelled, rough=True)
     points = objective.maximise(x)
     best = optima(points)[0]
     if model.present.sum(axis=1).max() > 1 or best.value == -np.inf:

@@ -14,7 +14,8 @@ from heterocell.engine.arrays import Floats
 from heterocell.engine.inference.objective import ROUGH
 from heterocell.engine.inference.optimum import Optimum, distinct, optima, ranked
 from heterocell.engine.mixtures.modelling.objective import MixtureObjective
-from heterocell.engine.mixtures.search.excess import Excess, Scan
+from heterocell.engine.mixtures.search.excess import Scan
+from heterocell.engine.mixtures.search.moves import VANISHED, inserted, splits, with_weight
 from heterocell.engine.mixtures.search.seeds import with_strengths
 
 
@@ -44,10 +45,7 @@ _LEAST_GAIN = 0.1
 _OPTIMA_FOR_EACH_COMPONENT = 6
 _MOST_OPTIMA = 30
 _FEWEST_CELLS_TO_SPLIT = 8
-_VANISHED = 1e-9
 _TOLERANCE = 1e-3
-# The new component's share; then its centre and spread, and the old one's, in the old one's spread.
-_SPLITS = ((0.5, (-0.7, 0.7), (0.7, 0.7)), (0.3, (0.0, 1.5), (0.0, 0.7)))
 
 
 class Relocation:
@@ -57,19 +55,16 @@ class Relocation:
         self._objective = objective
         self._model = objective.model
         self._effort = effort
-        self._scan = Scan(objective, thinned)
+        self._scan = Scan(self._model, objective.cells, thinned)
         self._parts = self._model.spec.components
         self._weights = self._model.offsets[: len(self._parts)]
         self._movable = [k for k, part in enumerate(self._parts) if part.fields]
-        # The best stretch of n rows gains about log(n) by chance, and hardly ever twice that.
-        self._notable = math.log(len(objective.cells)) + 3
-        self._significant = 2 * self._notable
         self._reduced: list[Optimum] = []
 
     @np.errstate(all="ignore")
     def improved(self, x: Floats, others: Sequence[Optimum]) -> Optimum | None:
         """Return a better optimum than the one at x, if there is one. `others` are best first."""
-        notable = bool(self._scan.excesses(self._fields(x), self._notable, 1))
+        notable = bool(self._scan.excesses(self._fields(x), self._scan.notable, 1))
         if not self._movable or not (notable or self._effort.chance_clusters):
             return None
         most = min(_OPTIMA_FOR_EACH_COMPONENT * (len(self._parts) - 1), _MOST_OPTIMA)
@@ -92,7 +87,7 @@ class Relocation:
     def _neighbours(self, optimum: Optimum, best: Optimum, most_loss: float) -> list[Optimum]:
         """Return the optima that moving one component leads to, where that may beat `best`."""
         fields = self._fields(optimum.x)
-        without = [self._with_weight(fields, k, _VANISHED) for k in self._movable]
+        without = [with_weight(self._model, fields, k, VANISHED) for k in self._movable]
         found = []
         for k, reduced in zip(self._movable, self._maximised(optimum.x, without), strict=True):
             loss = best.value - reduced.value
@@ -109,7 +104,7 @@ class Relocation:
     def _reinsertions(self, fields: Floats, k: int, loss: float) -> list[Floats]:
         """Return fields in which the vanished component k is back, and may make up for `loss`."""
         effort = self._effort if loss < _MOST_LOSS else SIGNIFICANT
-        least = _LEAST_GAIN if effort.chance_clusters else self._significant
+        least = _LEAST_GAIN if effort.chance_clusters else self._scan.significant
         least = max(least, loss - effort.underestimate)
         excesses = self._scan.excesses(fields, least, effort.stretches)
         excesses += self._scan.at_open_ends() if effort.chance_clusters else []
@@ -117,8 +112,8 @@ class Relocation:
         if loss < effort.loss_to_split:
             cells = self._objective.terms.cells @ fields[:, self._weights]
             large = [j for j in self._movable if j != k and cells[j] > _FEWEST_CELLS_TO_SPLIT]
-            halves = [each for j in large for each in self._split(fields, k, j)]
-        targets = [*(self._inserted(fields, k, each) for each in excesses), *halves]
+            halves = [each for j in large for each in splits(self._model, fields, k, j)]
+        targets = [*(inserted(self._model, fields, k, *each) for each in excesses), *halves]
         return [each for each in targets if np.isfinite(each).all()]
 
     def _fields(self, x: Floats) -> Floats:
@@ -131,40 +126,3 @@ class Relocation:
         wanted = with_strengths(objective, np.array(targets))
         starts = objective.match_fields(np.tile(x, (len(targets), 1)), wanted, tolerance=ROUGH)
         return optima(objective.maximise(starts, _TOLERANCE, near=True))
-
-    def _with_weight(self, fields: Floats, k: int, weight: float) -> Floats:
-        """Return fields in which component k has this weight, and the others share the rest."""
-        weights = np.maximum(fields[:, self._weights], _VANISHED)
-        weights[:, k] = 0
-        weights *= (1 - weight) / weights.sum(axis=1, keepdims=True)
-        weights[:, k] = weight
-        target = fields.copy()
-        target[:, self._weights] = weights
-        return target
-
-    def _place(self, target: Floats, k: int, centre: Floats, spread: Floats) -> None:
-        """Give component k a mean and a spread, on the scale of an `Excess`."""
-        family = self._parts[k].family
-        if family.positive and not self._model.spec.positive:
-            spread = spread / centre
-            centre = np.log(centre)
-        for place, value in enumerate(family.from_moments(centre, spread), self._weights[k] + 1):
-            target[:, place] = value
-
-    def _inserted(self, fields: Floats, k: int, excess: Excess) -> Floats:
-        target = self._with_weight(fields, k, excess.weight)
-        self._place(target, k, excess.centre, excess.spread)
-        return target
-
-    def _split(self, fields: Floats, k: int, other: int) -> list[Floats]:
-        """Return fields in which component k has taken a part of the other one."""
-        centre, spread = self._scan.centre_and_spread(fields, other)
-        targets = []
-        for share, *shapes in _SPLITS:
-            target = fields.copy()
-            weight = fields[:, self._weights[other], None]
-            target[:, self._weights[[k, other]]] = weight * [share, 1 - share]
-            for part, (shift, stretch) in zip((k, other), shapes, strict=True):
-                self._place(target, part, centre + shift * spread, stretch * spread)
-            targets.append(target)
-        return targets
