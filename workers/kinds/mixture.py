@@ -79,7 +79,7 @@ class MixtureJob(MixtureKind):
             return self._written(self._source.membership_table(fit, slice(*task)), current)
         study = self._source.study.without(current.state["outliers"])
         if step == "shapes":
-            return Output([study.attempt(ModelOrder(*order), self.seed) for order in task])
+            return Output(study.attempts([ModelOrder(*order) for order in task], self.seed))
         model = study.model(*study.next_orders([])[0])
         found = search_block(model, self.seed, task, self.cancelled)
         return Output([each.packed() for each in found])
@@ -140,7 +140,11 @@ class MixtureJob(MixtureKind):
         # The largest take longest and so go early, but the one that is quickest shows progress.
         queue = [*reversed(orders)]
         queue.sort(key=lambda each: each.size > 1)
-        tasks = [[each] for each in queue] if row_work(model) > _HEAVY else [orders]
+        tasks = (
+            [[each] for each in queue]
+            if row_work(model) > _HEAVY and not study.grows(orders)
+            else [orders]
+        )
         progress = 0.9 * orders[-1].size / len(study.spec.components)
         return Round(list(tasks), {"step": "shapes", **state}, progress=progress)
 

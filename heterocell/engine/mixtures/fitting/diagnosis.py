@@ -73,7 +73,10 @@ def diagnose(
         )
         yield Notice(code="subpopulation_unresolved", message=message)
     # Without exact values the likelihood has a limit, so a large gain is real.
-    elif not fitted.observations.exact and _best_collapsed_bic(attempts) < fitted.bic - _CLEAR_GAIN:
+    elif not fitted.observations.exact and any(
+        each.collapsed_bic is not None and each.collapsed_bic < fitted.bic - _CLEAR_GAIN
+        for each in attempts
+    ):
         message = (
             "A far better fit was set aside, because one of its components lies within one or two "
             "intervals and so has no spread to estimate. To fit it, give that spread as a number."
@@ -94,15 +97,6 @@ def _swappable(fit: MixtureFit) -> list[str]:
     return [
         f"{fit.names[i]} and {fit.names[j]}" for i, j in fit.swappable_pairs if given[i] or given[j]
     ]
-
-
-def _best_collapsed_bic(attempts: Sequence[FitAttempt]) -> float:
-    """Return the lowest BIC of any optimum with a collapsed component, or infinity."""
-    found = [each.candidate["bic"] for each in attempts if each.candidate["collapsed"]]
-    for each in attempts:
-        gaps = [end["gap"] for end in each.starts["ends"] if end["collapsed"] and end["gap"]]
-        found += [each.candidate["bic"] + 2 * gap for gap in gaps]
-    return float(min(found, default=np.inf))
 
 
 def _general_warnings(fit: MixtureFit, fitted: FittedMixture) -> Iterator[Notice]:

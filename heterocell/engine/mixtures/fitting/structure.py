@@ -7,7 +7,8 @@ import numpy as np
 
 from heterocell.engine.arrays import Bools, Floats, Ints
 from heterocell.engine.inference.multistart import polish
-from heterocell.engine.inference.optimum import Optimum, optima
+from heterocell.engine.inference.optimum import Optimum, Points, optima
+from heterocell.engine.mixtures.modelling.cells import CellCounts
 from heterocell.engine.mixtures.modelling.model import MixtureModel
 from heterocell.engine.mixtures.modelling.objective import MixtureObjective
 from heterocell.engine.mixtures.modelling.specification import Specification
@@ -40,23 +41,34 @@ def refit_conditions(objective: MixtureObjective, x: Floats) -> tuple[Floats, By
 
     The shared parameters are held.
     """
+    points = objective.maximise(x, spans=objective.all_spans)
+    return points.x[0], scores_by_condition(objective, points)
+
+
+def scores_by_condition(objective: MixtureObjective, points: Points) -> ByCondition:
+    """Return the scores of one point that was evaluated on the objective's `all_spans`."""
     spans = objective.all_spans
-    points = objective.maximise(x, spans=spans)
     collapsed = collapsed_by_span(points.collapsed, spans)[0]
-    return points.x[0], ByCondition(points.values[0], spans[:, 1] - spans[:, 0], collapsed)
+    return ByCondition(points.values[0], spans[:, 1] - spans[:, 0], collapsed)
 
 
 def pruned(start: Solution, cancelled: Ints, most: Ints | None = None) -> Solution:
+    """Return the solution `shrunk` on the thinned cells, and then polished on all."""
+    model, x = shrunk(start.model, start.optimum.x, start.model.sample.thinned, cancelled, most)
+    return start if model is start.model else _polished(model, x, cancelled)
+
+
+def shrunk(
+    model: MixtureModel, x: Floats, cells: CellCounts, cancelled: Ints, most: Ints | None = None
+) -> tuple[MixtureModel, Floats]:
     """Remove components from each condition while that lowers BIC, or leaves more than `most`."""
-    model = start.model
-    x = start.optimum.x
-    cells = model.sample.thinned
     cost = math.log(model.sample.n_cells) / 2
     count = len(model.spec.components)
     shrinking = model.present.sum(axis=1) > 1
+    shrinking &= np.isin(np.arange(len(shrinking)), model.groups.condition[cells.group])
     while shrinking.any():
         x, current = refit_conditions(MixtureObjective(model, cells, cancelled, rough=True), x)
-        table = _table(model, x)
+        table = table_of(model, x)
         present = model.present.copy()
         best = current.log_likelihood - cost * current.parameters
         collapsed = current.collapsed.astype(float)
@@ -70,24 +82,24 @@ def pruned(start: Solution, cancelled: Ints, most: Ints | None = None) -> Soluti
             removed = np.outer(removable, np.arange(count) == k)
             trial = model.with_structure(model.present & ~removed)
             objective = MixtureObjective(trial, cells, cancelled, rough=True)
-            found, each = refit_conditions(objective, _point(trial, table, model, x))
+            found, each = refit_conditions(objective, point_of(trial, table, (model, x)))
             score = each.log_likelihood - cost * each.parameters
             better = (each.collapsed < collapsed) | ((each.collapsed == collapsed) & (score > best))
             better &= removable & np.isfinite(score)
             present[better] = trial.present[better]
-            chosen[better] = _table(trial, found)[better]
+            chosen[better] = table_of(trial, found)[better]
             best[better] = score[better]
             collapsed[better] = each.collapsed[better]
         shrinking = (present != model.present).any(axis=1)
         if shrinking.any():
             smaller = model.with_structure(present)
-            x = _point(smaller, chosen, model, x)
+            x = point_of(smaller, chosen, (model, x))
             model = smaller
             if (model.home < 0).any():
                 x = MixtureObjective(model, cells, cancelled, rough=True).maximise(x).x[0]
                 shrinking[:] = True
         shrinking &= present.sum(axis=1) > 1
-    return start if model is start.model else _polished(model, x, cancelled)
+    return model, x
 
 
 def aligned(start: Solution, cancelled: Ints) -> Solution:
@@ -129,7 +141,7 @@ def _table_places(model: MixtureModel) -> dict[int, tuple[int | None, int, int]]
     }
 
 
-def _table(model: MixtureModel, x: Floats) -> Floats:
+def table_of(model: MixtureModel, x: Floats) -> Floats:
     """Return x as (conditions, components, 1 + fields), with the weight's log odds first."""
     table = np.zeros((*model.present.shape, 1 + len(model.spec.components[0].fields)))
     for p, (c, k, field) in _table_places(model).items():
@@ -137,11 +149,14 @@ def _table(model: MixtureModel, x: Floats) -> Floats:
     return table
 
 
-def _point(model: MixtureModel, table: Floats, source: MixtureModel, x: Floats) -> Floats:
-    """Return the parameters of a model from a `_table`. The others keep their values in x.
+def point_of(
+    model: MixtureModel, table: Floats, others_at: tuple[MixtureModel, Floats] | None = None
+) -> Floats:
+    """Return the parameters of a model from a `table_of`.
 
-    x is a point of `source`, which may have other components.
+    Those of no component are taken from a point of a model that may have other components.
     """
+    source, x = others_at or (model, np.zeros(model.size))
     table = table.copy()
     table[..., 0] -= table[np.arange(len(table)), model.present.argmax(axis=1), :1]
     # The owner of the censoring law's parameters changes with the number of components.
@@ -241,9 +256,9 @@ def _renumbered(start: Solution, labels: Ints, cancelled: Ints) -> Solution:
         return start
     present = np.zeros((len(labels), count), dtype=bool)
     present[conditions, numbers] = True
-    before = _table(model, x)
+    before = table_of(model, x)
     table = np.zeros((*present.shape, before.shape[2]))
     table[conditions, numbers] = before[conditions, components]
     new_spec = Specification(spec.request, spec.columns, count, points)
     renumbered = MixtureModel(new_spec, model.sample, present, model.sbml)
-    return _polished(renumbered, _point(renumbered, table, model, x), cancelled)
+    return _polished(renumbered, point_of(renumbered, table, (model, x)), cancelled)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +11,14 @@ from heterocell.engine.arrays import Bools, Ints
 from heterocell.engine.inference.optimum import Optimum
 from heterocell.engine.mixtures.fitting import outliers
 from heterocell.engine.mixtures.fitting.fit import MixtureFit, score
+from heterocell.engine.mixtures.fitting.growth import (
+    PATIENCE,
+    Grower,
+    Growth,
+    assembled,
+    can_grow,
+    least_sure_starts,
+)
 from heterocell.engine.mixtures.fitting.naming import in_order, named_in_order, names_around_points
 from heterocell.engine.mixtures.fitting.structure import Solution, aligned, pruned, refit_conditions
 from heterocell.engine.mixtures.modelling.model import MixtureModel
@@ -23,8 +31,6 @@ from heterocell.schemas.mixture_results import Candidate, Starts
 from heterocell.schemas.observations import CensorType
 from heterocell.schemas.problems import InvalidInputError
 
-# `auto` stops once this many larger models have not improved on the best.
-_PATIENCE = 2
 # In BIC: a larger model that lost all its extra components again must not win by rounding.
 _TIE = 0.02
 # In BIC: what a parameter costs in each further replicate. It is above the 2 or so that an
@@ -55,6 +61,8 @@ class FitAttempt(NamedTuple):
     # By condition and component.
     present: list[list[bool]]
     n_collapsed: int
+    # The lowest BIC of an optimum with a collapsed component, if the search met one.
+    collapsed_bic: float | None
 
     @property
     def size(self) -> int:
@@ -87,9 +95,16 @@ def attempt_of(model: MixtureModel, optimum: Optimum, starts: Starts) -> FitAtte
     )
     points = [model.sample.piles.index(each) for each in model.spec.points]
     x, present = optimum.x.tolist(), model.present.tolist()
-    return FitAttempt(
-        dict(candidate), x, starts.model_dump(), points, present, len(optimum.collapsed)
-    )
+    gaps = [end.gap for end in starts.ends if end.collapsed and end.gap]
+    gaps += [0.0] if candidate.collapsed else []
+    collapsed = len(optimum.collapsed), candidate.bic + 2 * min(gaps) if gaps else None
+    return FitAttempt(dict(candidate), x, starts.model_dump(), points, present, *collapsed)
+
+
+def with_like_points(orders: Sequence[ModelOrder]) -> list[list[ModelOrder]]:
+    """Return the orders in groups that have the same point masses."""
+    kinds = dict.fromkeys(tuple(each.points) for each in orders)
+    return [[each for each in orders if tuple(each.points) == points] for points in kinds]
 
 
 def best_attempt_of(attempts: Sequence[FitAttempt], size: int | None = None) -> FitAttempt:
@@ -145,20 +160,25 @@ class MixtureStudy:
             return model
         return model.with_structure(present)
 
+    @cached_property
+    def _piles(self) -> tuple[list[int], list[int]]:
+        """The piles that may become point masses, largest first; and those of them that must."""
+        largest = np.argsort([-each.cells for each in self.sample.piles], kind="stable")
+        piles = largest[:_MOST_POINTS].tolist()
+        return piles, [each for each in piles if self.sample.piles[each].apart]
+
     def next_orders(self, attempts: Sequence[FitAttempt]) -> list[ModelOrder]:
         """Return the model orders that are to be tried next, or none if the search is over."""
         most = len(self.spec.components)
         if not self.spec.numbered:
             return [] if attempts else [ModelOrder(most)]
-        largest = np.argsort([-each.cells for each in self.sample.piles], kind="stable")
-        piles = largest[:_MOST_POINTS].tolist()
-        apart = [each for each in piles if self.sample.piles[each].apart]
+        piles, apart = self._piles
         # The attempts whose point masses are just the piles that lie apart.
         plain = [each for each in attempts if each.points == sorted(apart[: each.size - 1])]
         sizes = range(0) if plain else range(most, most + 1)
         if self.automatic:
             best = best_attempt_of(plain).size if plain else 1
-            sizes = range(len(plain) + 1, min(best + _PATIENCE, most) + 1)
+            sizes = range(len(plain) + 1, min(best + PATIENCE, most) + 1)
         if sizes:
             return [ModelOrder(size, sorted(apart[: size - 1])) for size in sizes]
         # Any other pile may be a subpopulation of its own: in place of a component, or beside them.
@@ -177,7 +197,46 @@ class MixtureStudy:
             if len(each.points) < each.size <= most and (each.size, *each.points) not in tried
         ]
 
-    def attempt(self, order: ModelOrder, seed: int) -> FitAttempt:
+    def grows(self, orders: Sequence[ModelOrder]) -> bool:
+        """Return whether these orders are found by `grow`, one condition at a time."""
+        return self.automatic and can_grow(self.model(*orders[0]))
+
+    def attempts(self, orders: Sequence[ModelOrder], seed: int) -> list[FitAttempt]:
+        """Return the attempts of these orders, and of any larger ones that they lead to."""
+        if not self.grows(orders):
+            return [self._attempt(order, seed) for order in orders]
+        every = range(len(self.sample.present))
+        grown = [(each, self.grow(each, every, seed)) for each in with_like_points(orders)]
+        return [attempt for each in grown for attempt in self.attempts_of(*each)]
+
+    def grow(self, orders: Sequence[ModelOrder], conditions: range, seed: int) -> Growth:
+        """Search some conditions at the sizes of these orders, which have the same point masses."""
+        points, through = list(orders[0].points), max(each.size for each in orders)
+        most = len(self.spec.components) if points == sorted(self._piles[1]) else through
+        grower = Grower(
+            partial(self.model, points=points), np.array(conditions), seed, self.cancelled
+        )
+        return grower.run(len(points) + 1, through, most)
+
+    def attempts_of(self, orders: Sequence[ModelOrder], growth: Growth) -> list[FitAttempt]:
+        """Return the attempts that `grow` has found for these orders, in all conditions."""
+        points, sizes = orders[0].points, sorted(each.size for each in orders)
+        attempts = []
+        for size in (*sizes, *range(sizes[-1] + 1, growth.size + 1)):
+            fits = growth.chosen(self.model(size, points))
+            model, x = assembled(self.model(size, points), fits)
+            value = sum(each.log_likelihood for each in fits)
+            # Only their number is kept.
+            collapsed = np.arange(sum(each.collapsed for each in fits))
+            attempt = attempt_of(model, Optimum(x, value, collapsed), least_sure_starts(fits))
+            scores = {each.condition: each.score for each in fits}
+            gaps = [scores[c] - score for c, score in growth.collapsed_scores]
+            gaps += [0.0] * len(collapsed)
+            bic = attempt.candidate["bic"] + 2 * min(gaps) if gaps else None
+            attempts.append(attempt._replace(collapsed_bic=bic))
+        return attempts
+
+    def _attempt(self, order: ModelOrder, seed: int) -> FitAttempt:
         """Fit the model of this order. For `auto`, each condition keeps only what it needs."""
         model = self.model(*order)
         optimum, starts = best_fit(model, seed, self.cancelled)
@@ -307,7 +366,7 @@ class MixtureStudy:
             study = self.without(rows)
             attempts: list[FitAttempt] = []
             while orders := study.next_orders(attempts):
-                attempts += [study.attempt(order, seed) for order in orders]
+                attempts += study.attempts(orders, seed)
             passes.append(self.close_pass(rows, attempts))
             rows = self.next_outliers(passes)
         return self.best_of(passes)

@@ -128,7 +128,9 @@ class CellCounts:
         values = rows.lower[np.searchsorted(below, ranks).clip(starts, starts + lengths - 1)]
         tightest = (values[2:] - values[:-2]).min(axis=0)
         narrow = _NARROW * widths < np.repeat(tightest, lengths)
-        narrow &= (rows.kind == CensorType.INTERVAL) & ((_NARROW * widths < rows.lower) | (not positive))
+        narrow &= (rows.kind == CensorType.INTERVAL) & (
+            (_NARROW * widths < rows.lower) | (not positive)
+        )
         # Rows of two kinds that alternate would each cost a segment.
         if not narrow.any() or _changes([narrow]).sum() > 4 * len(starts):
             return self, np.zeros(len(self))

@@ -34,7 +34,7 @@ class ConditionRestarts:
         x: Floats,
         judge: MixtureObjective | None = None,
     ) -> None:
-        self._objective, self._seeder, self._judge = objective, seeder, judge or objective
+        self._objective, self._seeder, self.judge = objective, seeder, judge or objective
         self.x = x.copy()
         count = len(objective.spans)
         self.values = np.full(count, -np.inf)
@@ -64,10 +64,10 @@ class ConditionRestarts:
         The first `known` starts are earlier optima, so they confirm nothing.
         """
         spans = self._objective.spans[chosen]
-        objective = self._judge if on_judge else self._objective
+        objective = self.judge if on_judge else self._objective
         x, values, collapsed = objective.maximise(starts, SAME / 10, spans)
-        if objective is not self._judge:
-            _, values, also = self._judge.assess(x, spans)
+        if objective is not self.judge:
+            _, values, also = self.judge.assess(x, spans)
             collapsed |= also
         counts = collapsed_by_span(collapsed, spans)
         ends = np.full((2, len(x) - known, len(self.values)), np.nan)
@@ -84,6 +84,11 @@ class ConditionRestarts:
             self.x[low:high] = x[winner, low:high]
         best = winners, np.arange(len(spans))
         self.values[chosen], self.collapsed[chosen] = values[best], counts[best]
+
+    def best_collapsed(self) -> Floats:
+        """Return each condition's highest end with more collapsed spreads than its best has."""
+        worse = self._end_collapsed > self.collapsed
+        return np.asarray(np.where(worse, self._end_values, -np.inf).max(axis=0))
 
     def _reached_best(self) -> Bools:
         same = self._end_values >= self.values - SAME
