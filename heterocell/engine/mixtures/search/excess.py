@@ -37,7 +37,7 @@ class Excess(NamedTuple):
 
 
 class Scan:
-    """Scans the cells of one condition. If they are `thinned`, a row is only one cell's evidence."""
+    """Scans one condition. If its cells are `thinned`, a row is only one cell's evidence."""
 
     def __init__(self, model: MixtureModel, cells: CellCounts, thinned: bool) -> None:
         self._model = model
