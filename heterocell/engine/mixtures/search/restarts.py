@@ -16,7 +16,7 @@ _FRESH_STARTS = 4
 def collapsed_by_span(collapsed: Bools, spans: Ints) -> Ints:
     """Return how many spreads have collapsed, as (points, spans), from (points, parameters)."""
     before = np.pad(collapsed.cumsum(axis=1), ((0, 0), (1, 0)))
-    return before[:, spans[:, 1]] - before[:, spans[:, 0]]
+    return np.asarray(before[:, spans[:, 1]] - before[:, spans[:, 0]])
 
 
 class ConditionRestarts:
@@ -98,7 +98,7 @@ class ConditionRestarts:
         """Return those of the chosen conditions whose best optimum has not recurred enough."""
         # Where starts collapse, a sound optimum may be hiding close to them.
         wanted = _CONFIRMATIONS * (1 + (self._end_values > self.values + SAME).any(axis=0))
-        return chosen[(self._reached_best().sum(axis=0) < wanted)[chosen]]
+        return np.compress((self._reached_best().sum(axis=0) < wanted)[chosen], chosen)
 
     def starts(self, place: int) -> Starts:
         """Return where the starts of one condition ended."""
