@@ -1,14 +1,86 @@
 """What is shown of jobs and datasets: plots, flat tables and pictures of the cells."""
 
 import base64
-from typing import Literal
+import re
+from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, JsonValue, RootModel
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    Json,
+    JsonValue,
+    RootModel,
+    field_validator,
+)
 
-from heterocell.schemas.base import example
+from heterocell.schemas.base import Request, example
+from heterocell.schemas.problems import InvalidInputError
 
 MAX_AXES = 40
 AxisScale = Literal["linear", "log", "asinh"]
+PlotFormat = Literal["png", "svg", "pdf"]
+MAX_PIXELS = 50_000_000
+_MILLIMETRES = {"mm": 1, "cm": 10, "in": 25.4}
+_JOURNAL_COLUMNS = {"single": "85mm", "double": "175mm"}
+_SHORTEST_MM, _LONGEST_MM = 20, 1000
+_Text = Annotated[str, Field(max_length=300)]
+
+
+def inches(length: str) -> float:
+    """Return a length such as `85mm`, `8.5 cm`, `3.5in` or `single` in inches."""
+    text = length.strip().lower()
+    found = re.fullmatch(r"([0-9]*\.?[0-9]+) ?(mm|cm|in)", _JOURNAL_COLUMNS.get(text, text))
+    if not found:
+        raise ValueError(
+            "give a length with its unit, such as 85mm, 8.5cm or 3.5in, or else single or double "
+            "for that many columns of a journal"
+        )
+    return float(found[1]) * _MILLIMETRES[found[2]] / _MILLIMETRES["in"]
+
+
+def check_pixels(width: float, height: float, dpi: int) -> None:
+    """Refuse a picture of this size in inches if it has too many pixels."""
+    if width * height * dpi**2 > MAX_PIXELS:
+        raise InvalidInputError(
+            f"dpi: {round(width * dpi):,} by {round(height * dpi):,} pixels are over the "
+            f"{MAX_PIXELS:,} that a plot may have. Lower dpi, or the size."
+        )
+
+
+class PlotOptions(Request):
+    """How a plot is labelled, and how large it is. What is left out suits the plot."""
+
+    title: _Text | None = Field(None, description="Empty for none.")
+    x_label: _Text | None = Field(None, description="Empty for none.")
+    y_label: _Text | None = Field(None, description="Empty for none.")
+    x_unit: _Text | None = Field(None, description="Written in brackets after the label.")
+    y_unit: _Text | None = Field(None, description="Written in brackets after the label.")
+    names: Json[Annotated[dict[_Text, _Text], Field(max_length=500)]] | None = Field(
+        None,
+        description="New names of conditions, columns and legend entries, as a JSON object such "
+        'as {"c1": "Slow"}.',
+    )
+    order: list[_Text] = Field(
+        [], max_length=500, description="A condition that comes first. Repeat it for the next."
+    )
+    legend: Literal["above", "right", "none"] | None = None
+    legend_title: _Text | None = Field(None, description="Empty for none.")
+    width: _Text | None = Field(
+        None, description="Such as 85mm or 3.5in. `single` is 85 mm, and `double` 175 mm."
+    )
+    height: _Text | None = Field(None, description="By default, as much as the plot needs.")
+    dpi: int | None = Field(
+        None, ge=50, le=1200, description="By default 200, and 300 for the dense layers of a PDF."
+    )
+    font_size: float | None = Field(None, ge=4, le=36, description="Of all text, in points.")
+
+    @field_validator("width", "height")
+    @classmethod
+    def _check_length(cls, length: str | None) -> str | None:
+        if length is not None and not _SHORTEST_MM <= round(inches(length) * 25.4) <= _LONGEST_MM:
+            raise ValueError(f"give from {_SHORTEST_MM} mm to {_LONGEST_MM:,} mm")
+        return length
 
 
 class PlotNames(RootModel[list[str]]):

@@ -1,6 +1,7 @@
 """What a project stores besides jobs: models, datasets and API keys."""
 
 from datetime import datetime
+from operator import not_
 from typing import Annotated, Generic, Literal, Self, TypeVar
 
 from pydantic import BaseModel, Field, JsonValue, model_validator
@@ -117,12 +118,16 @@ class Column(BaseModel):
     detector: Detector | None = None
     gate: Gate | None = None
     formula: str | None = Field(None, description="What it was derived by.")
-    unit: str | None = Field(None, description="As the file states it.")
+    unit: str | None = Field(None, description="As the file or the model states it.")
     stain: str | None = Field(
         None, description="The stain of an FCS channel. A request can name the column by it."
     )
     compensated: bool | None = Field(
         None, description="Whether spillover was taken out; null where no matrix shows any."
+    )
+
+    order: list[str] = Field(
+        [], exclude_if=not_, description="The labels that come first, in results and plots."
     )
 
     @property

@@ -264,6 +264,7 @@ class Curve(BaseModel):
 
     values: list[float]
     survival: list[float]
+    until: float | None = Field(None, description="The end of the follow-up, if cells outlast it.")
 
 
 class ConditionSummary(BaseModel):
@@ -298,6 +299,7 @@ class Described(BaseModel):
     """The summary of one dataset, by condition."""
 
     dataset: str
+    name: str | None = Field(None, description="What legends and tables call the dataset.")
     label: str | None = Field(None, description="The observed column, with its stain and unit.")
     rows: RowCounts
     conditions: dict[str, ConditionSummary | ShareSummary]

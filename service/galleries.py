@@ -16,6 +16,7 @@ from heterocell.engine.plots.sensitivity import sensitivity_plots
 from heterocell.engine.plots.simulation import simulation_plots
 from heterocell.engine.plots.tables import dataset_plots, description_plots
 from heterocell.engine.plots.transforms import transform_plots
+from heterocell.engine.tables.columns import find_column
 from heterocell.engine.tables.selection import RowFilter
 from heterocell.schemas.calibration_results import CalibrationResult
 from heterocell.schemas.fit_hypotheses import (
@@ -26,6 +27,7 @@ from heterocell.schemas.fit_hypotheses import (
 )
 from heterocell.schemas.fit_uses import (
     PosteriorResult,
+    PredictionRequest,
     PredictionResult,
     ProfileResult,
     SynthesisResult,
@@ -46,6 +48,7 @@ from heterocell.schemas.table_jobs import (
 from heterocell.service.plot_cache import plotted_cells
 from heterocell.workers.fits.mixture import Source
 from heterocell.workers.inputs import StoredInputs
+from heterocell.workers.titles import dataset_titles, fit_titles
 
 
 def gallery(job: str, result: AnyResult, inputs: StoredInputs) -> dict[str, Drawing]:
@@ -57,7 +60,8 @@ def _plots(job: str, result: AnyResult, inputs: StoredInputs) -> Plots:
     match inputs.request(job), result:
         case SimulationRequest() as request, SimulationResult():
             cells = plotted_cells(inputs, result.dataset)
-            yield from simulation_plots(request, result, cells, inputs.frame)
+            followed = inputs.columns(result.trajectories) if result.trajectories else []
+            yield from simulation_plots(request, result, cells, inputs.frame, followed)
         case MarkersRequest() as request, MarkersResult():
             yield from marker_plots(
                 result, partial(_scored, request, inputs), inputs.columns(request.dataset)
@@ -74,7 +78,7 @@ def _plots(job: str, result: AnyResult, inputs: StoredInputs) -> Plots:
         case SelectionRequest() as request, SelectionResult():
             yield from inference.selection_plots(result, request.criterion)
         case DescribeRequest() as request, DescribeResult():
-            yield from description_plots(request, result)
+            yield from description_plots(request, result, dataset_titles(inputs, request.datasets))
         case _, SensitivityResult():
             yield from sensitivity_plots(result)
         case _, ApplyResult():
@@ -85,7 +89,9 @@ def _plots(job: str, result: AnyResult, inputs: StoredInputs) -> Plots:
         case _, SynthesisResult():
             yield from dataset_plots(plotted_cells(inputs, result.dataset))
         case _, ComparisonResult():
-            yield from inference.comparison_plots(result)
+            yield from inference.comparison_plots(
+                result, fit_titles(inputs, [each.fit for each in result.models])
+            )
         case _, GoodnessResult():
             yield from inference.goodness_plots(result)
         case _, ProfileResult():
@@ -94,8 +100,16 @@ def _plots(job: str, result: AnyResult, inputs: StoredInputs) -> Plots:
             samples = [c.name for c in inputs.columns(result.dataset) if c.role != "id"]
             read = partial(inputs.frame, result.dataset, samples)
             yield from inference.posterior_plots(result, read)
-        case _, PredictionResult():
-            yield from inference.prediction_plots(result)
+        case PredictionRequest() as request, PredictionResult():
+            yield from inference.prediction_plots(result, _fitted_column(request.fit, inputs))
+
+
+def _fitted_column(fit: str, inputs: StoredInputs) -> str:
+    """Return the label of the column that a mixture was fitted to."""
+    request = inputs.request(fit)
+    if not isinstance(request, MixtureRequest) or not (name := request.observed[0].value):
+        return "Value"
+    return find_column(name, inputs.columns(request.dataset), "observe").label
 
 
 def _scored(request: MarkersRequest, inputs: StoredInputs, names: list[str]) -> pl.DataFrame:

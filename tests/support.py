@@ -56,6 +56,9 @@ class Bench:
     def n_rows(self, dataset):
         return len(self._frames[self._id(dataset)])
 
+    def name(self, resource):
+        return "dataset" if self.origin(resource) else resource
+
     def origin(self, dataset):
         makers = {derived_id("dataset", job, "dataset"): job for job in self._jobs}
         return makers.get(self._id(dataset))

@@ -43,6 +43,9 @@ class Inputs(Protocol):
     def n_rows(self, dataset: str) -> int | None:
         """Return the number of rows, or None until the dataset is complete."""
 
+    def name(self, resource: str) -> str | None:
+        """Return the name of a dataset or a model, if it has one."""
+
     def origin(self, dataset: str) -> Reading | str | None:
         """Return how an uploaded dataset was read, or else the id of the job that makes it."""
 

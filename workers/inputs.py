@@ -72,6 +72,14 @@ class StoredInputs:
         n_rows: int | None = self.dataset(dataset).n_rows
         return n_rows
 
+    def name(self, resource: str) -> str | None:
+        if resource in BUILT_IN:
+            return resource
+        is_model = resource.startswith("model_")
+        row = self._find(tables.models, resource, "name") if is_model else self.dataset(resource)
+        name: str | None = row.name
+        return name
+
     def origin(self, dataset: str) -> Reading | str | None:
         row = self.dataset(dataset)
         job: str | None = row.job

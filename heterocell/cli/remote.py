@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import typer
 
 from heterocell.cli.console import plain_errors
-from heterocell.sdk.display import as_text, header_of, printable, shown
+from heterocell.sdk.display import as_text, printable
+from heterocell.sdk.summary import summary_text
 
 if TYPE_CHECKING:
     from heterocell.sdk.client import Client
@@ -39,7 +40,6 @@ _LISTED = {
 }
 # By filter: the lists that take it.
 _FILTERED = {"status": ("jobs", "deliveries"), "metadata": ("jobs", "datasets")}
-_SHOWN_ROWS, _SHOWN_COLUMNS = 40, 8
 
 
 @contextmanager
@@ -50,28 +50,18 @@ def _client() -> Iterator["Client"]:
         yield client
 
 
-def _pairs(metadata: list[str] | None) -> dict[str, str]:
-    if any("=" not in each for each in metadata or ()):
-        raise typer.BadParameter("Give metadata as NAME=VALUE.")
-    return dict(each.split("=", 1) for each in metadata or ())
+def _pairs(given: list[str] | None, form: str = "metadata as NAME=VALUE") -> dict[str, str]:
+    if any("=" not in each for each in given or ()):
+        raise typer.BadParameter(f"Give {form}.")
+    return dict(each.split("=", 1) for each in given or ())
 
 
 def _print_result(result: "Result", as_json: bool) -> None:
-    from heterocell.sdk.result_tables import tables_of
-
+    fields = result.model_dump(mode="json", by_alias=True)
     if as_json:
-        typer.echo(json.dumps({"job": result.id, **result.model_dump(mode="json", by_alias=True)}))
+        typer.echo(json.dumps({"job": result.id, **fields}))
         return
-    tables = tables_of(result)
-    for name, value in {"job": result.id, **tables["overview"][0]}.items():
-        if value is not None:
-            text = f"{value:.10g}" if isinstance(value, float) else shown(value)
-            typer.echo(f"{shown(name)}: {text}")
-    if (main := next(iter(tables))) != "overview":
-        typer.echo()
-        typer.echo(as_text(header_of(tables[main], _SHOWN_COLUMNS), tables[main][:_SHOWN_ROWS]))
-        if len(tables[main]) > _SHOWN_ROWS:
-            typer.echo(f"... of {len(tables[main]):,} rows. --json gives all.")
+    typer.echo(f"job: {result.id}\n{summary_text(fields)}")
     for warning in result.warnings:
         typer.echo(f"Warning: {printable(warning.message)}", err=True)
 
@@ -196,23 +186,48 @@ def cancel(job: str, as_json: AsJson = False) -> None:
         typer.echo(ended.model_dump_json() if as_json else ended.status)
 
 
+def _of_plot(help: str) -> Any:
+    return typer.Option(help=help, rich_help_panel="For a plot")
+
+
 @app.command(rich_help_panel=_PANEL)
 def download(
     id: Annotated[str, typer.Argument(help="A dataset or a job.")],
     file: Annotated[
         Path,
-        typer.Argument(
-            help="Rows: .csv, .parquet, .xlsx. A plot: NAME.png, NAME.svg. A job: .eln."
-        ),
+        typer.Argument(help="Rows: .csv, .parquet, .xlsx. A plot: .png, .svg, .pdf. A job: .eln."),
     ],
+    plot: Annotated[str | None, _of_plot("Which one; by default the file's name.")] = None,
+    title: Annotated[str | None, _of_plot("Empty for none.")] = None,
+    x_label: Annotated[str | None, _of_plot("Empty for none.")] = None,
+    y_label: Annotated[str | None, _of_plot("Empty for none.")] = None,
+    x_unit: Annotated[str | None, _of_plot("Written in brackets after the label.")] = None,
+    y_unit: Annotated[str | None, _of_plot("Written in brackets after the label.")] = None,
+    name: Annotated[list[str] | None, _of_plot("OLD=NEW. Repeat it for more.")] = None,
+    order: Annotated[list[str] | None, _of_plot("A condition. Repeat it for the next.")] = None,
+    legend: Annotated[Literal["above", "right", "none"] | None, _of_plot("Its place.")] = None,
+    legend_title: Annotated[str | None, _of_plot("Empty for none.")] = None,
+    width: Annotated[str | None, _of_plot("Such as 85mm, 3.5in, single or double.")] = None,
+    height: Annotated[str | None, _of_plot("By default, as much as it needs.")] = None,
+    dpi: Annotated[int | None, _of_plot("Dots per inch.")] = None,
+    font_size: Annotated[float | None, _of_plot("Of all text, in points.")] = None,
 ) -> None:
     """Save rows, a plot or a whole job, as the file's name says."""
+    options: dict[str, Any] = {"title": title, "x_label": x_label, "y_label": y_label}
+    options |= {"x_unit": x_unit, "y_unit": y_unit, "legend": legend, "legend_title": legend_title}
+    options |= {"width": width, "height": height, "dpi": dpi, "font_size": font_size}
+    options |= {"names": _pairs(name, "--name as OLD=NEW") or None, "order": order}
     suffix = file.suffix.lower()
-    if suffix not in (".csv", ".parquet", ".xlsx", ".png", ".svg", ".eln"):
-        raise typer.BadParameter("The file must end in .csv, .parquet, .xlsx, .png, .svg or .eln.")
+    is_plot = suffix in (".png", ".svg", ".pdf")
+    if not is_plot and suffix not in (".csv", ".parquet", ".xlsx", ".eln"):
+        raise typer.BadParameter(
+            "The file must end in .csv, .parquet, .xlsx, .png, .svg, .pdf or .eln."
+        )
+    if not is_plot and any(each is not None for each in (plot, *options.values())):
+        raise typer.BadParameter("Those options are for a plot: a .png, .svg or .pdf file.")
     with _client() as client:
-        if suffix in (".png", ".svg"):
-            client.plot(id, file.stem).save(file)
+        if is_plot:
+            client.plot(id, plot or file.stem, **options).save(file)
         else:
             (client.export if suffix == ".eln" else client.download)(id, file)
 

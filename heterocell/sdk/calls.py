@@ -99,6 +99,7 @@ class Calls:
         options |= {"names_to": names_to, "values_to": values_to, "keep": keep}
         with ExitStack() as cleanup:
             if not isinstance(source, str | os.PathLike | bytes):
+                options["filename"] = name or getattr(source, "attrs", {}).get("name")
                 source = frames.to_parquet(source)
             elif not isinstance(source, bytes) and Path(source).is_dir():
                 options["filename"] = name or Path(source).resolve().name
@@ -171,8 +172,9 @@ class Calls:
         """Return the names of a job's plots."""
         return list(self._transport.call("GET", f"{_path('jobs', job)}/plots").json())
 
-    def plot(self, job: Job | str, name: str) -> Plot:
-        return Plot(self._transport, f"{_path('jobs', job)}/plots/{quote(name, safe='')}")
+    def plot(self, job: Job | str, name: str, **options: Any) -> Plot:
+        """Return one of a job's plots. `options` give its labels, order and size."""
+        return Plot(self._transport, f"{_path('jobs', job)}/plots/{quote(name, safe='')}", options)
 
     def density(
         self,

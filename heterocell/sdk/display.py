@@ -2,7 +2,6 @@
 
 import html
 from collections.abc import Mapping, Sequence
-from itertools import islice
 from typing import Any
 
 Rows = Sequence[Mapping[str, Any]]
@@ -17,12 +16,14 @@ def shown(value: Any) -> str:
     """Return a value as a cell shows it."""
     if value is None:
         return ""
-    return printable(f"{value:.5g}" if isinstance(value, float) else str(value))
+    if isinstance(value, float):
+        return f"{value:.1f}" if 1e3 <= abs(value) < 1e9 else f"{value:.4g}"
+    return printable(str(value))
 
 
-def header_of(rows: Rows, most: int) -> list[str]:
-    """Return the first names that any of the rows has."""
-    return list(islice({name: None for row in rows for name in row}, most))
+def header_of(rows: Rows) -> list[str]:
+    """Return the names that any of the rows has."""
+    return list({name: None for row in rows for name in row})
 
 
 def as_text(header: Sequence[str], rows: Rows) -> str:

@@ -23,7 +23,13 @@ def to_parquet(frame: Any) -> bytes:
     kinds = {name: pd.api.types.infer_dtype(values) for name, values in plain.items()}
     mixed = [name for name, kind in kinds.items() if kind in ("mixed", "mixed-integer")]
     plain = plain.astype(dict.fromkeys(mixed, "string"))
-    plain.to_parquet(buffer, index=False, compression="lz4", use_dictionary=False)
+    # Categories that were not left in pandas's own order are in the user's.
+    categories = {k: v.cat.categories for k, v in plain.items() if v.dtype == "category"}
+    ordered = [
+        k for k, v in categories.items() if plain[k].cat.ordered or not v.is_monotonic_increasing
+    ]
+    plain = plain.assign(**{name: plain[name].cat.as_ordered() for name in ordered})
+    plain.to_parquet(buffer, index=False, compression="lz4", use_dictionary=ordered)
     return buffer.getvalue()
 
 

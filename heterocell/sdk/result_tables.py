@@ -1,14 +1,11 @@
 """Any result as a few flat tables, for people and for other systems."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from itertools import product
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from heterocell.schemas.base import JobResult
-from heterocell.schemas.calibration_results import CalibrationResult
-from heterocell.schemas.fit_uses import PredictionResult
-from heterocell.schemas.mixture_results import Estimate, GroupedComponents
-from heterocell.schemas.sensitivity import SensitivityResult
+if TYPE_CHECKING:
+    from heterocell.schemas.base import JobResult
 
 Row = dict[str, Any]
 # The first of these that a result has is its main table.
@@ -27,36 +24,43 @@ _LEVELS = {
     "intrinsic_noise": ("readout",),
     "conditions": ("condition", "component"),
     "summary": ("readout",),
-    "datasets": ("dataset", "condition"),
 }
 _LONGEST_LIST = 20
 
 
-def tables_of(result: JobResult) -> dict[str, list[Row]]:
-    """Return a result's tables by name, the main one first.
+def tables_of(result: "JobResult | Mapping[str, Any]") -> dict[str, list[Row]]:
+    """Return the tables of a result or of its JSON by name, the main one first.
 
     `overview` has the single values. Long lists are left out.
     """
     tables: dict[str, list[Row]] = {}
     single: Row = {}
-    fields = result.model_dump(mode="json", by_alias=True, exclude={"provenance"})
-    if isinstance(result, PredictionResult):
+    if not isinstance(result, Mapping):
+        result = result.model_dump(mode="json", by_alias=True)
+    fields = {name: value for name, value in result.items() if name != "provenance"}
+    kind = fields["kind"]
+    if kind == "prediction":
         fields["curves"] = list(_curves(fields))
         fields["conditions"] = {k: v["components"] for k, v in fields["conditions"].items()}
-    if isinstance(result, SensitivityResult):
+    if kind == "sensitivity":
         fields |= _sensitivities(fields)
-    if isinstance(result, CalibrationResult):
+    if kind == "calibration":
         fields |= _calibration(fields)
+    if kind == "simulation" and fields["conditions"]:
+        by_condition = {name: each["summary"] for name, each in fields["conditions"].items()}
+        fields["readouts"] = list(_rows(by_condition, ("condition", "readout")))
+    if kind == "describe":
+        fields["datasets"] = list(_described(fields["datasets"]))
+    if kind == "selection":
+        fields["ranking"] = [_with_components(each) for each in fields["ranking"]]
     main: tuple[str, ...] = _MAIN
-    if isinstance(result, GroupedComponents):
-        fields["subpopulations"] = list(_subpopulations(result, list(fields["conditions"])))
+    if "subpopulations" in fields:
+        fields["subpopulations"] = list(_subpopulations(result))
         fields["differences"] = list(_differences(result))
         # Where `auto` chose the components, they are only a means to draw the subpopulations.
         fits = [fields, *(each["fit"] or {} for each in fields.get("groups", {}).values())]
         main = ("subpopulations", *main) if any(each.get("candidates") for each in fits) else main
     for name, value in fields.items():
-        if name == "datasets" and _holds_objects(value):
-            value = {each["dataset"]: each["conditions"] for each in value}
         if _holds_objects(value):
             tables[name] = list(_rows(value, _LEVELS.get(name, ("name",))))
         else:
@@ -65,26 +69,44 @@ def tables_of(result: JobResult) -> dict[str, list[Row]]:
     return {**{name: tables[name] for name in first}, "overview": [single], **tables}
 
 
-def _subpopulations(result: GroupedComponents, conditions: list[str]) -> Iterator[Row]:
-    def ends(name: str, found: Estimate | None) -> Row:
-        values = (found.estimate, found.lower, found.upper) if found else (None,) * 3
+def _subpopulations(fit: Mapping[str, Any]) -> Iterator[Row]:
+    def ends(name: str, found: Row | None) -> Row:
+        values = (found[key] if found else None for key in ("estimate", "lower", "upper"))
         return dict(zip((name, f"{name}.lower", f"{name}.upper"), values, strict=True))
 
-    for condition, (name, each) in product(conditions, result.subpopulations.items()):
-        if own := each.conditions.get(condition):
-            row = {"condition": condition, "subpopulation": name, **ends("share", own.share)}
-            row |= {"assigned_share": own.assigned_share, "components": own.components}
-            for column, median in own.medians.items():
+    for condition, (name, each) in product(fit["conditions"], fit["subpopulations"].items()):
+        if own := each["conditions"].get(condition):
+            row = {"condition": condition, "subpopulation": name, **ends("share", own["share"])}
+            row |= {"assigned_share": own["assigned_share"], "components": own["components"]}
+            for column, median in own["medians"].items():
                 row |= ends(f"median.{column}", median)
-            yield row if own.medians else row | ends("median", own.median)
+            yield row if own["medians"] else row | ends("median", own["median"])
 
 
-def _differences(result: GroupedComponents) -> Iterator[Row]:
+def _differences(fit: Mapping[str, Any]) -> Iterator[Row]:
     """Yield why fitted and assigned shares differ, which is too long for the main table."""
-    for name, each in result.subpopulations.items():
-        for condition, own in each.conditions.items():
-            if own.difference:
-                yield {"condition": condition, "subpopulation": name, "difference": own.difference}
+    for condition, (name, each) in product(fit["conditions"], fit["subpopulations"].items()):
+        if difference := each["conditions"].get(condition, {}).get("difference"):
+            yield {"condition": condition, "subpopulation": name, "difference": difference}
+
+
+def _described(datasets: list[Row]) -> Iterator[Row]:
+    for each in datasets:
+        own = {"dataset": each["dataset"], "name": each.get("name") or each["dataset"]}
+        yield from (own | row for row in _rows(each["conditions"], ("condition",)))
+
+
+def _with_components(model: Row) -> Row:
+    """Add to a model of a selection, in a few words, which conditions lack which components."""
+    structure = model["structure"]
+    lacking = {
+        name: [condition for condition, own in structure.items() if name not in own]
+        for name in dict.fromkeys(name for own in structure.values() for name in own)
+    }
+    words = (
+        f"{name} (not in {', '.join(where)})" if where else name for name, where in lacking.items()
+    )
+    return {**model, "components": "; ".join(words)}
 
 
 def _sensitivities(result: Row) -> Row:

@@ -1,6 +1,5 @@
 """Results that know their job: their tables, their plots, and the jobs that follow from them."""
 
-import html
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -23,16 +22,15 @@ from heterocell.schemas.simulation import SimulationResult
 from heterocell.schemas.table_jobs import DescribeResult, TransformResult
 from heterocell.sdk import frames
 from heterocell.sdk.calls import FilePath
-from heterocell.sdk.display import as_html, as_text, header_of
+from heterocell.sdk.display import printable
 from heterocell.sdk.plot import Plot
 from heterocell.sdk.result_tables import Row, tables_of
+from heterocell.sdk.summary import brief, summary_html, summary_text
 
 if TYPE_CHECKING:
     import pandas as pd
 
     from heterocell.sdk.client import Client, Data
-
-_SHOWN_ROWS, _SHOWN_COLUMNS = 20, 12
 
 
 class Result(JobResult):
@@ -45,12 +43,18 @@ class Result(JobResult):
     def id(self) -> str:
         return self._job
 
-    def table(self, name: str | None = None) -> "pd.DataFrame":
-        """Return a part of the result, such as `parameters`; by default the main table."""
+    def table(self, name: str | None = None, *, full: bool = False) -> "pd.DataFrame":
+        """Return a part of the result, such as `parameters`; by default the main table.
+
+        A wide table has the few columns that a person reads, unless it is `full`.
+        """
         tables = tables_of(self)
-        if name is not None and name not in tables:
+        name = name or next(iter(tables))
+        if name not in tables:
             raise KeyError(f"There is no table {name!r}. {suggestion(name, tables)}")
-        return frames.from_rows(tables[name or next(iter(tables))])
+        return frames.from_rows(
+            tables[name] if full else brief(kind_of(type(self)), name, tables[name])
+        )
 
     def data(self, name: str = "dataset", columns: list[str] | None = None) -> "pd.DataFrame":
         """Return the rows of a dataset that the job made, such as its `trajectories`."""
@@ -69,9 +73,13 @@ class Result(JobResult):
     def plots(self) -> list[str]:
         return self._client.plots(self._job)
 
-    def plot(self, name: str | None = None) -> Plot:
-        """Return one of the job's plots; by default the first."""
-        return self._client.plot(self._job, name or next(iter(self.plots()), "any"))
+    def plot(self, name: str | None = None, **options: Any) -> Plot:
+        """Return one of the job's plots; by default the first.
+
+        The options are `title`, `x_label`, `y_label`, `x_unit`, `y_unit`, `names`, `order`,
+        `legend`, `legend_title`, `width`, `height`, `dpi` and `font_size`.
+        """
+        return self._client.plot(self._job, name or next(iter(self.plots()), "any"), **options)
 
     def export(self, file: FilePath) -> None:
         self._client.export(self._job, file)
@@ -84,31 +92,11 @@ class Result(JobResult):
         return {**super().__getstate__(), "__pydantic_private__": {"_job": self._job}}
 
     def __str__(self) -> str:
-        tables = tables_of(self)
-        main = next(iter(tables))
-        figures = tables["overview"][0].items()
-        rows = tables[main]
-        lines = [as_text(header_of(rows, _SHOWN_COLUMNS), rows[:_SHOWN_ROWS]), _left_out(rows)]
-        if main != "overview":
-            lines.append(", ".join(f"{k} {v:.6g}" for k, v in figures if isinstance(v, float)))
-        if others := [name for name in tables if name not in (main, "overview")]:
-            lines.append(f"Other tables: {', '.join(others)}")
-        lines += (f"Warning: {each.message}" for each in self.warnings)
-        return "\n".join(filter(None, lines))
+        warnings = (f"Warning: {printable(each.message)}" for each in self.warnings)
+        return "\n".join([summary_text(self.model_dump(mode="json", by_alias=True)), *warnings])
 
     def _repr_html_(self) -> str:
-        own = tables_of(self)
-        parts = [own[name] for name in dict.fromkeys(["overview", next(iter(own))])]
-        tables = (
-            as_html(header_of(rows, _SHOWN_COLUMNS), rows[:_SHOWN_ROWS]) + _left_out(rows)
-            for rows in parts
-        )
-        warnings = (f"<p>Warning: {html.escape(each.message)}</p>" for each in self.warnings)
-        return "".join([*tables, *warnings])
-
-
-def _left_out(rows: list[Row]) -> str:
-    return f"... of {len(rows):,} rows. table() gives all." if len(rows) > _SHOWN_ROWS else ""
+        return summary_html(self.model_dump(mode="json", by_alias=True))
 
 
 class Simulation(Result, SimulationResult):

@@ -3,7 +3,6 @@
 import hashlib
 import html
 import mimetypes
-import re
 import zipfile
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
@@ -19,8 +18,8 @@ from heterocell.schemas.jobs import RESULTS
 from heterocell.schemas.resources import Dataset
 from heterocell.sdk.result_tables import Row, tables_of
 from heterocell.service.context import Context
-from heterocell.service.routes import plots
 from heterocell.service.routes.jobs import get_result, read_job
+from heterocell.service.routes.plots import plots_of
 from heterocell.store import datasets, tables
 
 _SUMMARY_ROWS, _SUMMARY_COLUMNS = 12, 7
@@ -59,15 +58,18 @@ class Report:
             return as_csv(self.frames(name))
 
         def plot(name: str) -> Iterator[bytes]:
-            yield bytes(plots.get_plot_as_png(self._call, self.job.id, name).body)
+            # Imported here because matplotlib would slow the service's start.
+            from heterocell.engine.plots.rendering import render
 
-        names = plots.list_plots(self._call, self.job.id).root
+            yield render(drawings[name], "png")
+
+        drawings = plots_of(self._call, self.job.id)
         return {
             "request.json": lambda: [to_json(self.job.request, indent=2)],
             "result.json": lambda: [self._json],
             **{f"{name}.csv": partial(table, name) for name in self.tables},
             **{f"{name}-rows.csv": partial(rows, name) for name in self.datasets},
-            **{re.sub(r"[^A-Za-z0-9_-]", "_", k) + ".png": partial(plot, k) for k in names},
+            **{f"{name}.png": partial(plot, name) for name in drawings},
         }
 
     def summary(self) -> str:

@@ -9,8 +9,8 @@ from scipy import stats
 
 from heterocell.engine.calibration.uses.panels import QUANTILES, unpacked_checks
 from heterocell.engine.plots.calibration.gallery import calibration_plots
-from heterocell.engine.plots.figures import render
 from heterocell.engine.plots.parallel.cells import PlottedCells
+from heterocell.engine.plots.rendering import render
 
 from support import Bench
 

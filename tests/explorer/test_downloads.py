@@ -36,7 +36,7 @@ def test_a_results_tables_are_those_of_the_sdk(own, get, cells):
     )
     main = get(f"jobs/{scored.id}/tables", limit=1).json()[0]
     assert (main["name"], main["n_rows"], len(main["rows"])) == ("scores", 3, 1)
-    assert main["columns"] == list(scored.table())
+    assert main["columns"] == list(scored.table(full=True))
     saved = pd.read_csv(io.BytesIO(get(f"jobs/{scored.id}/tables/scores.csv").content))
     assert saved.auc.tolist() == pytest.approx([each.auc for each in scored.scores])
     assert "Did you mean 'scores'?" in get(f"jobs/{scored.id}/tables/score.csv").json()["detail"]

@@ -361,7 +361,7 @@ def test_the_main_table_and_every_plot_of_a_study_are_sent(sdk, elab, labkey, tm
     outcomes = [each.log[-1].outcome for each in finished_deliveries(sdk, result.id)]
     assert outcomes == ["Delivered."] * 2
     listed = pd.DataFrame(labkey.lists["Main"].rows).iloc[:, 2:]
-    main = result.table()
+    main = result.table(full=True)
     assert listed.select_dtypes("float").to_numpy() == pytest.approx(
         main.select_dtypes("float").dropna(axis=1, how="all").to_numpy(), nan_ok=True
     )

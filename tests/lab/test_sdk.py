@@ -35,6 +35,9 @@ def test_every_kind_of_result_has_its_class_and_its_tables():
 def test_a_fit_leads_on_to_the_jobs_on_it(client):
     fit = client.fit_mixture(CELLS, "x", family="normal", components=2, condition="group")
     assert fit.table("conditions")["weight"].tolist() == pytest.approx([0.75, 0.25], abs=0.01)
+    brief = ["condition", "component", "weight", "weight.lower", "weight.upper", "median"]
+    assert list(fit.table("conditions")) == [*brief, "mu", "sigma"]
+    assert "intervals.sigma.se" in fit.table("conditions", full=True)
     assert fit.data()["x"].tolist() == CELLS["x"].tolist()
     assert fit.select().winner().bic == pytest.approx(fit.bic)
     assert fit.profile().table()["identifiable"].all()
@@ -45,7 +48,7 @@ def test_a_fit_leads_on_to_the_jobs_on_it(client):
     assert prediction.table()["weight.estimate"].tolist() == pytest.approx([0.75, 0.25], abs=0.01)
     curves = prediction.table("curves")
     assert curves["survival.estimate"].tolist() == pytest.approx([0.25, 0], abs=0.01)
-    assert f"bic {fit.bic:.6g}" in str(fit)
+    assert f"bic: {fit.bic:.1f}" in str(fit)
     assert "&lt;b&gt;" in fit._repr_html_()
     assert "<b>" not in fit._repr_html_()
     assert fit.plot()._repr_png_().startswith(b"\x89PNG")

@@ -6,11 +6,11 @@ import pytest
 from matplotlib.contour import ContourSet
 from matplotlib.path import Path
 
-from heterocell.engine.plots.figures import render
 from heterocell.engine.plots.gallery import by_name
 from heterocell.engine.plots.multivariate import measured
 from heterocell.engine.plots.multivariate.gallery import multivariate_plots
 from heterocell.engine.plots.parallel.cells import PlottedCells
+from heterocell.engine.plots.rendering import finished, render
 
 from support import Bench
 
@@ -67,7 +67,8 @@ def test_many_columns_are_paged_with_the_telling_one_first_and_the_heat_map_has_
     plots = plots_of(table, names, covariance="diagonal", components=[{"name": "a"}, {"name": "b"}])
     assert "pairs-page2" in plots
     assert "m9 (log)" in [axes.get_xlabel() for axes in plots["pairs"]().axes]
-    written = [each.get_text() for each in plots["centres"]().axes[1].texts]
+    with finished(plots["centres"], 100) as figure:
+        written = [each.get_text() for each in figure.axes[0].texts]
     medians = [float(each.replace("k", "e3")) for each in written]
     assert sorted(medians)[-1] == pytest.approx(np.exp(7), rel=0.05)
     assert sorted(medians)[:-1] == pytest.approx([np.exp(4)] * 19, rel=0.25)

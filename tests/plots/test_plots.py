@@ -80,7 +80,9 @@ def test_simulation(client, cells):
     assert list(plots) == [
         *("parallel-died", "parallel-t_death", "percentiles-t_death", "histogram-t_death")
     ]
-    assert {"km8", "2,000 cells, by died", f"true ({died:.1%})"} <= set(plots["parallel-died"])
+    assert {"km8 (log)", "2,000 cells, by died", f"true ({died:.1%})"} <= set(
+        plots["parallel-died"]
+    )
     assert "> 720" in plots["parallel-t_death"]
     alive = client.table(cells).t_death.isna().mean()
     assert f"{alive:.1%} not reached" in plots["histogram-t_death"]
@@ -106,7 +108,7 @@ def test_conditions_and_trajectories(client):
     job = finished(client, request)
     assert {"histogram-t_death", "parallel-condition"} < set(client.plots(job))
     assert {"dose 20", ODD, "10% to 90%"} <= set(texts(client, job, "trajectories-active-page2"))
-    assert {"k1", ODD, "Share reached,"} <= set(texts(client, job, "dose-t_death"))
+    assert {"k1", ODD, "Share reached, 95% interval"} <= set(texts(client, job, "dose-t_death"))
     assert set(conditions) <= set(texts(client, job, "conditions-died"))
 
 
@@ -179,7 +181,7 @@ def test_markers_of_other_targets(client, table, change, name, label):
 def test_mixture(client, fit):
     plots = drawn(client, fit)
     assert {"fit", "survival", "weights", "weight-dose", "membership"} <= set(plots)
-    assert {"s1, n = 200", "s9, n = 200", "slow ", "Censored here"} <= set(plots["fit"])
+    assert {"s1, n = 200", "s9, n = 200", "slow", "Censored here"} <= set(plots["fit"])
     assert "Turnbull estimate" in plots["survival"]
     members = client.density(fit).classes
     assert [(each.label, each.colour) for each in members] == [("slow", BLUE), ("fast", RED)]
@@ -246,7 +248,10 @@ def test_jobs_on_a_table(client, table):
     part = finished(client, {"kind": "transform", "dataset": table.id, "where": {"day": "mon"}})
     assert "300 cells, by exited" in drawn(client, part)["parallel"]
     request = {"kind": "describe", "observe": OBSERVE, "condition": "strain"}
-    for datasets, label in (([table.id], "s9"), ([table.id, part.id], "Dataset 2")):
+    for datasets, label in (
+        ([table.id], "s9"),
+        ([table.id, part.id], "Table of 600 rows, day = mon"),
+    ):
         job = finished(client, request | {"datasets": datasets})
         assert label in drawn(client, job)["survival"]
 

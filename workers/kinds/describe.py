@@ -7,6 +7,7 @@ from heterocell.engine.censoring.description import Describer, paired_distances
 from heterocell.schemas.resources import Column
 from heterocell.schemas.table_jobs import DescribeRequest, DescribeResult
 from heterocell.workers.contract import Finished, OneStep, Reference
+from heterocell.workers.titles import dataset_titles
 
 
 class DescribeJob(OneStep[DescribeRequest]):
@@ -26,6 +27,10 @@ class DescribeJob(OneStep[DescribeRequest]):
         ]
         estimates = [each.estimates for each in summaries]
         distances, unpaired = paired_distances(*estimates) if len(estimates) == 2 else ({}, [])
+        for each, name in zip(
+            summaries, dataset_titles(self.inputs, self.request.datasets), strict=True
+        ):
+            each.described.name = name
         result = DescribeResult(
             datasets=[each.described for each in summaries],
             distances=distances,

@@ -79,12 +79,13 @@ class SurvivalEstimate:
         places = np.linspace(0, len(ends) - 1, min(len(ends), _CURVE_POINTS))
         shown = np.unique(ends[places.round().astype(int)])
         survival = (1 - self.steps.cdf(shown)).clip(0)
+        until = float(self.steps.lower[-1]) if np.isposinf(self.steps.upper[-1]) else None
         return ConditionSummary(
             cells=sum(counts.values()),
             observations=Censoring(**counts, rounded_to=rounded_to),
             quantiles={str(level): self._quantile(level) for level in _LEVELS},
             estimator="turnbull" if counts["left"] or counts["interval"] else "kaplan_meier",
-            curve=Curve(values=shown.tolist(), survival=survival.tolist()),
+            curve=Curve(values=shown.tolist(), survival=survival.tolist(), until=until),
         )
 
     def _quantile(self, level: float) -> float | None:

@@ -1,117 +1,82 @@
-"""The style and layouts that all plots share, and their rendering as PNG or SVG."""
+"""The kinds of figure and of axis that plots share."""
 
-import io
 import math
-import threading
-import warnings
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal
+from typing import Any
 
-import matplotlib as mpl
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
-from matplotlib.backends.backend_agg import FigureCanvasAgg
-from matplotlib.figure import Figure
-from matplotlib.scale import AsinhTransform
-from matplotlib.ticker import Locator, NullLocator
-from PIL import Image
+from matplotlib.container import BarContainer
+from matplotlib.ticker import NullFormatter, NullLocator
 
 from heterocell.engine.arrays import Floats
 from heterocell.engine.plots import colours
-from heterocell.engine.plots.gallery import Drawing
-from heterocell.engine.plots.scales import asinh_ticks, short, spelled, suits_log, ticks
+from heterocell.engine.plots.axis_text import RoundValues
+from heterocell.engine.plots.grid import POINTS_PER_INCH, GridFigure, LegendEntries
+from heterocell.engine.plots.options import current, font_size, named
+from heterocell.engine.plots.scales import spelled, suits_log, ticks
+from heterocell.engine.plots.wrapping import LINE, width_of
+from heterocell.schemas.plots import inches
 
-Format = Literal["png", "svg"]
 # Two columns of a journal, in inches.
-WIDTH, DPI = 7.2, 200
+WIDTH = 7.2
 SURVIVAL = "Share of cells above the value"
-_STYLE: dict[Any, Any] = {
-    "axes.edgecolor": colours.INK,
-    "axes.formatter.useoffset": False,
-    "axes.linewidth": 0.6,
-    "axes.spines.right": False,
-    "axes.spines.top": False,
-    "axes.titlelocation": "left",
-    "axes.titlepad": 4,
-    "axes.titlesize": 8,
-    "figure.dpi": DPI,
-    "figure.labelsize": 8,
-    "font.sans-serif": ["DejaVu Sans", "Arial", "Helvetica"],
-    "font.size": 8,
-    "legend.columnspacing": 1.4,
-    "legend.fontsize": 7,
-    "legend.frameon": False,
-    "legend.handlelength": 1.6,
-    "legend.title_fontsize": 7,
-    "lines.linewidth": 1.2,
-    "lines.markersize": 3.5,
-    "svg.fonttype": "none",
-    "svg.hashsalt": "heterocell",
-    # Labels hold users' text, in which a dollar sign is a dollar sign.
-    "text.parse_math": False,
-    **{f"{x}tick.{key}": v for x in "xy" for key, v in (("labelsize", 7), ("major.size", 2.5))},
-    **{f"{x}tick.{key}": v for x in "xy" for key, v in (("major.width", 0.6), ("minor.size", 0))},
-}
-# matplotlib's settings and fonts belong to the whole process.
-_drawing = threading.Lock()
-warnings.filterwarnings("ignore", r"Glyph \d+ .* missing from")
+# The narrowest panel with its tick labels, in multiples of the font's size.
+_NARROWEST = 14
 
 
-def render(drawing: Drawing, format: Format) -> bytes:
-    """Draw a figure in the shared style, and return the bytes of its file."""
-    buffer = io.BytesIO()
-    with _drawing, mpl.rc_context(_STYLE):
-        canvas = FigureCanvasAgg(drawing())
-        if format == "svg":
-            canvas.figure.savefig(buffer, format="svg", metadata={"Date": None, "Creator": None})
-            return buffer.getvalue()
-        canvas.draw()  # type: ignore[no-untyped-call]
-        pixels = np.asarray(canvas.buffer_rgba())  # type: ignore[no-untyped-call]
-    Image.fromarray(pixels).convert("RGB").save(buffer, "png", compress_level=1, dpi=(DPI, DPI))
-    return buffer.getvalue()
-
-
-def single_panel(x: str, y: str, width: float = 4.4, height: float = 3.2) -> tuple[Figure, Axes]:
-    """Return a figure of this size in inches, and its one pair of axes, labelled x and y."""
-    figure = Figure((width, height), layout="constrained")
-    axes = figure.add_subplot(xlabel=short(x, 70), ylabel=short(y, 50))
+def single_panel(
+    x: str, y: str, width: float = 4.4, aspect: float = 0.7
+) -> tuple[GridFigure, Axes]:
+    """Return a figure of this width in inches, and its one pair of axes, labelled x and y."""
+    figure = GridFigure(width, aspect)
+    axes = figure.add_panel(xlabel=x, ylabel=y)
     for axis in (axes.xaxis, axes.yaxis):
         format_axis(axis)
     return figure, axes
 
 
-def panels(titles: Sequence[str], x: str = "", y: str = "") -> tuple[Figure, list[Axes]]:
+def fitting_columns(count: int, usual: int, narrowest: float = _NARROWEST) -> int:
+    """Return how many of `count` panels stand side by side, at the size that the user chose."""
+    options = current()
+    width = inches(options.width) if options.width else WIDTH
+    if options.height:
+        # Panels that are half again as wide as high.
+        usual = round(math.sqrt(count * width / inches(options.height) / 1.5))
+    most = int(width * POINTS_PER_INCH / (narrowest * font_size()))
+    return math.ceil(count / math.ceil(count / max(min(usual, most), 1)))
+
+
+def panels(titles: Sequence[str], x: str = "", y: str = "") -> tuple[GridFigure, list[Axes]]:
     """Return a figure with a panel for each title, and with the axis labels written once."""
     count = len(titles)
-    columns = count if count <= 3 else 2 if count == 4 else 3 if count <= 9 else 4
-    rows = math.ceil(count / columns)
-    width, row = {1: (4.8, 2.7), 2: (WIDTH, 2.3), 3: (WIDTH, 1.8), 4: (WIDTH, 1.45)}[columns]
-    figure = Figure((width, 0.7 + rows * row), layout="constrained")
-    grid = [figure.add_subplot(rows, columns, place + 1) for place in range(count)]
-    for axes, title in zip(grid, titles, strict=True):
-        axes.set_title(short(title, 112 // columns), size=7 if columns > 3 else 8)
+    columns = fitting_columns(count, 2 if count == 4 else 3 if count <= 9 else 4)
+    figure = GridFigure(4.8 if count == 1 else WIDTH, 0.62 if columns < 3 else 0.72)
+    grid = [figure.add_panel(*divmod(k, columns), title=title) for k, title in enumerate(titles)]
+    for axes in grid:
         for axis in (axes.xaxis, axes.yaxis):
-            format_axis(axis, most=4 if columns > 2 else 7)
+            format_axis(axis, most=5 if columns > 2 else 7)
     if count == 1:
-        grid[0].set(xlabel=short(x, 70), ylabel=short(y, 50))
+        grid[0].set(xlabel=x, ylabel=y)
     else:
-        for label, text in ((figure.supxlabel, x), (figure.supylabel, y)):
-            if text:
-                label(short(text, 70))
+        figure.shared_labels = {"x": x, "y": y}
     return figure, grid
 
 
-class _RoundValues(Locator):
-    def __init__(self, axis: Axis, most: int) -> None:
-        self._axis = axis
-        self.most = most
+def condition_title(condition: str, columns: Sequence[str]) -> str:
+    """Return a condition's name, after that of its columns if it is a bare number."""
+    is_bare = not any(map(str.isalpha, condition)) and named(condition) == condition
+    return f"{'/'.join(map(named, columns))} = {condition}" if is_bare and columns else condition
 
-    def __call__(self) -> Sequence[float]:
-        low, high = sorted(self._axis.get_view_interval())
-        if isinstance(transform := self._axis.get_transform(), AsinhTransform):
-            return asinh_ticks(low, high, transform.linear_width, self.most)
-        return ticks(low, high, self._axis.get_scale() == "log", self.most)
+
+def note(figure: GridFigure, axes: Axes, lines: Sequence[str]) -> None:
+    """Write small lines of text above a panel, under its title and under any earlier ones."""
+    place = figure.places[axes]
+    place.note = place.note or axes.text(
+        0, 1, "", transform=axes.transAxes, va="bottom", size=font_size(6)
+    )
+    place.note.set_text("\n".join(filter(None, [place.note.get_text(), *lines])))
 
 
 def format_axis(
@@ -131,9 +96,17 @@ def format_axis(
     elif cofactor:
         axes: Any = axis.axes
         (axes.set_xscale if axis is axes.xaxis else axes.set_yscale)("asinh", linear_width=cofactor)
-    axis.set_major_locator(_RoundValues(axis, most))
+    axis.set_major_locator(RoundValues(axis, most))
     axis.set_major_formatter(lambda x, _: f"{spelled(100 * x, 6)}%" if percent else spelled(x))
     axis.set_minor_locator(NullLocator())
+
+
+def label_outer(axis: Axis, label: str | None) -> None:
+    """Label an axis at the edge of a grid. For None, it is an inner one, with bare ticks."""
+    if label is None:
+        axis.set_major_formatter(NullFormatter())
+    else:
+        axis.set_label_text(label)
 
 
 def share_axis(axis: Axis) -> None:
@@ -146,7 +119,7 @@ def dose_axis(axes: Axes, name: str, doses: Floats) -> None:
     """Set up the x axis for doses: logarithmic for a dilution series, with a place for 0."""
     levels = np.unique(doses[doses > 0])
     log = doses.min() >= 0 and suits_log(levels) and levels[-1] > 25 * levels[0]
-    axes.set_xlabel(short(name, 40) + " (log scale)" * bool(log))
+    axes.set_xlabel(name + " (log scale)" * bool(log))
     format_axis(axes.xaxis, log and doses.min() > 0)
     if log and doses.min() == 0:
         axes.set_xscale("symlog", linthresh=levels[0], linscale=0.4)
@@ -155,35 +128,85 @@ def dose_axis(axes: Axes, name: str, doses: Floats) -> None:
         axes.set_xlim(-0.2 * levels[0], 1.2 * levels[-1])
 
 
-def row_panels(labels: Sequence[str], columns: Sequence[str]) -> tuple[Figure, list[Axes]]:
-    """Return a figure with a panel for each column, and labelled rows from y = 0 downwards."""
-    size = (4.8 if len(columns) == 1 else WIDTH, 0.9 + 0.19 * max(len(labels), 4))
-    figure = Figure(size, layout="constrained")
-    grid = list(figure.subplots(1, len(columns), sharey=True, squeeze=False)[0])
-    grid[0].set_yticks(range(len(labels)), [short(label, 36) for label in labels])
+def name_axis(figure: GridFigure, axis: Axis, names: Sequence[str], pad: float = 0.5) -> None:
+    """Mark an axis with names at 0, 1, 2 and so on, from the left or from the top."""
+    ends = -pad, max(len(names) - 1 + pad, 1 - pad)
+    axis.axes.set(**({"xlim": ends} if axis is axis.axes.xaxis else {"ylim": ends[::-1]}))
+    axis.set_tick_params(length=0, pad=3)
+    figure.tick_names[axis] = names
+
+
+def row_panel(figure: GridFigure, row: int, column: int, labels: Sequence[str]) -> Axes:
+    """Add a panel with a row for each label, from y = 0 downwards. The first column names them."""
+    axes = figure.add_panel(row, column, axisbelow=True)
+    name_axis(figure, axes.yaxis, [""] * len(labels) if column else labels, 0.6)
+    axes.grid(color=colours.PALE, linewidth=0.4)
+    axes.spines.left.set_visible(False)
+    format_axis(axes.xaxis, most=6)
+    return axes
+
+
+def row_panels(labels: Sequence[str], columns: Sequence[str]) -> tuple[GridFigure, list[Axes]]:
+    """Return a figure with a `row_panel` for each of the labels of x in `columns`."""
+    is_wide = len(columns) > 1 or max(map(len, labels)) > 36
+    figure = GridFigure(WIDTH if is_wide else 4.8)
+    grid = [row_panel(figure, 0, column, labels) for column in range(len(columns))]
     for axes, label in zip(grid, columns, strict=True):
-        axes.set(xlabel=short(label, 70), ylim=(len(labels) - 0.4, -0.6), axisbelow=True)
-        axes.tick_params("y", length=0)
-        axes.grid(color=colours.PALE, linewidth=0.4)
-        axes.spines.left.set_visible(False)
-        format_axis(axes.xaxis, most=6)
+        axes.set_xlabel(label)
     return figure, grid
 
 
+def label_bars(figure: GridFigure, axes: Axes, bars: BarContainer, labels: list[str]) -> None:
+    """Write a label after each of a panel's level bars, and make the axis long enough for them."""
+    size, longest = font_size(), max(bar.get_width() for bar in bars) or 1
+    axes.bar_label(bars, labels, padding=2, size=size)
+    room = max(width_of(label, size) for label in labels) + 3
+    axes.set_xlim(0, longest)
+    figure.places[axes].margins = (0, room)
+
+
+def heat_map(
+    figure: GridFigure,
+    table: Floats,
+    names: tuple[Sequence[str], Sequence[str]],
+    texts: Mapping[tuple[int, int], str],
+    **style: Any,
+) -> Any:
+    """Draw a table as a figure's first panel, with the `names` of its columns and of its rows.
+
+    `texts` are by row and column. They are written if all of them fit their fields.
+    """
+    axes = figure.add_panel()
+    rows, columns = table.shape
+    image = axes.pcolormesh(np.arange(columns + 1) - 0.5, np.arange(rows + 1) - 0.5, table, **style)
+    name_axis(figure, axes.xaxis, names[0])
+    name_axis(figure, axes.yaxis, names[1])
+    axes.spines[:].set_visible(False)
+    size = font_size(6.5)
+
+    def write() -> None:
+        width, height = figure.size_of(axes)
+        widest = max((width_of(text, size) for text in texts.values()), default=0)
+        if widest + 1 <= width / columns and LINE * size <= height / rows:
+            for (row, column), text in texts.items():
+                ink = "white" if image.to_rgba(table[row, column])[1] < 0.62 else "black"
+                axes.text(column, row, text, ha="center", va="center", size=size, color=ink)
+
+    figure.after_layout.append(write)
+    return image
+
+
+def colour_bar(figure: GridFigure, image: Any, label: str) -> Axis:
+    """Add the key to an image's colours in a column of its own, and return its axis."""
+    column = 1 + max(place.column for place in figure.places.values())
+    figure.column_widths[column] = 7
+    bar = figure.colorbar(image, figure.add_panel(0, column), label=label)
+    bar.outline.set_visible(False)
+    return bar.ax.yaxis
+
+
 def legend(
-    figure: Figure, entries: Mapping[str, Any], title: str | None = None, beside: bool = False
+    figure: GridFigure, entries: Mapping[str, Any], title: str | None = None, beside: bool = False
 ) -> None:
-    """Add a legend outside the axes, where it hides nothing."""
-    labels = [short(label, 48) for label in entries]
-    if not labels:
-        return
-    if beside:
-        place, columns = "outside right upper", math.ceil(len(labels) / 22)
-    else:
-        inches = [0.45 + 0.055 * len(label) for label in labels]
-        fitting = figure.get_figwidth() // max(inches)
-        place = "outside upper center"
-        columns = len(labels) if sum(inches) < figure.get_figwidth() else max(int(fitting), 1)
-    title = title and short(title, 40)
-    style: dict[str, Any] = {"loc": place, "ncols": columns, "alignment": "left"}
-    figure.legend(list(entries.values()), labels, title=title, **style)
+    """Give a figure a legend outside its panels, where it hides nothing."""
+    figure.entries = LegendEntries(dict(entries), title or "", beside)

@@ -5,14 +5,13 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, TypeVar
 
 if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+    from heterocell.engine.plots.grid import GridFigure
 
 Item = TypeVar("Item")
-Drawing = Callable[[], "Figure"]
+Drawing = Callable[[], "GridFigure"]
 Plots = Iterator[tuple[str, Drawing]]
 PANELS = 20
 ROWS = 40
-_MOST_PAGES = 50
 
 
 def by_name(plots: Iterable[tuple[str, Drawing]]) -> dict[str, Drawing]:
@@ -33,5 +32,5 @@ def pages(
     name: str, items: Sequence[Item], size: int = PANELS
 ) -> Iterator[tuple[str, Sequence[Item]]]:
     """Yield each page's name and items, with few enough on a page to stay legible."""
-    for page, start in enumerate(range(0, len(items), size)[:_MOST_PAGES], 1):
+    for page, start in enumerate(range(0, len(items), size), 1):
         yield (name if page == 1 else f"{name}-page{page}"), items[start : start + size]

@@ -7,17 +7,18 @@ from typing import Any
 import numpy as np
 import polars as pl
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
 from heterocell.engine.plots import colours, figures
 from heterocell.engine.plots.gallery import Plots
+from heterocell.engine.plots.grid import GridFigure
+from heterocell.engine.plots.options import named, ordered
 from heterocell.engine.plots.regions import label_of, region_figure
-from heterocell.engine.plots.scales import short
 from heterocell.schemas.marker_results import (
     ClassificationScore,
     LearningCurve,
+    MarkerScore,
     MarkersResult,
     PairTable,
     RegressionScore,
@@ -32,8 +33,6 @@ _ROWS = 32
 _TABLE = 40
 _NUMBERED_TABLE = 14
 _RATES = ("False positive rate", "True positive rate")
-_ROC_SIDE = 4.1
-_SHORT_NAME = 22
 _MARKS = "os^Dv"
 
 
@@ -72,59 +71,54 @@ def _sets_to_show(scores: Sequence[Any], most: int) -> list[Any]:
     return [scores[k] for k in sorted(k for k in list(wanted)[:most] if k < len(scores))]
 
 
-def _roc_figure(names: Iterable[str]) -> tuple[Figure, Axes]:
-    """Return a figure for ROC axes, wider if the legend does not fit under the diagonal."""
-    fits = max(map(len, names)) <= _SHORT_NAME
-    return figures.single_panel(*_RATES, _ROC_SIDE if fits else figures.WIDTH, _ROC_SIDE)
+def _set_name(score: MarkerScore) -> str:
+    return "+".join(map(named, score.markers))
 
 
-def _roc_legend(figure: Figure, entries: dict[str, Line2D], title: str) -> None:
-    if figure.get_figwidth() > _ROC_SIDE:
-        figures.legend(figure, entries, title, beside=True)
-    else:
-        place: dict[str, Any] = {"loc": "lower right", "alignment": "left", "borderaxespad": 0}
-        figure.axes[0].legend(entries.values(), entries, title=title, labelspacing=0.3, **place)
+def _roc_figure(scores: Iterable[MarkerScore]) -> tuple[GridFigure, Axes]:
+    """Return a figure for square ROC axes, wide enough for a legend beside them."""
+    width = 4.6 + 0.07 * max(len(_set_name(each)) for each in scores)
+    return figures.single_panel(*_RATES, min(width, figures.WIDTH), aspect=1)
 
 
 def _roc_axes(axes: Axes) -> None:
     axes.plot([0, 1], [0, 1], color=colours.PALE, linewidth=0.8, zorder=0)
-    axes.set_aspect("equal")
     for axis in (axes.xaxis, axes.yaxis):
         figures.share_axis(axis)
 
 
 def _target_label(result: MarkersResult) -> str:
     positive = "" if result.positive is None else f" = {label_of(result.positive)}"
-    return short(f"{short(result.target)}{positive}", 44)
+    return named(result.target) + positive
 
 
-def _roc(result: MarkersResult, roc: RocCurves, scores: Sequence[ClassificationScore]) -> Figure:
+def _roc(
+    result: MarkersResult, roc: RocCurves, scores: Sequence[ClassificationScore]
+) -> GridFigure:
     """Draw ROC curves; with more than two classes, in a panel for each against the rest."""
     shown = _sets_to_show([each for each in scores if each.name in roc.tpr], _CURVES)
     entries = {}
     if several := len(result.classes) > 2:
-        titles = [f"{label_of(each.label)} against the rest" for each in result.classes]
+        titles = [f"{named(label_of(each.label))} against the rest" for each in result.classes]
         figure, grid = figures.panels(titles, *_RATES)
+        figure.aspect = 1
     else:
-        figure, only = _roc_figure(each.name for each in shown)
+        figure, only = _roc_figure(shown)
         only.set_title(f"Predicting {_target_label(result)}")
         grid = [only]
     for place, axes in enumerate(grid):
         _roc_axes(axes)
         for k, each in enumerate(shown):
-            label = f"{each.auc:.3f}  {short(each.name, 36)}"
+            label = f"{each.auc:.3f}  {_set_name(each)}"
             x, y = [0, *roc.fpr], [0, *roc.tpr[each.name][place]]
             dashes = "--" if len(each.markers) == 1 else "-"
             (entries[label],) = axes.plot(x, y, color=colours.DISTINCT[k], linestyle=dashes)
-    if several:
-        figures.legend(figure, entries, "Mean AUC")
-    else:
-        _roc_legend(figure, entries, "AUC")
+    figures.legend(figure, entries, "Mean AUC" if several else "AUC", beside=not several)
     return figure
 
 
-def _roc_space(result: MarkersResult, scores: Sequence[ClassificationScore]) -> Figure:
-    figure, axes = _roc_figure(each.name for each in scores)
+def _roc_space(result: MarkersResult, scores: Sequence[ClassificationScore]) -> GridFigure:
+    figure, axes = _roc_figure(scores)
     axes.set_title(f"{len(scores):,} sets predicting {_target_label(result)}")
     _roc_axes(axes)
     sizes = sorted({len(each.markers) for each in scores})
@@ -134,17 +128,17 @@ def _roc_space(result: MarkersResult, scores: Sequence[ClassificationScore]) -> 
         style: dict[str, Any] = {"marker": _MARKS[k % len(_MARKS)], "ls": "", "color": colour}
         x, y = [each.fpr for each in own], [each.tpr for each in own]
         axes.plot(x, y, markerfacecolor="none", markeredgewidth=0.7, **style)
-        label = f"{size}: {short(own[0].name, 36)}"
+        label = f"{size}: {_set_name(own[0])}"
         (entries[label],) = axes.plot(x[0], y[0], markersize=5, zorder=3, **style)
-    _roc_legend(figure, entries, "Size, and its best set (filled)")
+    figures.legend(figure, entries, "Size, and its best set (filled)", beside=True)
     return figure
 
 
-def _ranking(result: MarkersResult) -> Figure:
+def _ranking(result: MarkersResult) -> GridFigure:
     shown = _sets_to_show(result.scores, _ROWS)
     metric = result.metric
     label = f"{_METRICS[metric]} for {_target_label(result)}, 95% interval"
-    figure, (axes,) = figures.row_panels([each.name for each in shown], [label])
+    figure, (axes,) = figures.row_panels([_set_name(each) for each in shown], [label])
     entries = {}
     for row, each in enumerate(shown):
         colour = colours.RED if each.tied_with_best else colours.BLUE
@@ -162,13 +156,13 @@ def _note_left_out(axes: Axes, shown: int, count: int, what: str = "sets") -> No
         axes.set_title(f"{shown} of {count:,} {what}")
 
 
-def _errors(result: MarkersResult, scores: Sequence[RegressionScore]) -> Figure:
+def _errors(result: MarkersResult, scores: Sequence[RegressionScore]) -> GridFigure:
     shown = _sets_to_show(scores, _ROWS)
-    names = [each.name for each in shown]
+    names = [_set_name(each) for each in shown]
     all_features = result.all_features
-    if isinstance(all_features, RegressionScore) and all_features.name not in names:
+    if isinstance(all_features, RegressionScore) and _set_name(all_features) not in names:
         shown, names = [all_features, *shown], ["All features", *names]
-    figure, (axes,) = figures.row_panels(names, [f"Relative error in {short(result.target)}"])
+    figure, (axes,) = figures.row_panels(names, [f"Relative error in {named(result.target)}"])
     levels = sorted(shown[0].relative_error_quantiles, key=float)
     box = levels[0], "0.25", "0.5", "0.75", levels[-1]
     quantiles = [[each.relative_error_quantiles[level] for each in shown] for level in box]
@@ -192,59 +186,51 @@ def _errors(result: MarkersResult, scores: Sequence[RegressionScore]) -> Figure:
 
 def _heat_map(
     result: MarkersResult, table: Any, across: Sequence[str], down: Sequence[str]
-) -> tuple[Figure, Axes]:
+) -> tuple[GridFigure, Axes]:
     """Draw a table of scores (down, across), with better ones darker."""
-    cell = 0.45 if max(table.shape) <= 8 else 0.32 if max(table.shape) <= _NUMBERED_TABLE else 0.13
-    size = 2.4 + cell * max(len(across), 4), 1.3 + cell * max(len(down), 4)
-    figure, axes = figures.single_panel("", "", *size)
+    cell = 0.45 if max(table.shape) <= 8 else 0.32 if max(table.shape) <= _NUMBERED_TABLE else 0.14
+    names = 0.06 * min(max(map(len, down)), 40)
+    figure = GridFigure(min(1.4 + names + cell * max(len(across), 4), figures.WIDTH))
+    figure.name_spacing = 60 * cell
     is_error = result.metric == "median_relative_error"
-    image = axes.pcolormesh(table, cmap="viridis" if is_error else "viridis_r", edgecolors="none")
-    for place, names in ((axes.set_xticks, across), (axes.set_yticks, down)):
-        place(np.arange(len(names)) + 0.5, [short(name, 24) for name in names])
-    axes.tick_params(length=0)
-    for label in axes.get_xticklabels():
-        label.set(rotation=45, horizontalalignment="right", rotation_mode="anchor")
-    axes.invert_yaxis()
-    axes.spines[:].set_visible(False)
-    bar = figure.colorbar(image, label=_METRICS[result.metric], aspect=25)
-    figures.format_axis(bar.ax.yaxis, percent=is_error)
-    if max(table.shape) <= _NUMBERED_TABLE:
-        for row, column in np.argwhere(np.isfinite(table)):
-            value = table[row, column]
-            shade = "white" if image.to_rgba(value)[1] < 0.62 else "black"
-            text = f"{value:.0%}" if is_error else f"{value:.3f}" if cell > 0.4 else f"{value:.2f}"
-            axes.text(column + 0.5, row + 0.5, text, ha="center", va="center", size=6.5, c=shade)
-    return figure, axes
+    spelling = ".0%" if is_error else ".3f" if cell > 0.4 else ".2f"
+    texts = {(i, j): format(table[i, j], spelling) for i, j in np.argwhere(np.isfinite(table))}
+    cmap = "viridis" if is_error else "viridis_r"
+    image = figures.heat_map(figure, table, (across, down), texts, cmap=cmap, edgecolors="none")
+    key = figures.colour_bar(figure, image, _METRICS[result.metric])
+    figures.format_axis(key, percent=is_error)
+    return figure, image.axes
 
 
-def _pairs(result: MarkersResult, pairs: PairTable) -> Figure:
+def _pairs(result: MarkersResult, pairs: PairTable) -> GridFigure:
     small = (name for each in result.scores if len(each.markers) <= 2 for name in each.markers)
     best = [name for name in dict.fromkeys(small) if name in pairs.features][:_TABLE]
     kept = [k for k, name in enumerate(pairs.features) if name in best]
     names = [pairs.features[k] for k in kept]
     table = np.array(pairs.scores, float)[np.ix_(kept, kept)]
-    figure, axes = _heat_map(result, table, names, names)
+    figure, _ = _heat_map(result, table, names, names)
     part = f"; the best {len(names)} of {len(pairs.features):,}"
-    axes.set_title(
-        "Pairs; single markers on the diagonal" + part * (len(names) < len(pairs.features))
+    figure.title = "Pairs; single markers on the diagonal" + part * (
+        len(names) < len(pairs.features)
     )
     return figure
 
 
-def _groups(result: MarkersResult, by: Stability) -> Figure:
-    groups = by.groups[:_TABLE]
+def _groups(result: MarkersResult, by: Stability) -> GridFigure:
+    by_label = {each.label: each for each in by.groups}
+    groups = [by_label[label] for label in ordered(by_label)[:_TABLE]]
     count = min(len(by.groups[0].scores), _NUMBERED_TABLE)
     table = np.array([each.scores[:count] for each in groups], dtype=float).T
-    names = [each.name for each in result.scores[:count]]
+    names = [_set_name(each) for each in result.scores[:count]]
     figure, axes = _heat_map(result, table, [each.label for each in groups], names)
-    axes.set_xlabel(short(by.column))
+    axes.set_xlabel(by.column)
     _note_left_out(axes, len(groups), len(by.groups), "groups")
     if count < len(result.scores):
         axes.set_ylabel(f"The best {count} of {len(result.scores):,} sets")
     return figure
 
 
-def _learning_curve(result: MarkersResult, curve: LearningCurve) -> Figure:
+def _learning_curve(result: MarkersResult, curve: LearningCurve) -> GridFigure:
     label = f"{_METRICS[result.metric]}, 95% interval"
     figure, axes = figures.single_panel("Training cells (log scale)", label)
     sizes = [each.train_size for each in curve.points]
@@ -255,5 +241,5 @@ def _learning_curve(result: MarkersResult, curve: LearningCurve) -> Figure:
     figures.format_axis(axes.yaxis, percent=result.metric == "median_relative_error")
     axes.set_xticks(sizes)
     verdict = "would help" if curve.more_cells_would_help else "would add little"
-    axes.set_title(f"{short(curve.name, 30)}: more cells {verdict}")
+    axes.set_title(f"{curve.name}: more cells {verdict}")
     return figure

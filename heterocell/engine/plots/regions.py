@@ -5,13 +5,13 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import polars as pl
 from matplotlib.colors import ListedColormap
-from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
 from heterocell.engine.arrays import Floats
 from heterocell.engine.plots import colours, figures
-from heterocell.engine.plots.scales import short
+from heterocell.engine.plots.grid import GridFigure
 from heterocell.engine.tables.columns import labels, match_label
+from heterocell.engine.tables.order import natural_order
 from heterocell.schemas.base import Label
 from heterocell.schemas.marker_results import Axis, DecisionRegions, MarkersResult
 from heterocell.schemas.resources import Column
@@ -31,15 +31,16 @@ def region_figure(
     region: DecisionRegions,
     read: Callable[[list[str]], pl.DataFrame],
     columns: Sequence[Column] = (),
-) -> Figure:
+) -> GridFigure:
     """Draw a pair's decision regions under a sample of the cells, whose columns `read` returns."""
     shown = {column.name: column.label for column in columns}
     names = [
         shown.get(a.marker, a.marker) + " (log scale)" * a.logged for a in (region.x, region.y)
     ]
-    figure, axes = figures.single_panel(names[0], names[1], 5.2, 3.6)
+    figure, axes = figures.single_panel(names[0], names[1], 5.2, 0.8)
+    classes = [label_of(each.label) for each in result.classes]
     # The same class has the same colour here as in parallel coordinates.
-    ordered = sorted(range(len(result.classes)), key=lambda k: label_of(result.classes[k].label))
+    ordered = sorted(range(len(classes)), key=lambda k: natural_order(classes[k]))
     shades = colours.assign(ordered)
     tints = [tuple(1 - _TINT * (1 - colours.rgb(shades[k]) / 255)) for k in sorted(shades)]
     x, y = _edges(region.x), _edges(region.y)
@@ -57,12 +58,11 @@ def region_figure(
         own = actual == k
         mark = _MARKS[ordered.index(k) % len(_MARKS)]
         (points,) = axes.plot(across[own], up[own], mark, c=shades[k], mfc="none", ms=2.6, mew=0.6)
-        entries[short(label_of(result.classes[k].label))] = Patch(color=tints[k]), points
+        entries[classes[k]] = Patch(color=tints[k]), points
     for axis, each in ((axes.xaxis, region.x), (axes.yaxis, region.y)):
         figures.format_axis(axis, each.logged)
         if isinstance(each.values[0], str):
-            axis.set_ticks(range(len(each.values)), [short(label, 16) for label in each.values])
-            axis.set_tick_params(labelrotation=90 if axis is axes.xaxis and len(x) > 5 else 0)
+            figures.name_axis(figure, axis, [str(label) for label in each.values])
     axes.set(xlim=x[[0, -1]], ylim=y[[0, -1]])
     axes.set_title(f"Predicted class (shade) and {len(frame):,} cells")
     figures.legend(figure, entries, result.target, beside=True)

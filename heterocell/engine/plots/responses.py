@@ -6,13 +6,15 @@ from typing import NamedTuple
 
 import numpy as np
 import polars as pl
-from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from heterocell.engine.arrays import Floats
 from heterocell.engine.plots import colours, figures
 from heterocell.engine.plots.gallery import ROWS, Plots, pages
-from heterocell.engine.plots.scales import short, spelled
+from heterocell.engine.plots.grid import GridFigure
+from heterocell.engine.plots.options import named, ordered
+from heterocell.engine.plots.parallel.cells import PlottedCells
+from heterocell.engine.plots.scales import spelled
 from heterocell.engine.tables.shares import wilson_interval
 from heterocell.schemas.simulation import (
     Condition,
@@ -39,18 +41,22 @@ class Response(NamedTuple):
     values: Floats
 
 
-def response_plots(request: SimulationRequest, result: SimulationResult, read: Read) -> Plots:
+def response_plots(
+    request: SimulationRequest, result: SimulationResult, cells: PlottedCells, read: Read
+) -> Plots:
     """Yield the plots of each readout by condition, and against a dose if there is one."""
     if len(result.conditions) < 2:
         return
     is_table = isinstance(request.conditions, str)
     doses = _table_doses(read(str(request.conditions), None)) if is_table else _doses(request)
     doses = {name: values for name, values in doses.items() if _n_levels(values) > 1}
+    labels = {column.name: column.label for column in cells.columns}
+    doses = {labels.get(name, name): values for name, values in doses.items()}
     for name in request.readouts:
         if doses:
-            yield f"dose-{name}", partial(_dose_response, result, name, doses)
-        for page, part in pages(f"conditions-{name}", list(result.conditions), ROWS):
-            yield page, partial(_by_condition, result, name, part)
+            yield f"dose-{name}", partial(_dose_response, result, name, labels[name], doses)
+        for page, part in pages(f"conditions-{name}", ordered(result.conditions), ROWS):
+            yield page, partial(_by_condition, result, name, labels[name], part)
 
 
 def _n_levels(values: Floats) -> int:
@@ -79,10 +85,9 @@ def _numbers_in(condition: Condition) -> dict[str, float]:
     return numbers
 
 
-def _responses(outcomes: Sequence[Outcome], name: str) -> list[Response]:
+def _responses(outcomes: Sequence[Outcome], name: str, shown: str) -> list[Response]:
     summaries = [each.summary[name] for each in outcomes]
     fields = [each.model_dump() for each in summaries]
-    name = short(name, 20)
     cells = np.array([max(each.cells - each.failed_cells, 1) for each in outcomes])
 
     def share(field: str, label: str) -> Response:
@@ -92,17 +97,19 @@ def _responses(outcomes: Sequence[Outcome], name: str) -> list[Response]:
         return Response(f"{label}, 95% interval", True, np.array([low, found, high]))
 
     if isinstance(summaries[0], FractionSummary):
-        return [share("fraction", f"Share with {name}")]
+        return [share("fraction", f"Share with {named(shown)}")]
     quartiles = [[each["quantiles"][level] for each in fields] for level in ("0.25", "0.5", "0.75")]
-    spread = Response(f"{name}, median and quartiles", False, np.array(quartiles, dtype=float))
+    spread = Response(f"{shown}, median and quartiles", False, np.array(quartiles, dtype=float))
     if isinstance(summaries[0], TimeSummary):
-        reached = spread._replace(label=f"{name} if reached, median and quartiles")
+        reached = spread._replace(label=f"{shown}, median and quartiles if reached")
         return [reached, share("fraction_reached", "Share reached")]
     return [spread]
 
 
-def _by_condition(result: SimulationResult, name: str, conditions: Sequence[str]) -> Figure:
-    responses = _responses([result.conditions[each] for each in conditions], name)
+def _by_condition(
+    result: SimulationResult, name: str, shown: str, conditions: Sequence[str]
+) -> GridFigure:
+    responses = _responses([result.conditions[each] for each in conditions], name, shown)
     figure, grid = figures.row_panels(conditions, [each.label for each in responses])
     for axes, (_, is_share, (low, middle, high)) in zip(grid, responses, strict=True):
         axes.hlines(range(len(conditions)), low, high, color=colours.BLUE)
@@ -112,19 +119,23 @@ def _by_condition(result: SimulationResult, name: str, conditions: Sequence[str]
     return figure
 
 
-def _dose_response(result: SimulationResult, name: str, doses: dict[str, Floats]) -> Figure:
+def _dose_response(
+    result: SimulationResult, name: str, shown: str, doses: dict[str, Floats]
+) -> GridFigure:
     """Draw a readout against the dose with the most levels, with a line per mix of the others."""
     dose = max(doses, key=lambda each: _n_levels(doses[each]))
     x = doses[dose]
     labels = list(result.conditions)
-    responses = _responses(list(result.conditions.values()), name)
+    responses = _responses(list(result.conditions.values()), name, shown)
     # A dose that moves in step with the first, such as the same in other units, makes no lines.
     others = {k: v for k, v in doses.items() if _n_levels(v) < _n_levels(x) or _is_grid(x, v)}
     others.pop(dose, None)
     lines: dict[str, list[int]] = {}
     dosed = np.flatnonzero(np.isfinite(x))
     for row in dosed[np.lexsort([x[dosed], *(v[dosed] for v in others.values())])].tolist():
-        parts = (f"{k} = {spelled(v[row], 4)}" for k, v in others.items() if np.isfinite(v[row]))
+        parts = (
+            f"{named(k)} = {spelled(v[row], 4)}" for k, v in others.items() if np.isfinite(v[row])
+        )
         lines.setdefault(", ".join(parts) or "Nothing else changed", []).append(row)
     joined = len(lines) <= _MOST_LINES
     lines = lines if joined else {"": dosed.tolist()}
@@ -143,7 +154,7 @@ def _dose_response(result: SimulationResult, name: str, doses: dict[str, Floats]
             entries |= {key: line} if len(lines) > 1 else {}
         for place, dashes in zip(controls, _DASHES, strict=False):
             entries[labels[place]] = axes.axhline(values[1, place], color=colours.GREY, ls=dashes)
-        axes.set_ylabel(label.replace(", ", ",\n"))
+        axes.set_ylabel(label)
         figures.dose_axis(axes, dose, x[dosed])
         if is_share:
             figures.share_axis(axes.yaxis)

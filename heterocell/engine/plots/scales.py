@@ -11,6 +11,7 @@ from heterocell.engine.censoring.asinh import AsinhScale
 
 _LOG_STEPS = ((1,), (1, 3), (1, 2, 5), (1, 1.5, 2, 3, 5, 7))
 _SAMPLE = 20_000
+_LARGEST = 1e307
 
 
 def suits_log(values: Floats) -> bool:
@@ -23,6 +24,11 @@ def suits_log(values: Floats) -> bool:
     as_is = (middle - low) / (high - low)
     logged = math.log(middle / low) / math.log(high / low)
     return bool(abs(logged - 0.5) < abs(as_is - 0.5))
+
+
+def suits_follow_up(times: Floats) -> bool:
+    """Tell whether censored times suit a linear axis from 0, on which survival is usually shown."""
+    return bool(len(times) and times.min() >= 0 and times.max() <= 20 * np.median(times))
 
 
 def ticks(low: float, high: float, log: bool, most: int = 7) -> list[float]:
@@ -44,10 +50,13 @@ def ticks(low: float, high: float, log: bool, most: int = 7) -> list[float]:
 
 def asinh_ticks(low: float, high: float, cofactor: float, most: int = 7) -> list[float]:
     """Return 0 and powers of ten for an asinh axis, or even values where it is nearly linear."""
-    powers = 10.0 ** np.arange(math.ceil(math.log10(cofactor)), 309)
+    powers = 10.0 ** np.arange(math.ceil(math.log10(cofactor / 3)), 308)
     least = (math.asinh(high / cofactor) - math.asinh(low / cofactor)) / (most + 1)
     marks = [0.0] if low <= 0 <= high else []
-    for x in (sign * power for power in powers[powers <= max(-low, high)] for sign in (1, -1)):
+    powers = powers[powers <= max(-low, high)]
+    # Where there are few, three times each power gets a mark too.
+    wanted = [*powers, *(3 * powers if len(powers) < 3 else ())]
+    for x in (sign * power for power in wanted for sign in (1, -1)):
         apart = (abs(math.asinh(x / cofactor) - math.asinh(k / cofactor)) >= least for k in marks)
         if low <= x <= high and all(apart):
             marks.append(float(x))
@@ -75,18 +84,13 @@ def compact(value: float, digits: int = 4) -> str:
     return spelled(value, digits)
 
 
-def short(text: object, most: int = 28) -> str:
-    """Return text on one line, cut in the middle to `most` letters, and safe in XML."""
-    plain = "".join(letter if letter.isprintable() else " " for letter in str(text)[-1000:])
-    half = most // 2
-    return plain if len(plain) <= most else f"{plain[: most - half - 1]}…{plain[-half:]}"
-
-
 def padded(ends: Floats, log: bool, share: float) -> Floats:
     """Return the limits (2,) of an axis that reaches beyond both ends by a share of their range."""
     low, high = np.log(ends) if log else ends
-    margin = share * (high - low or abs(high) or 1)
-    return np.asarray((np.exp if log else np.asarray)([low - margin, high + margin]))
+    margin = share * high - share * low or share * (abs(high) or 1)
+    with np.errstate(over="ignore"):
+        limits = (np.exp if log else np.asarray)([low - margin, high + margin])
+    return np.asarray(limits.clip(1 / _LARGEST if log else -_LARGEST, _LARGEST))
 
 
 class AxisRange(NamedTuple):

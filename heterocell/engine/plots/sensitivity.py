@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
-from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
 from heterocell.engine.plots import colours, figures
 from heterocell.engine.plots.gallery import ROWS, Plots, pages
-from heterocell.engine.plots.scales import short
+from heterocell.engine.plots.grid import GridFigure
+from heterocell.engine.plots.options import named
 from heterocell.schemas.sensitivity import Sensitivities, SensitivityResult
 
 _TOTAL = "#9ccbe8"
@@ -27,12 +27,12 @@ def sensitivity_plots(result: SensitivityResult) -> Plots:
                 yield page, partial(_ranking, found, readout, names, title)
 
 
-def _ranking(found: Sensitivities, readout: str, names: Sequence[str], title: str) -> Figure:
+def _ranking(found: Sensitivities, readout: str, names: Sequence[str], title: str) -> GridFigure:
     """Draw a pair of bars for each name, on a scale that all pages share."""
     indices, noise = found.indices[readout], found.intrinsic_noise.get(readout)
     labels = [*names, *["intrinsic noise"] * bool(noise)]
-    figure, (axes,) = figures.row_panels(labels, [f"Share of the variance of {short(readout, 40)}"])
-    figure.set_figheight(figure.get_figheight() + 0.3)
+    figure, (axes,) = figures.row_panels(labels, [f"Share of the variance of {named(readout)}"])
+    figure.name_spacing = 16
     rows = np.arange(len(names), dtype=float)
     own = [indices[name] for name in names]
     bars = [
@@ -55,7 +55,7 @@ def _ranking(found: Sensitivities, readout: str, names: Sequence[str], title: st
     if len(names) < len(indices):
         first = list(indices).index(names[0]) + 1
         ranks = f"Ranks {first} to {first + len(names) - 1} of {len(indices)}"
-        title = ". ".join(filter(None, [short(title, 30), ranks]))
-    axes.set_title(short(title, 60))
+        title = ". ".join(filter(None, [named(title), ranks]))
+    axes.set_title(title)
     figures.legend(figure, entries)
     return figure

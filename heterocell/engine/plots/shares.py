@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 import polars as pl
-from matplotlib.figure import Figure
 
 from heterocell.engine.arrays import Floats
 from heterocell.engine.plots import colours, figures
 from heterocell.engine.plots.gallery import ROWS, Plots, pages
+from heterocell.engine.plots.grid import GridFigure
+from heterocell.engine.plots.options import named
 from heterocell.engine.plots.parallel.cells import PlottedCells, shown_columns
-from heterocell.engine.plots.scales import short
 from heterocell.engine.tables.conditions import condition_labels
 from heterocell.schemas.mixture_results import Estimate, GroupedComponents
 
@@ -28,7 +28,7 @@ def share_plots(result: GroupedComponents, conditions: Sequence[str], keys: Sequ
     if len(result.subpopulations) > 1:
         bands = -(-len(result.subpopulations) // _COLUMNS)
         for page, part in pages("shares", conditions, ROWS // bands):
-            yield page, partial(shares_figure, result, part, "/".join(keys))
+            yield page, partial(shares_figure, result, part, keys)
 
 
 def interval_ends(estimates: Sequence[Estimate | None], absent: float) -> Floats:
@@ -37,7 +37,9 @@ def interval_ends(estimates: Sequence[Estimate | None], absent: float) -> Floats
     return np.array(rows, dtype=float).reshape(-1, 3).T
 
 
-def shares_figure(result: GroupedComponents, conditions: Sequence[str], label: str) -> Figure:
+def shares_figure(
+    result: GroupedComponents, conditions: Sequence[str], keys: Sequence[str]
+) -> GridFigure:
     """Draw a panel for each subpopulation, with a bar for each condition; one panel for one."""
     shades = colours.assign(list(result.subpopulations))
     found = {k: [v.conditions.get(c) for c in conditions] for k, v in result.subpopulations.items()}
@@ -46,7 +48,7 @@ def shares_figure(result: GroupedComponents, conditions: Sequence[str], label: s
         panels = [([own[0] for own in found.values()], list(shades.values()))]
     else:
         figure, grid = _grid(list(found), conditions)
-        figure.supylabel(short(label, 30))
+        figure.shared_labels = {"x": "Share of cells", "y": "/".join(map(named, keys))}
         panels = [(own, [shades[name]] * len(own)) for name, own in found.items()]
     entries = dict[str, Any]()
     for axes, (own, fill) in zip(grid, panels, strict=True):
@@ -65,19 +67,15 @@ def shares_figure(result: GroupedComponents, conditions: Sequence[str], label: s
     return figure
 
 
-def _grid(names: list[str], conditions: Sequence[str]) -> tuple[Figure, list[Any]]:
-    bands = -(-len(names) // _COLUMNS)
-    columns = -(-len(names) // bands)
-    height = 0.5 + bands * (0.5 + 0.16 * max(len(conditions), 3))
-    figure = Figure((figures.WIDTH if columns > 2 else 4.8, height), layout="constrained")
-    grid = [figure.add_subplot(bands, columns, place + 1) for place in range(len(names))]
-    for place, (axes, name) in enumerate(zip(grid, names, strict=True)):
-        labels = [short(each, 24) if place % columns == 0 else "" for each in conditions]
-        axes.set_yticks(range(len(conditions)), labels)
-        axes.set(title=short(name, 20), ylim=(len(conditions) - 0.4, -0.6), axisbelow=True)
-        axes.tick_params("y", length=0)
-        axes.grid(axis="x", color=colours.PALE, linewidth=0.4)
-    figure.supxlabel("Share of cells")
+def _grid(names: list[str], conditions: Sequence[str]) -> tuple[GridFigure, list[Any]]:
+    columns = figures.fitting_columns(len(names), _COLUMNS)
+    is_wide = columns > 2 or max(map(len, conditions)) > 24
+    figure = GridFigure(figures.WIDTH if is_wide else 4.8)
+    figure.name_spacing = 11.5
+    grid = [figures.row_panel(figure, *divmod(k, columns), conditions) for k in range(len(names))]
+    for axes, name in zip(grid, names, strict=True):
+        axes.set_title(name)
+        axes.grid(False, axis="y")
     return figure, grid
 
 
@@ -105,10 +103,10 @@ def dose_columns(
 
 
 def dose_figure(
-    weights: Mapping[str, Mapping[str, Estimate]], shown: Sequence[str], column: str, doses: Doses
-) -> Figure:
+    weights: Mapping[str, Mapping[str, Estimate]], shown: Sequence[str], label: str, doses: Doses
+) -> GridFigure:
     """Draw some of the `weights`, which are by name and then by condition, against a dose."""
-    figure, axes = figures.single_panel(column, "Weight, 95% interval", 4.8)
+    figure, axes = figures.single_panel(label, "Share of cells, 95% interval", 4.8)
     fitted = {condition for each in weights.values() for condition in each}
     conditions = sorted(fitted & doses.keys(), key=lambda each: (doses[each], each))
     x = np.array([doses[each] for each in conditions], dtype=float)
@@ -123,17 +121,17 @@ def dose_figure(
             band = np.where(np.isnan(low) & np.isin(middle.round(4), (0, 1)), middle, [low, high])
             axes.fill_between(x, *band, color=colour, alpha=0.15, linewidth=0)
             axes.plot(x, middle, color=colour, linewidth=0.8)
-        label = short(name, 20) + ", in a condition" * (len(shown) < 4)
-        (entries[label],) = axes.plot(x, middle, "o", color=colour, mfc="white", zorder=3)
-    return finished_dose_figure(figure, column, x, entries)
+        entry = name + ", in a condition" * (len(shown) < 4)
+        (entries[entry],) = axes.plot(x, middle, "o", color=colour, mfc="white", zorder=3)
+    return finished_dose_figure(figure, label, x, entries)
 
 
 def finished_dose_figure(
-    figure: Figure, column: str, x: Floats, entries: Mapping[str, Any]
-) -> Figure:
+    figure: GridFigure, label: str, x: Floats, entries: Mapping[str, Any]
+) -> GridFigure:
     """Give a figure of weights against a dose its axes and its legend."""
     (axes,) = figure.axes
-    figures.dose_axis(axes, column, x)
+    figures.dose_axis(axes, label, x)
     figures.share_axis(axes.yaxis)
     figures.legend(figure, entries)
     return figure

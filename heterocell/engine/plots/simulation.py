@@ -7,18 +7,20 @@ from functools import partial
 import numpy as np
 import polars as pl
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
 from heterocell.engine.arrays import Floats
 from heterocell.engine.plots import colours, figures
 from heterocell.engine.plots.gallery import Plots, pages
+from heterocell.engine.plots.grid import GridFigure
+from heterocell.engine.plots.options import ordered
 from heterocell.engine.plots.parallel.cells import PlottedCells, shown_columns
 from heterocell.engine.plots.parallel.figure import parallel_figure, percentile_figure
 from heterocell.engine.plots.responses import Read, response_plots
 from heterocell.engine.plots.scales import bin_edges, suits_log
 from heterocell.schemas.plots import MAX_AXES
+from heterocell.schemas.resources import Column
 from heterocell.schemas.simulation import SimulationRequest, SimulationResult
 
 _SINGLE_CELLS = 20
@@ -26,11 +28,18 @@ _QUANTILES = (0.05, 0.25, 0.5, 0.75, 0.95)
 
 
 def simulation_plots(
-    request: SimulationRequest, result: SimulationResult, cells: PlottedCells, read: Read
+    request: SimulationRequest,
+    result: SimulationResult,
+    cells: PlottedCells,
+    read: Read,
+    followed: Sequence[Column],
 ) -> Plots:
-    """Yield a simulation's parallel coordinates, histograms, trajectories and responses."""
+    """Yield a simulation's parallel coordinates, histograms, trajectories and responses.
+
+    `followed` has the columns of its trajectories.
+    """
     columns = shown_columns(cells.columns)
-    conditions = list(result.conditions) or [""]
+    conditions = ordered(result.conditions) or [""]
     quantities = [name for name, each in request.readouts.items() if each.type != "reaches"]
     given = [c.name for c in columns if c.role == "varied"]
     given += [c.name for c in columns if c.role == "group" and c.type != "text"]
@@ -41,9 +50,10 @@ def simulation_plots(
     if axes and succeeded:
         for name in (*request.readouts, *groups) or (None,):
             own = quantities if name in groups else [each for each in quantities if each == name]
+            order = conditions if name == "condition" else ()
             every = list(dict.fromkeys(axes + own))
             for page, part in _axis_pages(f"parallel-{name}" if name else "parallel", every):
-                yield page, partial(parallel_figure, cells, part, name, len(every))
+                yield page, partial(parallel_figure, cells, part, name, len(every), order)
         for name in quantities if given else ():
             for page, part in _axis_pages(f"percentiles-{name}", axes):
                 yield page, partial(percentile_figure, cells, part, name, len(axes))
@@ -52,8 +62,8 @@ def simulation_plots(
             yield page, partial(_histograms, request, cells, name, part)
     for name in request.trajectories.of if request.trajectories else ():
         for page, part in pages(f"trajectories-{name}", conditions):
-            yield page, partial(_trajectories, request, result, read, name, part)
-    yield from response_plots(request, result, read)
+            yield page, partial(_trajectories, request, result, read, followed, name, part)
+    yield from response_plots(request, result, cells, read)
 
 
 def _has_subpopulations(cells: PlottedCells) -> bool:
@@ -67,13 +77,15 @@ def _axis_pages(name: str, axes: Sequence[str]) -> Iterator[tuple[str, Sequence[
 
 def _histograms(
     request: SimulationRequest, cells: PlottedCells, name: str, conditions: Sequence[str]
-) -> Figure:
+) -> GridFigure:
     values = cells.numbers(name)
     known = values[np.isfinite(values)]
     log = suits_log(known)
     edges = bin_edges(known, log, len(known) // len(conditions))
     classes = cells.classes("subpopulation" if _has_subpopulations(cells) else None)
-    figure, grid = figures.panels(conditions, name + " (log scale)" * log, "Share of cells")
+    figure, grid = figures.panels(
+        conditions, cells.label(name) + " (log scale)" * log, "Share of cells"
+    )
     for axes, condition in zip(grid, conditions, strict=True):
         own = (cells.series("condition") == condition).to_numpy() if condition else slice(None)
         inside = values[own]
@@ -86,10 +98,10 @@ def _histograms(
         if len(inside) and (absent := (~np.isfinite(inside)).mean()):
             is_time = request.readouts[name].type == "time_to"
             note = f"{absent:.1%} {'not reached' if is_time else 'undefined'}"
-            axes.text(1, 1, note, transform=axes.transAxes, ha="right", va="top", size=7)
+            figures.note(figure, axes, [note])
         figures.format_axis(axes.xaxis, log)
         figures.format_axis(axes.yaxis, percent=True)
-        axes.set(xlim=edges[[0, -1]], ylim=(0, 1.18 * base.max() or 1))
+        axes.set(xlim=edges[[0, -1]], ylim=(0, 1.05 * base.max() or 1))
     if _has_subpopulations(cells):
         patches = [Patch(color=colour) for colour in classes.colours]
         figures.legend(figure, dict(zip(classes.labels, patches, strict=True)))
@@ -97,13 +109,20 @@ def _histograms(
 
 
 def _trajectories(
-    request: SimulationRequest, result: SimulationResult, read: Read, name: str, keys: Sequence[str]
-) -> Figure:
+    request: SimulationRequest,
+    result: SimulationResult,
+    read: Read,
+    followed: Sequence[Column],
+    name: str,
+    keys: Sequence[str],
+) -> GridFigure:
     by = ["condition"] * bool(request.conditions)
     paths = read(result.trajectories, [*by, "cell", "time", name]) if result.trajectories else None
     bands = read(result.bands, None).filter(of=name) if result.bands else None
     levels = sorted(set(request.trajectories.quantiles)) if request.trajectories else []
-    figure, grid = figures.panels(keys, "Time", name)
+    labels = {column.name: column.label for column in followed}
+    time = labels.get("time", "time").replace("t", "T", 1)
+    figure, grid = figures.panels(keys, time, labels.get(name, name))
     entries: dict[str, Line2D | Patch] = {}
     for axes, condition in zip(grid, keys, strict=True):
         own = [pl.col(column) == condition for column in by] or [pl.lit(True)]

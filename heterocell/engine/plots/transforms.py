@@ -5,13 +5,14 @@ from functools import partial
 
 import numpy as np
 from matplotlib.collections import LineCollection
-from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from scipy.ndimage import gaussian_filter
 
 from heterocell.engine.arrays import Floats
 from heterocell.engine.plots import colours, figures
 from heterocell.engine.plots.gallery import Plots
+from heterocell.engine.plots.grid import GridFigure
+from heterocell.engine.plots.options import named
 from heterocell.engine.plots.parallel.cells import PlottedCells
 from heterocell.engine.plots.scales import padded, suits_log
 from heterocell.engine.plots.tables import dataset_plots
@@ -41,7 +42,7 @@ def transform_plots(
             yield f"gate-{name}", partial(_gate, polygon, GateSample(**fields))
 
 
-def _traces(spec: PerCell, formula: str, sample: TraceSample, cells: PlottedCells) -> Figure:
+def _traces(spec: PerCell, formula: str, sample: TraceSample, cells: PlottedCells) -> GridFigure:
     """Draw single tracks in the colour of their fate, with the thresholds of the formula."""
     log = suits_log(sample.values)
     figure, axes = figures.single_panel(
@@ -62,7 +63,7 @@ def _traces(spec: PerCell, formula: str, sample: TraceSample, cells: PlottedCell
     entries = {
         classes.labels[k]: Line2D([], [], color=classes.colours[k]) for k in np.unique(codes)
     }
-    entries = entries if colour else {}
+    entries = {"unknown" if k == "empty" else k: line for k, line in entries.items() if colour}
     for each in spec.readouts.values():
         level = each.threshold if isinstance(each, Crossing | Rhythm) else None
         if each.of == formula and isinstance(level, float) and (level > 0 or not log):
@@ -74,11 +75,11 @@ def _traces(spec: PerCell, formula: str, sample: TraceSample, cells: PlottedCell
     return figure
 
 
-def _gate(polygon: Polygon, sample: GateSample) -> Figure:
+def _gate(polygon: Polygon, sample: GateSample) -> GridFigure:
     """Draw a polygon on the cells that came to it. Those inside are coloured by their density."""
     names = zip(sample.labels, polygon.scales, strict=True)
     x, y = (name + f" ({scale} scale)" * (scale != "linear") for name, scale in names)
-    figure, axes = figures.single_panel(x, y, 4.2, 4.0)
+    figure, axes = figures.single_panel(x, y, 4.2, 1)
     vertices = np.array(polygon.vertices)
     points = sample.points.copy()
     for k, axis in enumerate((axes.xaxis, axes.yaxis)):
@@ -104,7 +105,9 @@ def _gate(polygon: Polygon, sample: GateSample) -> Figure:
     axes.fill(*vertices.T, fill=False, edgecolor=colours.INK, linewidth=1)
     kept, arrived = sample.counts
     share = f" ({kept / arrived:.1%})" if arrived else ""
-    axes.set_title(f"{kept:,} of {arrived:,} cells{share} are in {polygon.name or 'the gate'}")
+    axes.set_title(
+        f"{kept:,} of {arrived:,} cells{share} are in {named(polygon.name or 'the gate')}"
+    )
     return figure
 
 

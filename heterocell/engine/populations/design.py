@@ -10,6 +10,7 @@ from heterocell.engine.models.system import Resolver
 from heterocell.engine.populations.equations import Outline, Treatment, equations_for
 from heterocell.engine.populations.vary_all import varied_names
 from heterocell.engine.tables.censored_times import companions
+from heterocell.engine.tables.units import readout_unit, short_unit
 from heterocell.schemas.base import Notice
 from heterocell.schemas.population import VariedNames
 from heterocell.schemas.problems import InvalidInputError, choices, quoted
@@ -108,8 +109,11 @@ class Design:
         if wanted is None:
             return tables
         group = [column for column in self.columns if column.name == "condition"]
-        time = Column(name="time", type="number")
-        values = [Column(name=name, type="number", role="readout") for name in wanted.of]
+        time = Column(name="time", type="number", unit=short_unit(self.network.time_units))
+        values = [
+            Column(name=name, type="number", role="readout", unit=self._unit(formula))
+            for name, formula in wanted.of.items()
+        ]
         tables["trajectories"] = _distinct([*group, self.columns[len(group)], time, *values])
         if wanted.quantiles:
             names = ["mean", *map(band_name, sorted(set(wanted.quantiles)))]
@@ -260,21 +264,30 @@ class Design:
                     "is not a count. Give molecules_per_unit: 6.022e23 for moles, or 1 to round."
                 )
 
+    def _unit(self, formula: str) -> str | None:
+        """Return the unit of a formula that is one of the model's names, if the model states it."""
+        variable = self.network.variables.get(formula.strip())
+        return short_unit(variable.units) if variable else None
+
     def _own_columns(self, varied: list[str]) -> list[Column]:
         request = self.request
         columns = []
         if request.conditions:
-            columns.append(Column(name="condition", type="text", role="group"))
+            order = list(request.inline_conditions())
+            columns.append(Column(name="condition", type="text", role="group", order=order))
         columns.append(Column(name="cell", type="integer", role="id"))
         if request.subpopulations:
-            columns.append(Column(name="subpopulation", type="text", role="group"))
+            order = list(request.subpopulations)
+            columns.append(Column(name="subpopulation", type="text", role="group", order=order))
         for name, shown in self.shown.items():
             role: Literal["varied", "group"] = "varied" if name in varied else "group"
-            columns.append(Column(name=shown, type="number", role=role))
+            columns.append(Column(name=shown, type="number", role=role, unit=self._unit(name)))
         for name, readout in request.readouts.items():
             timed = readout.type == "time_to"
             kind: ColumnType = "boolean" if readout.type == "reaches" else "number"
-            columns.append(Column(name=name, type=kind, role="readout", censored=timed))
+            time = short_unit(self.network.time_units)
+            unit = readout_unit(readout.type, self._unit(readout.of), time)
+            columns.append(Column(name=name, type=kind, role="readout", censored=timed, unit=unit))
             if timed:
                 columns += companions(name)
         return _distinct([*columns, Column(name="status", type="text", role="status")])

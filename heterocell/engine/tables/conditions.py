@@ -8,12 +8,11 @@ import polars as pl
 from heterocell.engine.arrays import Bools
 from heterocell.engine.tables.columns import find_column, labels, match_label
 from heterocell.engine.tables.groups import MAX_LEVELS, Levels, is_empty, levels_of
+from heterocell.engine.tables.order import SEPARATOR
 from heterocell.engine.tables.selection import SelectedRows
 from heterocell.schemas.base import Label
 from heterocell.schemas.problems import InvalidInputError, quoted
 from heterocell.schemas.resources import Column
-
-SEPARATOR = "/"
 
 
 def named_columns(
@@ -48,9 +47,9 @@ def conditions_of(selection: SelectedRows, names: Sequence[str]) -> Levels:
     """
     if not names:
         return Levels(["all"], np.broadcast_to(np.int64(0), len(selection.frame)))
-    found = levels_of(selection, names[0], "condition")
+    found = levels_of(selection, names[0], "condition", listed=True)
     for name in names[1:]:
-        part = levels_of(selection, name, "condition")
+        part = levels_of(selection, name, "condition", listed=True)
         width = len(part.labels)
         pairs = found.codes * width + part.codes
         present = np.flatnonzero(np.bincount(pairs))

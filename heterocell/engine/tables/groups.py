@@ -9,6 +9,7 @@ import polars as pl
 
 from heterocell.engine.arrays import Bools, Ints
 from heterocell.engine.tables.columns import labels
+from heterocell.engine.tables.order import in_order, natural_order
 from heterocell.engine.tables.selection import SelectedRows
 from heterocell.schemas.problems import InvalidInputError
 
@@ -45,6 +46,20 @@ def coded(series: pl.Series) -> tuple[list[str], Ints]:
     return labels(distinct).to_list(), codes
 
 
+def ordered_codes(series: pl.Series, first: Sequence[str] = ()) -> Levels:
+    """Return the labels in the order in which they are listed, and each row's index among them.
+
+    Those of `first` lead. The others follow as numbers rise, also where they are part of a text.
+    """
+    labels, codes = coded(series)
+    listed = sorted(labels, key=natural_order) if series.dtype == pl.String else labels
+    listed = in_order(listed, first) if first else listed
+    if listed == labels:
+        return Levels(labels, codes)
+    places = {label: place for place, label in enumerate(listed)}
+    return Levels(listed, np.array([places[label] for label in labels])[codes])
+
+
 def combined_codes(columns: Sequence[pl.Series]) -> Ints:
     """Number the combinations of values from 0, in order of the first column and then the next.
 
@@ -76,21 +91,25 @@ def _ranked(series: pl.Series) -> tuple[pl.Series, Ints]:
     return distinct, codes.fill_null(0).cast(pl.Int64).to_numpy()
 
 
-def levels_of(selection: SelectedRows, column: str, field: str) -> Levels:
-    """Return a selected column as labels and codes. One with too many values is refused."""
+def levels_of(selection: SelectedRows, column: str, field: str, listed: bool = False) -> Levels:
+    """Return a selected column as labels and codes. One with too many values is refused.
+
+    Unless they are to be `listed`, the labels are in the order of `coded`.
+    """
     series = selection.frame[column]
     if len(series) > MAX_LEVELS and series.n_unique() > MAX_LEVELS:
         raise InvalidInputError(
             f"{field}: column {column!r} has over {MAX_LEVELS:,} different values. "
             "Name a column of labels."
         )
-    labels, codes = coded(series)
+    first = selection.orders.get(column, ())
+    labels, codes = ordered_codes(series, first) if listed else coded(series)
     return Levels(labels or [""], codes)
 
 
 def partition(selection: SelectedRows, column: str) -> dict[str, Ints]:
     """Return, for each label of the `by` column, the indices of the selected rows that have it."""
-    labels, codes = levels_of(selection, column, "by")
+    labels, codes = levels_of(selection, column, "by", listed=True)
     return dict(zip(labels, places_by_code(codes), strict=True))
 
 
@@ -103,4 +122,6 @@ def subset(selection: SelectedRows, places: Ints) -> SelectedRows:
     """Return the selected rows at these indices, as a selection of their own."""
     counts = selection.counts.model_copy(update={"used": len(places), "missing": 0})
     frame = selection.frame[places]
-    return SelectedRows(frame, selection.rows[places], counts, [], selection.gates)
+    return SelectedRows(
+        frame, selection.rows[places], counts, [], selection.gates, selection.orders
+    )

@@ -1,7 +1,7 @@
 """The rows of a dataset that a job works on."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import polars as pl
@@ -30,6 +30,8 @@ class SelectedRows:
     warnings: list[Notice]
     # By column: the range that `where`, or an earlier transform, has cut its values to.
     gates: dict[str, Gate] = field(default_factory=dict)
+    # By column: the labels that come first, where the user gave an order.
+    orders: dict[str, list[str]] = field(default_factory=dict)
 
     def without_missing(self, missing: Bools) -> "SelectedRows":
         """Return the selection without the rows marked `missing`, which are counted as such."""
@@ -41,8 +43,8 @@ class SelectedRows:
         change = {"used": len(missing) - dropped, "missing": self.counts.missing + dropped}
         kept = pl.Series(~missing)
         counts = self.counts.model_copy(update=change)
-        return SelectedRows(
-            self.frame.filter(kept), self.rows.filter(kept), counts, self.warnings, self.gates
+        return replace(
+            self, frame=self.frame.filter(kept), rows=self.rows.filter(kept), counts=counts
         )
 
 
@@ -87,4 +89,5 @@ class RowFilter:
         mask = pl.Series(used)
         kept = chosen if used.all() else chosen.filter(mask)
         gates = cuts.gates(frame, spans, used, failed)
-        return SelectedRows(kept, mask.arg_true(), counts, list(formula.warnings), gates)
+        orders = {column.name: column.order for column in self._columns if column.order}
+        return SelectedRows(kept, mask.arg_true(), counts, list(formula.warnings), gates, orders)

@@ -13,7 +13,8 @@ from heterocell.engine.formulas import expression as ex
 from heterocell.engine.formulas.expression import ONE, ZERO, Expr, select, symbol
 from heterocell.engine.formulas.parser import PerLevel, parse
 from heterocell.engine.tables.columns import find_column, match_column
-from heterocell.engine.tables.conditions import SEPARATOR, named_columns
+from heterocell.engine.tables.conditions import named_columns
+from heterocell.engine.tables.order import SEPARATOR
 from heterocell.schemas.mixture import Component, Distribution, MixtureRequest, Replicates
 from heterocell.schemas.mixture_results import FamilyName
 from heterocell.schemas.observations import Pile

@@ -304,7 +304,7 @@ def _design(spec: MultivariateSpecification, selection: SelectedRows) -> tuple[S
     sizes = pl.Series(cells, np.bincount(index, count), dtype=pl.Float64)
     table = pl.DataFrame([*(frame[name][first] for name in names), sizes])
     rows = selection.rows[first]
-    design = Sample(spec.design, SelectedRows(table, rows, selection.counts, selection.warnings))
+    design = Sample(spec.design, replace(selection, frame=table, rows=rows, gates={}))
     group = np.full(len(table), -1)
     group[np.searchsorted(rows.to_numpy(), design.selection.rows.to_numpy())] = design.group
     return design, group[index] if names else index

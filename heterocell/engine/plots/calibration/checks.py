@@ -5,7 +5,6 @@ from collections.abc import Sequence
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
-from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from scipy import special
@@ -14,6 +13,8 @@ from heterocell.engine.arrays import Floats
 from heterocell.engine.calibration.uses.panels import Check, CheckPanel
 from heterocell.engine.plots import figures
 from heterocell.engine.plots.colours import BLUE, GREY, INK, PALE, RED
+from heterocell.engine.plots.grid import GridFigure
+from heterocell.engine.plots.options import named
 
 # With more times than this, the data's quantiles are lines without markers.
 _MOST_MARKERS = 40
@@ -28,7 +29,7 @@ def _value_axis(axis: Axis, check: Check) -> None:
     figures.format_axis(axis, check.log, cofactor=check.cofactor)
 
 
-def _grid(panels: Sequence[CheckPanel], x: str, y: str) -> tuple[Figure, list[Axes]]:
+def _grid(panels: Sequence[CheckPanel], x: str, y: str) -> tuple[GridFigure, list[Axes]]:
     return figures.panels([each.title for each in panels], x, y)
 
 
@@ -36,7 +37,7 @@ def _line(colour: str, style: str = "-", marker: str = "") -> Line2D:
     return Line2D([], [], color=colour, linestyle=style, marker=marker)  # type: ignore[arg-type]
 
 
-def bands_figure(check: Check, panels: Sequence[CheckPanel]) -> Figure:
+def bands_figure(check: Check, panels: Sequence[CheckPanel]) -> GridFigure:
     """Draw the data's 10%, 50% and 90% quantiles over time on the model's bands."""
     figure, grid = _grid(panels, check.time_label, _label(check))
     for axes, (_, arrays) in zip(grid, panels, strict=True):
@@ -58,7 +59,7 @@ def bands_figure(check: Check, panels: Sequence[CheckPanel]) -> Figure:
     return figure
 
 
-def histogram_figure(check: Check, panels: Sequence[CheckPanel]) -> Figure:
+def histogram_figure(check: Check, panels: Sequence[CheckPanel]) -> GridFigure:
     """Draw the data's histograms with the model's. Censored cells stand at their bounds."""
     figure, grid = _grid(panels, _label(check), "Share of cells")
     for axes, (_, arrays) in zip(grid, panels, strict=True):
@@ -72,9 +73,11 @@ def histogram_figure(check: Check, panels: Sequence[CheckPanel]) -> Figure:
     return figure
 
 
-def survival_figure(check: Check, panels: Sequence[CheckPanel]) -> Figure:
+def survival_figure(check: Check, panels: Sequence[CheckPanel]) -> GridFigure:
     """Draw the data's Kaplan-Meier or Turnbull curves with the model's."""
-    figure, grid = _grid(panels, f"Time of {check.label}", "Share of cells without the event")
+    figure, grid = _grid(
+        panels, f"Time of {named(check.label)}", "Share of cells without the event"
+    )
     for axes, (_, arrays) in zip(grid, panels, strict=True):
         axes.plot(arrays["time"], arrays["model"], color=BLUE)
         axes.step(arrays["time"], arrays["data"], where="post", color=INK, linewidth=0.8)
@@ -83,7 +86,7 @@ def survival_figure(check: Check, panels: Sequence[CheckPanel]) -> Figure:
     return figure
 
 
-def cells_figure(check: Check, panels: Sequence[CheckPanel]) -> Figure:
+def cells_figure(check: Check, panels: Sequence[CheckPanel]) -> GridFigure:
     """Draw single cells' values with the model at their own estimates."""
     figure, grid = _grid(panels, check.time_label, _label(check))
     for axes, (_, arrays) in zip(grid, panels, strict=True):
@@ -100,11 +103,11 @@ def cells_figure(check: Check, panels: Sequence[CheckPanel]) -> Figure:
     return figure
 
 
-def residuals_figure(check: Check, panels: Sequence[CheckPanel]) -> Figure:
+def residuals_figure(check: Check, panels: Sequence[CheckPanel]) -> GridFigure:
     """Draw residuals against time and fitted values, and against a standard normal's quantiles."""
     arrays = panels[0].arrays
     residual = arrays["residual"]
-    against = {"time": check.time_label, "fitted": f"Fitted {_label(check)}"}
+    against = {"time": check.time_label, "fitted": f"Fitted {named(_label(check))}"}
     against = {k: v for k, v in against.items() if len(np.unique(arrays.get(k, []))) > 1}
     what = "Residual, in sds of noise" if "fitted" in arrays else "Normal score in the model"
     figure, grid = figures.panels([""] * (len(against) + 1), y=what)

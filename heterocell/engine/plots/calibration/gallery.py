@@ -8,6 +8,7 @@ import numpy as np
 from heterocell.engine.calibration.uses.panels import unpacked_checks
 from heterocell.engine.plots.calibration import checks
 from heterocell.engine.plots.gallery import Plots, pages
+from heterocell.engine.plots.options import ordered
 from heterocell.engine.plots.parallel.cells import PlottedCells
 from heterocell.engine.plots.parallel.figure import parallel_figure
 
@@ -25,7 +26,9 @@ def calibration_plots(kept: Mapping[str, np.ndarray], cells: PlottedCells) -> Pl
     found = unpacked_checks(kept)
     for kind, figure in _FIGURES.items():
         for check in (each for each in found if each.kind == kind):
-            for page, panels in pages(f"{kind}-{check.name}", check.panels):
+            ranks = {title: k for k, title in enumerate(ordered(p.title for p in check.panels))}
+            every = sorted(check.panels, key=lambda panel: ranks[panel.title])
+            for page, panels in pages(f"{kind}-{check.name}", every):
                 yield page, partial(figure, check, panels)
     varied = [column.name for column in cells.columns if column.role == "varied"]
     if len(varied) > 1:

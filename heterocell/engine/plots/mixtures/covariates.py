@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
 from heterocell.engine.arrays import Floats, Ints
@@ -15,9 +14,10 @@ from heterocell.engine.mixtures.fitting import marginal
 from heterocell.engine.mixtures.fitting.fit import MixtureFit
 from heterocell.engine.plots import colours, figures
 from heterocell.engine.plots.gallery import PANELS
+from heterocell.engine.plots.grid import GridFigure
 from heterocell.engine.plots.mixtures import estimates
 from heterocell.engine.plots.mixtures.measurements import Measurements, Panel
-from heterocell.engine.plots.scales import AxisRange, short, spelled, suits_log
+from heterocell.engine.plots.scales import AxisRange, spelled, suits_log
 from heterocell.engine.tables.groups import places_by_code
 from heterocell.schemas.observations import CensorType
 
@@ -47,7 +47,7 @@ class _Condition(NamedTuple):
     constant: dict[str, float]
 
 
-def covariate_figure(measured: Measurements, column: str, keys: Sequence[str]) -> Figure:
+def covariate_figure(measured: Measurements, column: str, keys: Sequence[str]) -> GridFigure:
     """Draw the cells, their medians and the components, in the conditions that `keys` name."""
     measured.fits.selection()
     columns = measured.field_columns()
@@ -69,7 +69,7 @@ def covariate_figure(measured: Measurements, column: str, keys: Sequence[str]) -
         entries |= _draw_cells(axes, conditions)
         entries |= _draw_components(axes, conditions, shades)
         entries |= _draw_medians(axes, conditions, limits)
-        figures.dose_axis(axes, column, x)
+        figures.dose_axis(axes, measured.label(column), x)
         axes.set_ylim(*limits)
     left_out = f"The first {PANELS} of {len(series):,} series" if len(series) > PANELS else None
     figures.legend(figure, entries, left_out)
@@ -222,7 +222,7 @@ def _draw_components(
             x, low, middle, high = band[:, np.argsort(band[0], kind="stable")]
             axes.fill_between(x, low, high, color=colour, alpha=0.2, linewidth=0, zorder=2)
             (line,) = axes.plot(x, middle, color=colour, linewidth=1)
-            label = f"{short(name, 20)}, median and 90% of cells"
+            label = f"{name}, median and 90% of cells"
             entries[label] = Patch(color=colour, alpha=0.2, lw=0), line
     return entries
 

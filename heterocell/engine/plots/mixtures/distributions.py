@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 
 from heterocell.engine.arrays import Floats
 from heterocell.engine.plots import colours, figures
+from heterocell.engine.plots.grid import GridFigure
 from heterocell.engine.plots.mixtures.measurements import Measurements, Panel
-from heterocell.engine.plots.scales import AxisRange, bin_count, short, spelled, suits_log
+from heterocell.engine.plots.options import named
+from heterocell.engine.plots.scales import AxisRange, bin_count, spelled, suits_follow_up, suits_log
 from heterocell.schemas.observations import CensorType
 
 _POINTS = 400
@@ -27,8 +28,8 @@ _UNNAMED = "Components"
 
 
 def _grid(
-    fit: Measurements, conditions: Sequence[str], y: str
-) -> tuple[Figure, dict[str, tuple[Axes, Panel]], AxisRange]:
+    fit: Measurements, conditions: Sequence[str], y: str, is_survival: bool = False
+) -> tuple[GridFigure, dict[str, tuple[Axes, Panel]], AxisRange]:
     panels = fit.panels(conditions)
     bounds = np.concatenate([end for each in panels for end in (each.rows.lower, each.rows.upper)])
     # Early censoring times say nothing of where the values begin.
@@ -41,13 +42,15 @@ def _grid(
     lognormal = any(part.family_name == "lognormal" for part in fit.spec.components)
     is_wide = lognormal and bool(0 < 8 * low < inner.max())
     log = fit.spec.positive and (suits_log(inner) or is_wide)
-    span = AxisRange.around(np.array([inner.min(), inner.max()]), log, fit.scale, 0.04)
+    ends = np.array([inner.min(), inner.max()])
+    is_time = fit.spec.positive and "event" in fit.spec.reader.names
+    if is_survival and is_time and suits_follow_up(inner):
+        log, ends[0] = False, 0
+    span = AxisRange.around(ends, log, fit.scale, 0.04)
     titles = [f"n = {each.rows.cells.sum():,.0f}" for each in panels]
-    if fit.spec.condition or fit.spec.by:
-        most = 16 if len(panels) > 9 else 20
-        column = fit.spec.by or fit.spec.condition
-        named = (f"{column} {k}" if k[:1].isdigit() else k for k in conditions)
-        titles = [f"{short(k, most)}, {n}" for k, n in zip(named, titles, strict=True)]
+    if fit.keys:
+        names = (figures.condition_title(key, fit.keys) for key in conditions)
+        titles = [f"{name}, {n}" for name, n in zip(names, titles, strict=True)]
     figure, grid = figures.panels(titles, fit.value_name + span.note, y)
     for axes, panel in zip(grid, panels, strict=True):
         panel.log = log
@@ -58,13 +61,13 @@ def _grid(
     return figure, shown, span
 
 
-def histogram_figure(fit: Measurements, conditions: Sequence[str]) -> Figure:
+def histogram_figure(fit: Measurements, conditions: Sequence[str]) -> GridFigure:
     """Draw the fit over histograms, in which censored cells are shared out as Turnbull's are."""
     figure, shown, span = _grid(fit, conditions, "Share of cells in a bin")
     x = span.spaced(_POINTS + 1)
     entries = dict[str, Any]()
     middles = (x[1:] + x[:-1]) / 2
-    named = dict[str, Any]()
+    parts = dict[str, Any]()
     for key, (axes, panel) in shown.items():
         densities = {name: np.diff(cdf) * _POINTS for name, cdf in panel.cdfs(x).items()}
         # A narrow component gets bins that can show it.
@@ -87,11 +90,10 @@ def histogram_figure(fit: Measurements, conditions: Sequence[str]) -> Figure:
             curves = {name: above[name] - below[name] for name in curves}
         total = np.sum(list(curves.values()), axis=0)
         (entries["Model"],) = axes.plot(middles, total, color=colours.INK, linewidth=0.8, zorder=4)
-        named |= _draw_parts(axes, fit, key, middles, curves)
+        parts |= _draw_parts(figure, axes, fit, key, middles, curves)
         top = max(estimated.max(), min(total.max(), 3 * estimated.max())) or total.max() or 1
-        notes = _tail_notes(panel)
-        axes.set_ylim(-0.07 * top, top * (1.05 + 0.17 * len(notes)))
-        axes.text(0.02, 1, "\n".join(notes), transform=axes.transAxes, va="top", size=6)
+        axes.set_ylim(-0.07 * top, 1.05 * top)
+        figures.note(figure, axes, _tail_notes(panel))
         entries |= _censoring_marks(axes, panel, partial(np.full_like, fill_value=-0.035 * top))
         figures.format_axis(axes.yaxis, percent=True)
     first = {
@@ -99,12 +101,17 @@ def histogram_figure(fit: Measurements, conditions: Sequence[str]) -> Figure:
     }
     # The space keeps a component that a user has called Model apart from the model.
     order = dict.fromkeys([*fit.result.subpopulations, *fit.components, _UNNAMED])
-    figures.legend(figure, first | {f"{k} ": named[k] for k in order if k in named} | entries)
+    figures.legend(figure, first | {f"{k} ": parts[k] for k in order if k in parts} | entries)
     return figure
 
 
 def _draw_parts(
-    axes: Axes, fit: Measurements, condition: str, x: Floats, curves: dict[str, Floats]
+    figure: GridFigure,
+    axes: Axes,
+    fit: Measurements,
+    condition: str,
+    x: Floats,
+    curves: dict[str, Floats],
 ) -> dict[str, Any]:
     """Draw the subpopulations of `auto` in colour; of another fit, the components it asked for."""
     entries = dict[str, Any]()
@@ -120,8 +127,8 @@ def _draw_parts(
         for curve in own if len(own) > 1 else ():
             (entries[_UNNAMED],) = axes.plot(x, curve, color=colour, lw=0.6, dashes=(3, 2))
     if joined and members is not joined:
-        notes = [f"{name} = {' + '.join(own)}" for name, own in joined.items()]
-        axes.text(1, 1, "\n".join(notes), transform=axes.transAxes, ha="right", va="top", size=6)
+        notes = [f"{name} = {' + '.join(map(named, own))}" for name, own in joined.items()]
+        figures.note(figure, axes, notes)
     return entries
 
 
@@ -169,9 +176,9 @@ def _censoring_marks(
     return entries
 
 
-def survival_figure(fit: Measurements, conditions: Sequence[str]) -> Figure:
+def survival_figure(fit: Measurements, conditions: Sequence[str]) -> GridFigure:
     """Draw the fit's survival curves over the Kaplan-Meier or Turnbull estimates."""
-    figure, shown, span = _grid(fit, conditions, figures.SURVIVAL)
+    figure, shown, span = _grid(fit, conditions, figures.SURVIVAL, is_survival=True)
     # Fine enough to show every step of the estimate that the eye can.
     x = span.spaced(5 * _POINTS)
     entries = dict[str, Any]()

@@ -4,16 +4,16 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 
 import numpy as np
-from matplotlib.figure import Figure
 
 from heterocell.engine.plots import colours, figures
 from heterocell.engine.plots.gallery import PANELS, Plots, pages
+from heterocell.engine.plots.grid import GridFigure
 from heterocell.engine.plots.mixtures.covariates import covariate_figure
 from heterocell.engine.plots.mixtures.distributions import histogram_figure, survival_figure
 from heterocell.engine.plots.mixtures.measurements import Measurements
 from heterocell.engine.plots.mixtures.weights import weight_plots
+from heterocell.engine.plots.options import ordered
 from heterocell.engine.plots.parallel.cells import PlottedCells
-from heterocell.engine.plots.parallel.dimensions import natural_order
 from heterocell.engine.plots.parallel.figure import parallel_figure
 from heterocell.engine.plots.scales import spelled
 from heterocell.engine.plots.shares import Doses, dose_columns, share_plots
@@ -24,12 +24,12 @@ from heterocell.schemas.mixture_results import Candidate, FittedMixture, Inciden
 def mixture_plots(fit: Measurements, cells: PlottedCells) -> Plots:
     """Yield a fit's plots. `cells` is the fit's own dataset."""
     result = fit.result
-    conditions = sorted(fit.result.conditions, key=natural_order)
+    conditions = ordered(result.conditions)
     for name, figure in (("fit", histogram_figure), ("survival", survival_figure)):
         for page, part in pages(name, conditions):
             yield page, partial(figure, fit, part)
-    for page, part in pages("incidence", list(result.cumulative_incidence)):
-        yield page, partial(_incidence, {k: result.cumulative_incidence[k] for k in part})
+    for page, part in pages("incidence", ordered(result.cumulative_incidence)):
+        yield page, partial(_incidence, fit, {k: result.cumulative_incidence[k] for k in part})
     doses = _condition_columns(fit, cells) if fit.spec.covariates or len(fit.components) > 1 else {}
     for column in fit.field_columns():
         # A column that is constant within each condition puts all conditions in one panel.
@@ -37,9 +37,7 @@ def mixture_plots(fit: Measurements, cells: PlottedCells) -> Plots:
         for page, part in pages(f"value-{column}", conditions, size):
             yield page, partial(covariate_figure, fit, column, part)
     if len(fit.components) > 1:
-        yield from share_plots(
-            result, conditions, [*filter(None, [fit.spec.by]), *fit.spec.condition_columns]
-        )
+        yield from share_plots(result, conditions, fit.keys)
         yield from weight_plots(fit, conditions, doses)
         yield "membership", partial(membership_figure, cells, fit.weighed != fit.components)
     yield from search_plots(result)
@@ -53,7 +51,7 @@ def search_plots(result: FittedMixture) -> Plots:
         yield "components", partial(_candidates, result.candidates)
 
 
-def membership_figure(cells: PlottedCells, by_subpopulation: bool) -> Figure:
+def membership_figure(cells: PlottedCells, by_subpopulation: bool) -> GridFigure:
     """Draw a fit's cells in parallel coordinates, coloured by subpopulation or by component."""
     column = leading_column(cells.columns) if by_subpopulation else "component"
     return parallel_figure(cells, cells.default_axes(column), column)
@@ -66,8 +64,9 @@ def _condition_columns(fit: Measurements, cells: PlottedCells) -> dict[str, Dose
     return dose_columns(cells, keys, fit.spec.covariates)
 
 
-def _incidence(conditions: Mapping[str, Incidence]) -> Figure:
-    figure, grid = figures.panels(list(conditions), "Time", "Share of cells that met the fate")
+def _incidence(fit: Measurements, conditions: Mapping[str, Incidence]) -> GridFigure:
+    titles = [figures.condition_title(k, fit.keys) if fit.keys else "" for k in conditions]
+    figure, grid = figures.panels(titles, fit.value_name, "Share of cells that met the fate")
     fates = list(dict.fromkeys(fate for each in conditions.values() for fate in each.fates))
     shades = colours.assign(fates)
     entries = {}
@@ -80,7 +79,7 @@ def _incidence(conditions: Mapping[str, Incidence]) -> Figure:
     return figure
 
 
-def _waterfall(starts: Starts) -> Figure:
+def _waterfall(starts: Starts) -> GridFigure:
     """Draw the waterfall plot of the starts. A plateau is an optimum that several reached."""
     figure, axes = figures.single_panel("Starts, best first", "Log posterior below the best")
     gaps = np.array([each.gap for each in starts.ends], dtype=float)
@@ -108,7 +107,7 @@ def _waterfall(starts: Starts) -> Figure:
     return figure
 
 
-def _candidates(candidates: Sequence[Candidate]) -> Figure:
+def _candidates(candidates: Sequence[Candidate]) -> GridFigure:
     figure, axes = figures.single_panel("Components", "BIC (lower is better)")
     counts, scores = np.array([(each.components, each.bic) for each in candidates]).T
     collapsed = np.array([each.collapsed for each in candidates])

@@ -86,11 +86,20 @@ class Measurements:
         return component.intervals["weight"] if component else None
 
     @property
+    def keys(self) -> list[str]:
+        """Return the columns whose labels make the keys of the result's `conditions`."""
+        return [*filter(None, [self.spec.by]), *self.spec.condition_columns]
+
+    def label(self, column: str) -> str:
+        """Return a column's name with its unit."""
+        return next((each.label for each in self.spec.columns if each.name == column), column)
+
+    @property
     def value_name(self) -> str:
         """Return the axis label of the observed value."""
         names = self.spec.reader.names
         if "value" in names:
-            return next(each.label for each in self.spec.columns if each.name == names["value"])
+            return self.label(names["value"])
         return f"Value between columns {names['lower']} and {names['upper']}"
 
     @property

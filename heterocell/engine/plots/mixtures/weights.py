@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
 from heterocell.engine.arrays import Floats, Ints
@@ -15,10 +14,12 @@ from heterocell.engine.mixtures.fitting.fit import MixtureFit
 from heterocell.engine.mixtures.modelling.specification import Slot
 from heterocell.engine.plots import colours, figures
 from heterocell.engine.plots.gallery import ROWS, Plots, pages
+from heterocell.engine.plots.grid import GridFigure
 from heterocell.engine.plots.mixtures.estimates import MOST_RANGES, ranges_of, weighted_median
 from heterocell.engine.plots.mixtures.free_weights import free_weights
 from heterocell.engine.plots.mixtures.measurements import Measurements
-from heterocell.engine.plots.scales import short, spelled, suits_log
+from heterocell.engine.plots.options import named
+from heterocell.engine.plots.scales import spelled, suits_log
 from heterocell.engine.plots.shares import Doses, dose_figure, finished_dose_figure, interval_ends
 from heterocell.engine.tables.groups import places_by_code
 from heterocell.schemas.mixture_results import Estimate
@@ -50,9 +51,10 @@ def weight_plots(fit: Measurements, conditions: Sequence[str], doses: Mapping[st
         yield f"weight-{column}", drawing
 
 
-def _by_condition(fit: Measurements, conditions: Sequence[str]) -> Figure:
+def _by_condition(fit: Measurements, conditions: Sequence[str]) -> GridFigure:
     names = fit.weighed
-    figure, (axes,) = figures.row_panels(conditions, ["Weight"])
+    figure, (axes,) = figures.row_panels(conditions, ["Share of cells"])
+    axes.set_ylabel("/".join(fit.keys))
     rows = np.arange(len(conditions))
     left = np.zeros(len(conditions))
     entries = dict[str, Any]()
@@ -62,7 +64,7 @@ def _by_condition(fit: Measurements, conditions: Sequence[str]) -> Figure:
         left = left + weights
     low, _, high = interval_ends([fit.weight(each, names[0]) for each in conditions], 0)
     if (high > low).any():
-        label = f"95% interval of {short(names[0], 16)}"
+        label = f"95% interval of {named(names[0])}"
         entries[label] = axes.hlines(rows, low, high, color=colours.INK, linewidth=1)
     figures.share_axis(axes.xaxis)
     figures.legend(figure, entries)
@@ -80,20 +82,22 @@ def _shades(fit: Measurements) -> dict[str, Any]:
     return {shown: shades[shown]}
 
 
-def _reported_figure(fit: Measurements, column: str, doses: Doses) -> Figure:
+def _reported_figure(fit: Measurements, column: str, doses: Doses) -> GridFigure:
     conditions = fit.result.conditions
     weights = {
         k: {c: found for c in conditions if (found := fit.weight(c, k))} for k in fit.weighed
     }
-    return dose_figure(weights, list(_shades(fit)), column, doses)
+    return dose_figure(weights, list(_shades(fit)), fit.label(column), doses)
 
 
-def formula_figure(measured: Measurements, key: str, column: str, doses: Doses | None) -> Figure:
+def formula_figure(
+    measured: Measurements, key: str, column: str, doses: Doses | None
+) -> GridFigure:
     """Draw the formula's weights beside estimates that do not use it, in the fit that holds `key`.
 
     `doses` is given if the formula does not use the column, which then has no curve.
     """
-    figure, axes = figures.single_panel(column, "Weight, 95% interval", 4.8)
+    figure, axes = figures.single_panel(column, "Share of cells, 95% interval", 4.8)
     others = [name for name in measured.weight_columns() if name != column]
     measured.fits.selection()
     fit = measured.fits.fit(key)
@@ -115,25 +119,26 @@ def formula_figure(measured: Measurements, key: str, column: str, doses: Doses |
     entries: dict[str, Any] = {}
     for name, colour in _shades(measured).items():
         k = fit.names.index(name)
-        label = short(name, 20)
         if curves:
             low, middle, high = interval_ends(curves[name], np.nan)
             axes.fill_between(grid, low, high, color=colour, alpha=0.2, linewidth=0)
             (line,) = axes.plot(grid, middle, color=colour)
             if np.isfinite(middle).any():
-                entries[f"{label}, by formula"] = Patch(color=colour, alpha=0.2, lw=0), line
+                entries[f"{name}, by formula"] = Patch(color=colour, alpha=0.2, lw=0), line
         means = np.bincount(sets, stated[:, k] * cells) / np.bincount(sets, cells)
         # Other columns, and parameters for each level, move the formula off its curve.
         if others or per_level or not curves:
             chosen = ~free.fixed[k]
             (dashes,) = axes.plot(x[chosen], means[chosen], "_", color=colour, markersize=8)
-            entries[f"{label}, by formula for these cells"] = dashes
+            entries[f"{name}, by formula for these cells"] = dashes
         dots = _dots(axes, x, free.ends[k], free.fixed[k], colour)
-        entries |= {f"{label}, {kind}": mark for kind, mark in dots.items()}
+        entries |= {f"{name}, {kind}": mark for kind, mark in dots.items()}
     if curves and others:
-        at = ", ".join(f"{name} = {spelled(held[name], 4)}" for name in others)
-        axes.set_title(short(f"The curve is at {at}", 60))
-    return finished_dose_figure(figure, column, values[np.isfinite(values)], entries)
+        at = ", ".join(f"{named(name)} = {spelled(held[name], 4)}" for name in others)
+        axes.set_title(f"The curve is at {at}")
+    return finished_dose_figure(
+        figure, measured.label(column), values[np.isfinite(values)], entries
+    )
 
 
 def _sets(fit: MixtureFit, values: Floats) -> Ints:

@@ -31,9 +31,9 @@ class PlottedColumn:
     asinh: AsinhScale
 
     @property
-    def note(self) -> str:
-        """Return what the label of its axis says of its scale."""
-        return " (log)" if self.log else " (asinh)" if self.asinh.cofactor else ""
+    def axis_label(self) -> str:
+        """Return its label, with its scale unless that is linear."""
+        return self.label + (" (log)" if self.log else " (asinh)" if self.asinh.cofactor else "")
 
     def forward(self, values: Any) -> Any:
         """Return values in the column's units on the fitted scale. With logs, 0 is at -inf."""

@@ -13,8 +13,8 @@ from heterocell.engine.plots.multivariate.centres import centres_figure
 from heterocell.engine.plots.multivariate.fitted import FittedClouds
 from heterocell.engine.plots.multivariate.measured import FitRows
 from heterocell.engine.plots.multivariate.pairs import matrix_figure, pair_figure
+from heterocell.engine.plots.options import ordered
 from heterocell.engine.plots.parallel.cells import PlottedCells
-from heterocell.engine.plots.parallel.dimensions import natural_order
 from heterocell.engine.plots.shares import dose_columns, dose_figure, share_plots
 from heterocell.engine.tables.columns import find_column
 from heterocell.engine.tables.conditions import named_columns
@@ -45,9 +45,7 @@ def multivariate_plots(
         clouds = FittedClouds(fit, {column.name: column.label for column in columns})
         own = replace(rows, group=(by, group)) if by else rows
         yield from _of_one_fit(clouds, own, f"-{group}" if by else "")
-    yield from share_plots(
-        result, sorted(result.conditions, key=natural_order), [by, *keys] if by else keys
-    )
+    yield from share_plots(result, ordered(result.conditions), [by, *keys] if by else keys)
     if len(result.subpopulations) > 1:
         shares = {
             name: {condition: each.share for condition, each in own.conditions.items()}
@@ -55,7 +53,8 @@ def multivariate_plots(
         }
         if len(result.conditions) > 1 and not (by and keys):
             for column, doses in dose_columns(cells, [by] if by else keys).items():
-                yield f"weight-{column}", partial(dose_figure, shares, list(shares), column, doses)
+                drawing = partial(dose_figure, shares, list(shares), cells.label(column), doses)
+                yield f"weight-{column}", drawing
         yield "membership", partial(membership_figure, cells, True)
     yield from search_plots(result)
 
@@ -66,7 +65,7 @@ def _of_one_fit(fit: FittedClouds, rows: FitRows, suffix: str) -> Plots:
     size = -(-len(ranked) // -(-len(ranked) // _IN_MATRIX))
     for page, part in pages(f"pairs{suffix}", ranked, size):
         yield page, partial(matrix_figure, fit, rows, sorted(part))
-    conditions = sorted(fit.fit.conditions, key=natural_order)
+    conditions = ordered(fit.fit.conditions)
     for start in range(0, min(len(ranked) - 1, 2 * _MOST_PAIRS), 2):
         x, y = sorted(ranked[start : start + 2])
         name = f"pair-{fit.channels[x].name}-{fit.channels[y].name}{suffix}"

@@ -1,15 +1,14 @@
 """Pairs of columns as densities of the measured cells, under each subpopulation's contours."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from itertools import combinations
-from textwrap import fill
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.colors import LinearSegmentedColormap
-from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from matplotlib.patheffects import withStroke
@@ -17,9 +16,12 @@ from scipy import ndimage
 
 from heterocell.engine.arrays import Floats
 from heterocell.engine.plots import colours, figures
+from heterocell.engine.plots.grid import GridFigure
 from heterocell.engine.plots.multivariate.fitted import Cloud, FittedClouds, PlottedColumn, joined
 from heterocell.engine.plots.multivariate.measured import FitRows, ShownCells
-from heterocell.engine.plots.scales import bin_count, compact, padded, short
+from heterocell.engine.plots.options import font_size, named
+from heterocell.engine.plots.scales import bin_count, compact, padded
+from heterocell.engine.plots.wrapping import height_of, width_of, wrapped
 
 # The shares of a subpopulation that its contours enclose, and the widths of their lines.
 _ENCLOSED, _WIDTHS = (0.9, 0.5), (0.5, 1.1)
@@ -35,7 +37,7 @@ _GREYS = LinearSegmentedColormap.from_list(
 )
 
 
-def matrix_figure(fit: FittedClouds, rows: FitRows, columns: Sequence[int]) -> Figure:
+def matrix_figure(fit: FittedClouds, rows: FitRows, columns: Sequence[int]) -> GridFigure:
     """Draw all pairs of some columns, and each one's histogram, with all conditions together."""
     channels = [fit.channels[k] for k in columns]
     found = rows.shown(channels, fit.fit, None)
@@ -45,18 +47,10 @@ def matrix_figure(fit: FittedClouds, rows: FitRows, columns: Sequence[int]) -> F
     clouds = fit.clouds({key: each.cells.sum() for key, each in found.items()})
     ends = [_ends([cells], k, clouds, column) for k, column in enumerate(columns)]
     count = len(columns)
-    size = min(figures.WIDTH, 1 + 1.7 * count)
-    figure = Figure((size, size))
-    margins: dict[str, Any] = {
-        "left": 0.68 / size,
-        "bottom": 0.55 / size,
-        "right": 0.99,
-        "top": 0.99,
-    }
-    grid = figure.add_gridspec(count, count, wspace=0.07, hspace=0.07, **margins)
-    most, letters = (3, 17) if count > 5 else (4, 28)
+    figure = GridFigure(min(figures.WIDTH, 1 + 1.7 * count), aspect=1)
+    most = 3 if count > 5 else 4
     for x, y in [*combinations(range(count), 2), *((k, k) for k in range(count))]:
-        axes = figure.add_subplot(grid[y, x])
+        axes = figure.add_panel(y, x)
         if x == y:
             _draw_histogram(axes, cells, x, ends[x], clouds, columns[x], fit.shades)
         else:
@@ -64,38 +58,28 @@ def matrix_figure(fit: FittedClouds, rows: FitRows, columns: Sequence[int]) -> F
             _draw_contours(
                 axes, clouds, (columns[x], columns[y]), fit.shades, 0.75 if count > 4 else 1
             )
-            _format(axes.yaxis, channels[y], ends[y], most, letters if x == 0 else 0)
-        _format(axes.xaxis, channels[x], ends[x], most, letters if y == count - 1 else 0)
-    figure.align_labels()
-    entries = _legend(fit, clouds)
+            _format(axes.yaxis, channels[y], ends[y], most, None if x else channels[y].axis_label)
+        label = channels[x].axis_label if y == count - 1 else None
+        _format(axes.xaxis, channels[x], ends[x], most, label)
     together = f", {len(found):,} conditions together" if len(found) > 1 else ""
-    title = f"n = {fit.fit.n_observations:,}{together}"
-    style: dict[str, Any] = {
-        "loc": "upper right",
-        "alignment": "left",
-        "ncols": 1 + (len(entries) > 9 > 2 * count),
-    }
-    figure.legend(list(entries.values()), list(entries), title=title, **style)
+    figure.title = f"n = {fit.fit.n_observations:,}{together}"
+    figures.legend(figure, _legend(fit, clouds))
     return figure
 
 
 def pair_figure(
     fit: FittedClouds, rows: FitRows, pair: tuple[int, int], conditions: Sequence[str]
-) -> Figure:
+) -> GridFigure:
     """Draw one pair of columns in a panel for each condition, all on the same axes."""
     channels = [fit.channels[k] for k in pair]
     found = rows.shown(channels, fit.fit, conditions)
     together = fit.clouds(dict.fromkeys(conditions, 1.0))
     ends = [_ends(list(found.values()), k, together, column) for k, column in enumerate(pair)]
-    named = [
-        f"{'/'.join(rows.condition_columns)} {k}" if k[:1].isdigit() else k for k in conditions
-    ]
-    x, y = (short(each.label, 40) + each.note for each in channels)
-    figure, grid = figures.panels(named if rows.condition_columns else [""], x, y)
-    layout = grid[0].get_subplotspec()
-    assert layout is not None
-    lines, across = layout.get_geometry()[:2]
-    figure.set_figheight(0.9 + lines * (figure.get_figwidth() - 0.7) / across * 0.92)
+    titles = [figures.condition_title(key, rows.condition_columns) for key in conditions]
+    x, y = (each.axis_label for each in channels)
+    figure, grid = figures.panels(titles if rows.condition_columns else [""], x, y)
+    figure.aspect = 0.92
+    across = 1 + max(place.column for place in figure.places.values())
     for place, (axes, condition) in enumerate(zip(grid, conditions, strict=True)):
         if condition in found:
             _draw_cells(
@@ -104,12 +88,12 @@ def pair_figure(
         clouds = fit.clouds({condition: 1.0})
         _draw_contours(axes, clouds, pair, fit.shades, 1)
         if len(fit.shades) > _MOST_UNNAMED:
-            _write_names(axes, clouds, pair, np.ptp(ends, axis=1))
+            figure.after_layout.append(partial(_write_names, figure, axes, clouds, pair))
         labelled = place + across >= len(grid), place % across == 0
         for axis, channel, span, shown in zip(
             (axes.xaxis, axes.yaxis), channels, ends, labelled, strict=True
         ):
-            _format(axis, channel, span, 6 if across < 3 else 4, None if shown else 0)
+            _format(axis, channel, span, 6 if across < 3 else 4, "" if shown else None)
     figures.legend(figure, _legend(fit, together))
     return figure
 
@@ -125,19 +109,13 @@ def _ends(found: Sequence[ShownCells], k: int, clouds: Mapping[str, Cloud], colu
     return padded(np.array([bulk.min(), bulk.max()]), False, 0.04)
 
 
-def _format(
-    axis: Axis, channel: PlottedColumn, ends: Floats, most: int, letters: int | None
-) -> None:
-    """Mark an axis in the column's units, with a label of so many letters; for 0, with no text."""
+def _format(axis: Axis, channel: PlottedColumn, ends: Floats, most: int, label: str | None) -> None:
+    """Mark an axis in the column's units. One whose label is None has bare ticks."""
     marks = channel.ticks(ends, most)
-    axis.set_ticks(
-        channel.forward(np.array(marks)), [compact(k) if letters != 0 else "" for k in marks]
-    )
+    axis.set_ticks(channel.forward(np.array(marks)), [compact(k) for k in marks])
     axis.axes.set(**{"xlim" if axis is axis.axes.xaxis else "ylim": ends})
-    if letters:
-        note = channel.note if len(channel.label + channel.note) <= letters else ""
-        axis.set_label_text(short(channel.label, letters) + note, size=7 if most < 4 else 8)
-        axis.set_tick_params(labelsize=6 if most < 4 else 7)
+    if label != "":
+        figures.label_outer(axis, label)
 
 
 def _draw_cells(
@@ -188,20 +166,23 @@ def _draw_contours(
 
 
 def _write_names(
-    axes: Axes, clouds: Mapping[str, Cloud], pair: tuple[int, int], spans: Floats
+    figure: GridFigure, axes: Axes, clouds: Mapping[str, Cloud], pair: tuple[int, int]
 ) -> None:
-    """Name the contours, as many colours look alike. Those at one place share a text."""
-    places: list[tuple[Floats, list[str]]] = []
+    """Name the contours, as many colours look alike. A name that finds no room is left out."""
+    size, panel = font_size(6), np.array(figure.size_of(axes))
+    style: dict[str, Any] = {"ha": "center", "va": "center", "path_effects": _HALO, "size": size}
+    taken: list[tuple[Floats, Floats]] = []
     for name, cloud in clouds.items():
-        peak = cloud.centres[cloud.weights.argmax(), list(pair)]
-        near = [names for at, names in places if (np.abs(at - peak) < 0.12 * spans).all()]
-        if near:
-            near[0].append(short(name, 10))
-        else:
-            places.append((peak, [short(name, 10)]))
-    style: dict[str, Any] = {"ha": "center", "va": "center", "path_effects": _HALO, "clip_on": True}
-    for (x, y), names in places:
-        axes.text(x, y, fill(" ".join(names), 9, break_long_words=False), size=6, **style)
+        text = wrapped(named(name), panel[0] / 3, size, 2)
+        half = np.array([width_of(text, size) + 1, height_of(text, size)]) / 2
+        peak = axes.transLimits.transform(cloud.centres[cloud.weights.argmax(), list(pair)]) * panel
+        for lines in (0, 1, -1, 2, -2):
+            at = (peak + np.array([0, 2 * lines * half[1]])).clip(half, panel - half)
+            if all((np.abs(at - other) >= half + own).any() for other, own in taken):
+                taken.append((at, half))
+                x, y = at / panel
+                axes.text(x, y, text, transform=axes.transAxes, **style)
+                break
 
 
 def _draw_histogram(
@@ -237,9 +218,7 @@ def _draw_histogram(
 
 
 def _legend(fit: FittedClouds, clouds: Mapping[str, Cloud]) -> dict[str, Any]:
-    entries: dict[str, Any] = {
-        f"{short(k, 20)} ": Line2D([], [], color=fit.shades[k]) for k in clouds
-    }
+    entries: dict[str, Any] = {f"{k} ": Line2D([], [], color=fit.shades[k]) for k in clouds}
     for share, width in zip(_ENCLOSED[::-1], _WIDTHS[::-1], strict=True):
         entries[f"{share:.0%} of its cells"] = Line2D([], [], color=colours.INK, linewidth=width)
     return entries | {"Cells": Patch(color="#b8b8b8", linewidth=0)}

@@ -108,7 +108,9 @@ class PlottedCells:
             column = self._by_name[name]
             until = self.numbers(name + UNTIL) if column.censored else None
             wanted = scale or self._channel_scale(column)
-            self._dimensions[name, scale] = dimension(self.series(name), wanted, until)
+            self._dimensions[name, scale] = dimension(
+                self.series(name), wanted, until, column.order
+            )
         return [self._dimensions[key] for key in keys]
 
     def _channel_scale(self, column: Column) -> AxisScale | None:
@@ -133,7 +135,7 @@ class PlottedCells:
         is_component = (column.role, column.type) == ("membership", "text")
         if is_component and series.is_in(components).all(ignore_nulls=False):
             return classes.components_of(series, components)
-        return classes.classes_of(series, column.censored)
+        return classes.classes_of(series, column.censored, column.order)
 
     def rows(self, brush: RowFilter) -> NDArray[np.uint32]:
         """Return the indices of the cells that a brush keeps."""

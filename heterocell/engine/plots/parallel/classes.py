@@ -1,5 +1,6 @@
 """A column as the classes that cells are coloured and counted by."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
@@ -38,8 +39,13 @@ def one_class(cells: int, colour: str = colours.BLUE) -> ColourClasses:
     return ColourClasses(["all"], [colour], np.zeros(cells, dtype=np.uint8))
 
 
-def classes_of(series: pl.Series, censored: bool = False) -> ColourClasses:
-    """Return a class for each label or each of a few values, or else for each quintile."""
+def classes_of(
+    series: pl.Series, censored: bool = False, first: Sequence[str] = ()
+) -> ColourClasses:
+    """Return a class for each label or each of a few values, or else for each quintile.
+
+    The labels of `first` come first.
+    """
     values = as_numbers(series)
     rest = "not reached" if censored else "empty"
     if values is not None and pl.Series(values, nan_to_null=True).n_unique() > _FEW_VALUES:
@@ -47,10 +53,12 @@ def classes_of(series: pl.Series, censored: bool = False) -> ColourClasses:
     elif series.n_unique() > MAX_CLASSES:
         counts = series.drop_nulls().alias("label").value_counts().sort("count", "label")
         common = series.is_in(counts["label"].tail(MAX_CLASSES - 1).to_list()).fill_null(False)
-        names, codes = as_codes(series.clone().set(~common, None))
+        names, codes = as_codes(series.clone().set(~common, None), first)
         rest = "other"
     else:
-        names, codes = as_codes(series if values is None else pl.Series(values, nan_to_null=True))
+        names, codes = as_codes(
+            series if values is None else pl.Series(values, nan_to_null=True), first
+        )
     steps = len(names) if values is not None and len(names) > 2 else 0
     shades = colours.ordered(steps) if steps else colours.palette(len(names))
     if (codes == len(names)).any():

@@ -1,6 +1,6 @@
 """A column as an axis of parallel coordinates: at what height each cell's line crosses it."""
 
-import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,7 +11,7 @@ from heterocell.engine.arrays import Floats, Ints
 from heterocell.engine.censoring.asinh import AsinhScale, default_cofactor
 from heterocell.engine.plots.scales import asinh_ticks, spelled, suits_log, ticks
 from heterocell.engine.tables.columns import bounded_numbers
-from heterocell.engine.tables.groups import coded
+from heterocell.engine.tables.groups import ordered_codes
 from heterocell.schemas.plots import AxisScale, ParallelAxis, Span, Tick
 from heterocell.schemas.problems import InvalidInputError
 
@@ -59,19 +59,10 @@ def as_numbers(series: pl.Series) -> Floats | None:
     return np.where(np.isinf(values), np.nan, values) if np.isinf(values).any() else values
 
 
-def as_codes(series: pl.Series) -> tuple[list[str], Ints]:
-    """Return the labels in natural order, and each row's index; the next index for an empty one."""
-    names, codes = coded(series)
-    if series.dtype == pl.String and names:
-        order = sorted(range(len(names)), key=lambda k: natural_order(names[k]))
-        names, codes = [names[k] for k in order], np.argsort(order)[codes]
+def as_codes(series: pl.Series, first: Sequence[str] = ()) -> tuple[list[str], Ints]:
+    """Return the labels in order, and each row's index; the next index for an empty one."""
+    names, codes = ordered_codes(series, first)
     return names, np.where(series.is_null().to_numpy(), len(names), codes)
-
-
-def natural_order(label: str) -> list[str | float]:
-    """Return a sort key under which `dose 2` comes before `dose 10`."""
-    parts = re.split(r"([0-9]+(?:\.[0-9]+)?)", label)
-    return [float(part) if place % 2 else part.casefold() for place, part in enumerate(parts)]
 
 
 def suits_asinh(series: pl.Series) -> bool:
@@ -83,15 +74,21 @@ def suits_asinh(series: pl.Series) -> bool:
     return bool(np.quantile(known, 0.99) > _WIDE * default_cofactor(known))
 
 
-def dimension(series: pl.Series, scale: AxisScale | None, until: Floats | None = None) -> Dimension:
+def dimension(
+    series: pl.Series,
+    scale: AxisScale | None,
+    until: Floats | None = None,
+    first: Sequence[str] = (),
+) -> Dimension:
     """Lay a column out as an axis. Without a scale, the values decide between linear and log.
 
-    With `until` (cells,), an empty value is a time that is censored there.
+    With `until` (cells,), an empty value is a time that is censored there. The labels of `first`
+    come first.
     """
     values = as_numbers(series)
     is_whole = series.dtype.is_integer()
     if values is None or (is_whole and series.is_between(0, 1).all()):
-        return _labelled(series)
+        return _labelled(series, first)
     found = _numeric(series.name, values, scale, until)
     if is_whole:
         found.axis.ticks = [t for t in found.axis.ticks if "." not in t.label or "e" in t.label]
@@ -153,13 +150,13 @@ def _cofactor(values: Floats) -> float:
     return float(np.clip(usual, max(np.abs(values).max(initial=0) * 1e-100, 1e-100), 1e300))
 
 
-def _labelled(series: pl.Series) -> Dimension:
+def _labelled(series: pl.Series, first: Sequence[str]) -> Dimension:
     if (count := series.n_unique()) > MAX_LABELS:
         raise InvalidInputError(
             f"Column {series.name!r} has {count:,} different labels, and an axis takes "
             f"{MAX_LABELS:,}. Leave it out."
         )
-    names, codes = as_codes(series)
+    names, codes = as_codes(series, first)
     places = max(len(names) + series.has_nulls(), 1)
     # Empty cells pass at the bottom, as on an axis of numbers.
     centres = ((np.arange(places) + series.has_nulls()) % places + 0.5) / places

@@ -1,8 +1,9 @@
 """Parallel coordinates as figures: by class or quantity, and split into percentile bands."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,174 +11,199 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.backend_bases import RendererBase
 from matplotlib.collections import LineCollection
-from matplotlib.figure import Figure
 from matplotlib.patches import Patch
+from PIL import Image
 
-from heterocell.engine.plots import colours
-from heterocell.engine.plots.figures import DPI, WIDTH
+from heterocell.engine.plots import colours, figures
+from heterocell.engine.plots.grid import GridFigure
+from heterocell.engine.plots.options import font_size, named, ordered
 from heterocell.engine.plots.parallel.cells import PlottedCells
-from heterocell.engine.plots.parallel.classes import one_class
-from heterocell.engine.plots.parallel.dimensions import TOP, Dimension
+from heterocell.engine.plots.parallel.classes import ColourClasses, classes_of, one_class
+from heterocell.engine.plots.parallel.dimensions import TOP, Dimension, dimension
 from heterocell.engine.plots.parallel.painting import Pixels, paint
-from heterocell.engine.plots.scales import short, spelled
+from heterocell.engine.plots.scales import spelled
+from heterocell.engine.plots.wrapping import LINE, height_of, width_of, wrapped_names
+from heterocell.engine.tables.order import in_order
+from heterocell.schemas.plots import ParallelAxis
 
 _BANDS = ((0, 10), (45, 55), (90, 100))
 # More axes than this make the figure wider than a page.
 _AXES_TO_A_PAGE = 20
-# In pixels.
-_LINE = 34
-_LETTER = 11
-_LONGEST_LABEL = 18
-_BACKING = {"facecolor": "white", "alpha": 0.8, "linewidth": 0, "pad": 0.8}
+# A line is one pixel wide, so that at a higher resolution it would not show.
+_FINEST_DPI = 300
+# In points: a tick, how far from the axis its label starts, and the widest line of a label.
+_TICK, _OFFSET, _WIDEST_LABEL = 2, 3.5, 75
+_BACKING = {"facecolor": "white", "alpha": 0.8, "linewidth": 0, "pad": 0.5}
 
 
 class _Picture(Artist):
-    """An image that is drawn pixel for pixel, as resampling it in `imshow` is slow."""
+    """An image that is painted for its panel pixel for pixel, as resampling in `imshow` is slow."""
 
-    def __init__(self, pixels: Pixels, corner: tuple[int, int]) -> None:
+    def __init__(self, axes: Axes, painter: Callable[[tuple[int, int]], Pixels]) -> None:
         super().__init__()
-        self._pixels, self._corner = pixels, corner
+        self._panel, self._painter = axes, painter
+        self.set_zorder(-1)
 
     def draw(self, renderer: RendererBase) -> None:
-        opaque = np.full((*self._pixels.shape[:2], 4), 255, dtype=np.uint8)
-        opaque[..., :3] = self._pixels[::-1]
-        x, y = (each / renderer.get_image_magnification() for each in self._corner)
+        box, magnification = self._panel.bbox, renderer.get_image_magnification()
+        dpi = self._panel.figure.dpi * magnification
+        width, height = (
+            np.maximum(np.array(box.size) * magnification, 1).round().astype(int).tolist()
+        )
+        share = min(_FINEST_DPI / dpi, 1)
+        image = Image.fromarray(self._painter((round(width * share), round(height * share))))
+        pixels = np.asarray(
+            image.resize((width, height), Image.Resampling.BILINEAR).convert("RGBA")
+        )
         context = renderer.new_gc()
-        renderer.draw_image(context, x, y, opaque)
+        renderer.draw_image(context, box.x0, box.y0, pixels[::-1].copy())
         context.restore()
 
 
 def parallel_figure(
-    cells: PlottedCells, names: Sequence[str], colour: str | None, among: int | None = None
-) -> Figure:
-    """Draw the named columns as parallel coordinates, coloured by a column.
+    cells: PlottedCells,
+    names: Sequence[str],
+    colour: str | None,
+    among: int | None = None,
+    order: Sequence[str] = (),
+) -> GridFigure:
+    """Draw the named columns as parallel coordinates, coloured by a column in this `order`.
 
     The title says if they are only some of `among` axes, by default of all that the dataset has.
     """
     cells.frame([*names, colour] if colour else names)
     dimensions = _labelled(cells, names)
-    width = _width(dimensions)
-    classes = cells.classes(colour)
-    labels = [
-        f"{short(label, 22)} ({size / max(cells.cells, 1):.1%})"
-        for label, size in zip(classes.labels, classes.sizes.tolist(), strict=True)
-    ]
-    columns = int(WIDTH // (0.45 + 0.058 * max(map(len, labels))))
-    lines = math.ceil(len(labels) / columns) if colour else 0
-    bottom = _bottom_margin(dimensions)
-    height = 520
-    figure = Figure((width / DPI, (bottom + height + _LINE * (lines + 2)) / DPI))
-    pixels = paint(dimensions, classes, (width - sum(_margins(dimensions)), height))
-    _name_axes(_panel(figure, dimensions, pixels, bottom), dimensions)
-    title = f"{cells.cells:,} cells" + (f", by {short(colour)}" if colour else "")
-    title += _part(names, among or len(cells.axis_columns(colour)))
-    patches = [Patch(color=each) for each in classes.colours] if colour else []
-    style: dict[str, Any] = {"loc": "upper left", "alignment": "left", "handlelength": 1}
-    figure.legend(patches, labels if colour else [], ncols=columns, title=title, **style)
+    classes = _classes(cells, colour, order)
+    figure = _figure(dimensions, 0.42)
+    _panel(figure, 0, dimensions, partial(paint, dimensions, classes), is_last=True)
+    figure.title = f"{cells.cells:,} cells" + (
+        f", by {named(cells.label(colour))}" if colour else ""
+    )
+    figure.title += _part(names, among or len(cells.axis_columns(colour)))
+    shares = classes.sizes / max(cells.cells, 1)
+    entries = zip(classes.labels, shares, classes.colours, strict=True) if colour else ()
+    figures.legend(figure, {f"{k} ({share:.1%})": Patch(color=c) for k, share, c in entries})
     return figure
 
 
 def percentile_figure(
     cells: PlottedCells, names: Sequence[str], quantity: str, among: int
-) -> Figure:
+) -> GridFigure:
     """Draw parallel coordinates of the cells with a low, a middling and a high `quantity`."""
     dimensions = _labelled(cells, names)
-    width = _width(dimensions)
     values = cells.numbers(quantity)
     known = np.flatnonzero(np.isfinite(values))
     order = known[np.argsort(values[known], kind="stable")].astype(np.uint32)
-    bottom = _bottom_margin(dimensions)
-    height = 300
-    step = height + 2 * _LINE
-    figure = Figure((width / DPI, (bottom + step * len(_BANDS)) / DPI))
+    figure = _figure(dimensions, 0.24)
+    figure.title = f"{cells.label(quantity)}, by percentile" + _part(names, among)
     shades = colours.ordered(5)[::2]
     for place, (low, high) in enumerate(_BANDS):
         rows = order[len(order) * low // 100 : math.ceil(len(order) * high / 100)]
-        size = (width - sum(_margins(dimensions)), height)
-        pixels = paint(dimensions, one_class(cells.cells, shades[place]), size, rows)
-        axes = _panel(figure, dimensions, pixels, bottom + step * (len(_BANDS) - 1 - place))
-        title = f"{short(quantity)}, percentiles {low} to {high}: "
+        painter = partial(paint, dimensions, one_class(cells.cells, shades[place]), rows=rows)
+        axes = _panel(figure, place, dimensions, painter, is_last=place == len(_BANDS) - 1)
+        found = "no cells"
         if len(rows):
             ends = " to ".join(spelled(each, 3) for each in values[rows[[0, -1]]])
-            title += f"{ends}; {len(rows):,} cells and their mean line"
+            found = f"{ends}; {len(rows):,} cells and their mean line"
             means = [each.heights[rows].mean() / TOP for each in dimensions]
             for shade, thickness in (("white", 3.2), (colours.INK, 1.6)):
                 axes.plot(means * (1 + (len(means) == 1)), color=shade, linewidth=thickness)
-        title += "" if len(rows) else "no cells"
-        axes.text(0, 1.05, title + ("" if place else _part(names, among)))
-    _name_axes(axes, dimensions)
+        axes.set_title(f"Percentiles {low} to {high}: {found}")
     return figure
 
 
 def _labelled(cells: PlottedCells, names: Sequence[str]) -> list[Dimension]:
-    """Return the columns as axes whose names include their stains and units."""
-    return [
-        replace(each, axis=each.axis.model_copy(update={"name": cells.label(name)}))
-        for name, each in zip(names, cells.dimensions(names), strict=True)
-    ]
+    """Return the columns as axes in the user's order, named with their stains and units."""
+    found = []
+    for name, each in zip(names, cells.dimensions(names), strict=True):
+        labels = [tick.label for tick in each.axis.ticks if each.axis.scale == "labels"]
+        wanted = ordered(labels)
+        own = each if wanted == labels else dimension(cells.series(name), None, first=wanted)
+        found.append(replace(own, axis=own.axis.model_copy(update={"name": cells.label(name)})))
+    return found
+
+
+def _classes(cells: PlottedCells, colour: str | None, order: Sequence[str]) -> ColourClasses:
+    classes = cells.classes(colour)
+    wanted = ordered(in_order(classes.labels, order))
+    if colour is None or classes.steps or wanted == classes.labels:
+        return classes
+    return classes_of(cells.series(colour), first=wanted)
 
 
 def _part(names: Sequence[str], among: int) -> str:
     return f"; {len(names)} of {among:,} axes" if len(names) < among else ""
 
 
-def _width(dimensions: Sequence[Dimension]) -> int:
-    return round(WIDTH * DPI * max(len(dimensions) / _AXES_TO_A_PAGE, 1))
+def _figure(dimensions: Sequence[Dimension], aspect: float) -> GridFigure:
+    pages = max(len(dimensions) / _AXES_TO_A_PAGE, 1)
+    return GridFigure(figures.WIDTH * pages, aspect / pages)
 
 
-def _is_crowded(dimensions: Sequence[Dimension]) -> bool:
-    return len(dimensions) * max(len(short(each.axis.name)) + 3 for each in dimensions) > 95
-
-
-def _margins(dimensions: Sequence[Dimension]) -> tuple[int, int]:
-    """Return the left and right margins in pixels, which hold the outer axes' labels."""
+def _panel(
+    figure: GridFigure,
+    row: int,
+    dimensions: Sequence[Dimension],
+    painter: Callable[[tuple[int, int]], Pixels],
+    is_last: bool,
+) -> Axes:
+    """Add a panel with its picture. The last one has the names of the axes under it."""
+    axes = figure.add_panel(row, ylim=(0, 1), yticks=[], frame_on=False)
+    figure.add_artist(_Picture(axes, painter))
+    every = [each.axis for each in dimensions]
+    scales = (f" ({each.scale})" * (each.scale in ("log", "asinh")) for each in every)
+    names = [(each.name + scale) * is_last for each, scale in zip(every, scales, strict=True)]
+    figures.name_axis(figure, axes.xaxis, names, pad=0)
+    size = font_size(6.5 if len(every) <= 10 else 5)
+    labels = (_texts(each) for each in every if each.scale == "labels")
+    lines = (len(own) * min(max(map(len, own), default=0) // 16 + 1, 4) for own in labels)
+    figure.row_heights[row] = max(13 * font_size(), LINE * size * min(max(lines, default=0), 24))
+    axes.tick_params("x", pad=1 + 0.6 * size)
     left, right = (
-        max(len(tick.label) for tick in (*axis.ticks, *axis.slots)) if axis.ticks else 0
-        for axis in (dimensions[0].axis, dimensions[-1].axis)
+        _OFFSET
+        + min(max((width_of(text, size) for text in _texts(each)), default=0), _WIDEST_LABEL)
+        for each in (every[0], every[-1])
     )
-    left = max(left, len(dimensions[0].axis.name) + 4) if _is_crowded(dimensions) else left
-    return tuple(25 + _LETTER * np.clip([left, right], 9, _LONGEST_LABEL))
-
-
-def _bottom_margin(dimensions: Sequence[Dimension]) -> int:
-    longest = max(len(short(each.axis.name, 20)) for each in dimensions)
-    return 60 + 9 * longest if _is_crowded(dimensions) else 90
-
-
-def _panel(figure: Figure, dimensions: Sequence[Dimension], pixels: Pixels, bottom: int) -> Axes:
-    height, width, _ = pixels.shape
-    left, _ = _margins(dimensions)
-    figure.add_artist(_Picture(pixels, (left, bottom))).set_zorder(-1)
-    box = np.array([left, bottom, width, height]) / np.tile(figure.bbox.size, 2)
-    axes = figure.add_axes(tuple(box), xlim=(0, max(len(dimensions) - 1, 1)), ylim=(0, 1))
-    axes.set_axis_off()
-    segments = []
-    tick_length = 5 / width * axes.get_xlim()[1]
-    size = 6.5 if len(dimensions) <= 10 else 5
-    for x, each in enumerate(dimensions):
-        segments.append([(x, 0.0), (x, 1.0)])
-        is_outer = x in (0, len(dimensions) - 1)
-        side, align = (1, "left") if x and is_outer else (-1, "right")
-        stride = math.ceil(len(each.axis.ticks) * 28 / height) or 1
-        letters = _LONGEST_LABEL if is_outer else max(100 // len(dimensions), 8)
-        for tick in (*each.axis.ticks[::stride], *each.axis.slots):
-            segments.append([(x + side * tick_length, tick.at), (x, tick.at)])
-            at = x + 1.8 * side * tick_length, tick.at
-            label = short(tick.label, letters)
-            axes.text(*at, label, ha=align, va="center", size=size, bbox=_BACKING)
-    lines = LineCollection(segments, colors=colours.INK, linewidths=0.6, clip_on=False)
-    axes.add_collection(lines, autolim=False)
+    figure.places[axes].margins = left, right
+    figure.after_layout.append(partial(_draw_axes, figure, axes, every, size))
     return axes
 
 
-def _name_axes(axes: Axes, dimensions: Sequence[Dimension]) -> None:
-    crowded = _is_crowded(dimensions)
-    below = -14 / axes.bbox.height
-    for x, each in enumerate(dimensions):
-        scale = f"({each.axis.scale})" if each.axis.scale in ("log", "asinh") else ""
-        if crowded:
-            name = f"{short(each.axis.name, 20)} {scale}".rstrip()
-            axes.text(x, below, name, ha="right", va="top", rotation=35, size=7)
-        else:
-            name = short(each.axis.name, 18 if x in (0, len(dimensions) - 1) else 28)
-            axes.text(x, below, f"{name}\n{scale}".rstrip(), ha="center", va="top")
+def _texts(axis: ParallelAxis) -> list[str]:
+    """Return the labels of an axis's slots, and then of its ticks."""
+    ticks = [named(each.label) if axis.scale == "labels" else each.label for each in axis.ticks]
+    return [each.label for each in axis.slots] + ticks
+
+
+def _draw_axes(figure: GridFigure, axes: Axes, every: Sequence[ParallelAxis], size: float) -> None:
+    """Draw the axes with the ticks whose labels find room. Those of the last are on its right."""
+    width, height = figure.size_of(axes)
+    step = width / max(len(every) - 1, 1)
+    segments: list[list[tuple[float, float]]] = []
+    for x, axis in enumerate(every):
+        segments.append([(x, 0.0), (x, 1.0)])
+        side = 1 if 0 < x == len(every) - 1 else -1
+        room = _WIDEST_LABEL if x == 0 or side > 0 else min(step - 1.5 * _OFFSET, _WIDEST_LABEL)
+        marks, texts = [*axis.slots, *axis.ticks], _texts(axis)
+        lines = max(int(height / max(len(marks), 1) / (LINE * size)), 1)
+        # A number is never broken, and a word not into single letters.
+        widest = max((width_of(text, size) for text in texts), default=0)
+        upright = room < (min(widest, 5 * size) if axis.scale == "labels" else widest)
+        if axis.scale == "labels":
+            along = height / max(len(marks), 1) - size
+            limits = (max(along, 3 * size), size, 1) if upright else (room, size, min(lines, 5))
+            texts = wrapped_names(texts, *limits)
+        taken: list[tuple[float, float]] = []
+        for mark, text in zip(marks, texts, strict=True):
+            half = (width_of(text, size) + 2 if upright else height_of(text, size)) / 2
+            # Of a level label, half a line may stand beyond the axis.
+            inside = max(half - LINE * size / 2, 0)
+            y = float(np.clip(mark.at * height, inside, height - inside))
+            if all(abs(y - other) >= half + own for other, own in taken):
+                taken.append((y, half))
+                segments.append([(x + side * _TICK / step, mark.at), (x, mark.at)])
+                style: dict[str, Any] = {"ha": "left" if side > 0 else "right", "va": "center"}
+                at = x + side * (1 if upright else _OFFSET) / step, y / height
+                axes.text(*at, text, size=size, bbox=_BACKING, rotation=90 * upright, **style)
+    lines_of_axes = LineCollection(segments, colors=colours.INK, linewidths=0.6, clip_on=False)
+    axes.add_collection(lines_of_axes, autolim=False)

@@ -11,17 +11,18 @@ from pydantic import ValidationError
 
 from heterocell.engine.tables.formats.names import column_names
 from heterocell.engine.tables.formats.upload import BLOCK_VALUES, Upload, UploadLimits
+from heterocell.engine.tables.groups import MAX_LEVELS
 from heterocell.schemas.problems import InvalidInputError
 from heterocell.schemas.resources import TYPES, Column, ColumnType, Reading
 
 # The key of a field's metadata, and the parts of a column's description that are kept under it.
 _KEY = b"heterocell"
-_KEPT = {"detector", "gate", "unit", "stain", "compensated"}
+_KEPT = {"detector", "gate", "unit", "stain", "compensated", "order"}
 
 
 def described_field(field: pa.Field, column: Column) -> pa.Field:
     """Attach what is known of a column to its field, so that an upload can restore it."""
-    if all(getattr(column, name) is None for name in _KEPT):
+    if all(getattr(column, name) in (None, []) for name in _KEPT):
         return field
     return field.with_metadata({_KEY: column.model_dump_json(include={"name", "type", *_KEPT})})
 
@@ -79,7 +80,20 @@ def read_parquet(path: Path, limits: UploadLimits) -> Upload:
     types = [_type_of(field.name, field.type) for field in fields]
     plain = zip(column_names(header), types, strict=True)
     columns = list(map(_restored, (Column(name=name, type=kind) for name, kind in plain), fields))
+    for column, field in zip(columns, fields, strict=True):
+        if column.type == "text" and pa.types.is_dictionary(field.type) and field.type.ordered:
+            try:
+                column.order = _categories(file, field.name)
+            except (pa.ArrowException, OSError, UnicodeError):
+                raise unreadable from None
     return Upload(columns, Reading(format="parquet"), blocks())
+
+
+def _categories(file: pq.ParquetFile, name: str) -> list[str]:
+    """Return the labels of an ordered category, as pandas, polars and R write it."""
+    batch = next(file.iter_batches(1, columns=[name]), None)
+    labels = batch.column(0).dictionary if batch else []
+    return [str(label) for label in labels] if len(labels) <= MAX_LEVELS else []
 
 
 def _type_of(name: str, kind: pa.DataType) -> ColumnType:

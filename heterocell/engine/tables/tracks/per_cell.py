@@ -17,6 +17,7 @@ from heterocell.engine.tables.tracks import readouts
 from heterocell.engine.tables.tracks.frames import Course
 from heterocell.engine.tables.tracks.notices import readout_warnings
 from heterocell.engine.tables.tracks.table import Tracks
+from heterocell.engine.tables.units import readout_unit
 from heterocell.schemas.base import Notice
 from heterocell.schemas.problems import InvalidInputError
 from heterocell.schemas.readouts import Crossing, OverRun, Rhythm, TrackReadout, ValueAt
@@ -124,16 +125,11 @@ class PerCellStep:
                 column.type = "boolean"
             case "count":
                 column.type = "integer"
-            case "time_to" | "time_of_max" | "period":
-                column.unit, column.censored = time, readout.type == "time_to"
-            case "slope":
-                column.unit = own and time and f"{own}/{time}"
-            case "integral":
-                column.unit = own and time and f"{own}\N{MIDDLE DOT}{time}"
-            case _:
-                column.unit = own
-                if source and source.detector:
-                    column.detector = source.detector.model_copy(update={"bins": None})
+            case "time_to":
+                column.censored = True
+            case "at" | "final" | "max" | "min" if source and source.detector:
+                column.detector = source.detector.model_copy(update={"bins": None})
+        column.unit = readout_unit(readout.type, own, time)
         yield column
         if column.censored:
             yield from companions(name)
