@@ -36,8 +36,8 @@ _MAIN_COLUMNS = {
 }
 # A printed table leaves these out too.
 _UNPRINTED = {
-    "readouts": r"quantiles\.0\.(05|5|95)|mean",
-    "summary": r"quantiles\.0\.(05|5|95)|mean",
+    "readouts": r"quantiles\.0\.(05|5|95)",
+    "summary": r"quantiles\.0\.(05|5|95)",
     "subpopulations": "assigned_share|components",
     "models": "fit|aic|bic",
     "parameters": "se",
@@ -58,6 +58,15 @@ _FIGURES = {
     "synthesis": "dataset|cells",
     "selection": "fit",
     "apply": rf"dataset|markers|column|{_ROWS}|score\.(auc|r2|median_relative_error)(_ci)?{_ENDS}",
+}
+_HEADINGS = {
+    "quantiles.0.25": "25%",
+    "quantiles.0.5": "median",
+    "quantiles.0.75": "75%",
+    "observations.left": "left-censored",
+    "observations.right": "right-censored",
+    "misfit.summary": "misfit",
+    "smallest_set.name": "smallest_set",
 }
 _SHOWN_ROWS, _SHOWN_COLUMNS = 40, 12
 
@@ -137,7 +146,8 @@ def _readable(rows: list[Row], unprinted: str) -> list[Row]:
         return f"{shown(row.get(name))} ({low} to {high})"
 
     def heading(name: str) -> str:
-        return name.removesuffix(".estimate") + " (95% interval)" * (name in intervals)
+        plain = _HEADINGS.get(name, name.removesuffix(".estimate"))
+        return plain + " (95% interval)" * (name in intervals)
 
     return [{heading(name): cell(row, name) for name in kept} for row in rows]
 
