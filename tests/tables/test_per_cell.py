@@ -320,3 +320,15 @@ def test_ages_of_cells_born_before_the_movie_are_pointed_out():
     [said] = per_cell(frame, {"t": RISE}, origin="track")[1].warnings
     assert (said.code, "track_start > 0" in said.message) == ("births_unseen", True)
     assert not per_cell(frame[3:], {"t": RISE}, origin="track")[1].warnings
+
+
+@pytest.mark.parametrize("features", [None, ["start"]])
+def test_markers_take_tracks_of_one_number_in_different_dishes_as_different_cells(features):
+    random = np.random.default_rng(1)
+    cell, time = np.divmod(np.arange(360), 3)
+    x = random.uniform(1, 4, 120)[cell] * (1 + time) * random.lognormal(0, 0.2, 360)
+    bench = Bench({"d": pl.DataFrame({"dish": cell // 40, "id": cell % 40, "time": time, "x": x})})
+    per_cell(None, {"start": {"type": "at", "of": "x", "time": 0}, "died": FATE}, bench)
+    request = {"kind": "markers", "dataset": "job_cells", "target": "died", "features": features}
+    result = bench.run(request)[0]
+    assert (result.validation.groups, "id" in result.features) == (None, False)

@@ -17,6 +17,7 @@ from heterocell.engine.tables.censored_times import lost_early
 from heterocell.engine.tables.columns import lookalike_warnings, refuse_first
 from heterocell.engine.tables.groups import is_empty, partition
 from heterocell.engine.tables.selection import SelectedRows
+from heterocell.engine.tables.tracks.per_cell import TRACK_COLUMNS
 from heterocell.schemas.base import Notice
 from heterocell.schemas.markers import MarkersRequest
 from heterocell.schemas.problems import InvalidInputError, quoted
@@ -218,7 +219,8 @@ def _units(roles: Roles, frame: pl.DataFrame, y: Floats) -> Units:
     candidates = [column for column in roles.unit_candidates() if column.name in frame.schema]
     known = np.isfinite(y)
     rows = frame if known.all() else frame.filter(known)
-    units = find_units(rows, candidates, roles.target.name, y[known])
+    tracked = {column.name for column in roles.columns}.issuperset(TRACK_COLUMNS)
+    units = find_units(rows, candidates, roles.target.name, y[known], tracked)
     if roles.named:
         return units
     # In a table that is sorted by class, the row number would be a perfect marker.

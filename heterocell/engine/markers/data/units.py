@@ -14,7 +14,7 @@ import numpy as np
 import polars as pl
 
 from heterocell.engine.arrays import Floats, Ints
-from heterocell.engine.tables.groups import is_empty
+from heterocell.engine.tables.groups import is_empty, is_named_as_dish
 from heterocell.schemas.resources import Column
 
 _ID_WORDS = {"id", "uid", "uuid", "barcode", "cell", "track", "object", "index", "lineage", "roi"}
@@ -76,8 +76,13 @@ def may_mark_units(first_rows: pl.Series) -> bool:
     return first_rows.dtype != pl.Boolean and (_is_label(first_rows) or _has_repeats(first_rows))
 
 
-def find_units(frame: pl.DataFrame, columns: Sequence[Column], target: str, y: Floats) -> Units:
-    """Return the ids and the unit column among `columns`. y (rows,) holds the target."""
+def find_units(
+    frame: pl.DataFrame, columns: Sequence[Column], target: str, y: Floats, tracked: bool = False
+) -> Units:
+    """Return the ids and the unit column among `columns`. y (rows,) holds the target.
+
+    In a table of `tracked` cells, one label in two dishes stands for two cells.
+    """
     ids = []
     candidates = []
     for column in columns:
@@ -97,6 +102,9 @@ def find_units(frame: pl.DataFrame, columns: Sequence[Column], target: str, y: F
             continue
         if named:
             ids.append(column.name)
+            repeated = repeated and not (
+                tracked and _recurs_only_by_dish(frame, columns, column.name)
+            )
         if repeated and n_values > 1 and column.role != "varied":
             candidates.append(_Candidate(frame, column, target, y, named))
     candidates = sorted(candidates, key=lambda key: not key.named)[:_MOST_CANDIDATES]
@@ -109,6 +117,16 @@ def find_units(frame: pl.DataFrame, columns: Sequence[Column], target: str, y: F
     if best.is_label and not best.is_id and best.is_rough(best.y):
         ids.append(best.column.name)
     return Units(list(dict.fromkeys(ids)), best.column.name)
+
+
+def _recurs_only_by_dish(frame: pl.DataFrame, columns: Sequence[Column], name: str) -> bool:
+    """Tell whether no two rows of one dish or condition have the same label."""
+    dishes = [
+        column.name
+        for column in columns
+        if column.role == "group" or column.type == "text" or is_named_as_dish(column.name)
+    ]
+    return not frame.select(*{name, *dishes}).is_duplicated().any()
 
 
 def unit_codes(series: pl.Series) -> Ints:
