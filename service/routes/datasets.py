@@ -16,6 +16,7 @@ from heterocell.engine.tables.combining import Table
 from heterocell.engine.tables.formats import export
 from heterocell.engine.tables.formats.reading import read_table
 from heterocell.engine.tables.formats.upload import UploadLimits
+from heterocell.engine.tables.formats.workbook import as_workbook
 from heterocell.schemas.problems import ConflictError, TooLargeError
 from heterocell.schemas.resources import Dataset, DatasetPage, ReadOptions, Renaming, RowPage
 from heterocell.service import routing
@@ -213,7 +214,7 @@ def get_rows(
     frames = datasets.frames(call.database, dataset.id, columns, start)
     headers = {"Content-Disposition": f'attachment; filename="{dataset.id}.{format}"'}
     if format == "xlsx":
-        return Response(export.as_workbook(frames), 200, headers, _MEDIA_TYPES[format])
+        return Response(as_workbook(frames), 200, headers, _MEDIA_TYPES[format])
     content = export.as_csv(frames) if format == "csv" else export.as_parquet(frames, columns)
     return StreamingResponse(content, 200, headers, _MEDIA_TYPES[format])
 

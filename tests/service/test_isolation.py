@@ -26,7 +26,7 @@ LOADS = {
     "long readouts": partial(heavy_loads.long_readouts, readouts=300),
     "plots": partial(heavy_loads.plots, cells=2000),
     "archive": partial(heavy_loads.archive, conditions=3),
-    "workbook": partial(heavy_loads.workbook, rows=50_000),
+    "workbook": partial(heavy_loads.workbook, rows=400_000),
     "large models": partial(heavy_loads.large_models, reactions=1500),
 }
 
@@ -125,9 +125,9 @@ def test_a_submission_computes_no_large_table(alone):
     assert all(is_running(each) and each.memory_info().rss < 2**30 for each in before)
 
 
-def test_an_abandoned_export_ends_its_helper_and_leaves_no_file(alone):
+def test_an_abandoned_call_ends_its_helper_and_leaves_no_file(alone):
     with alone.project() as client, ExitStack() as stack:
-        [call] = heavy_loads.workbook(client)
+        [call] = heavy_loads.large_models(client, copies=1)
         before = helpers(alone)
         with pytest.raises(httpx.ReadTimeout):
             client._transport._http.request(**call, timeout=1)

@@ -123,7 +123,7 @@ def test_cells_keep_their_meaning(read, content, values):
         ("a,b\nwt,1\nko,2\nTotal,3\n", "Row 3 begins with 'Total'"),
         ("^a$,b\n1,2\n", "Rename column"),
         (b"\x89PNG\r\n\x1a\n\0\0\0", "a PNG image"),
-        (workbook(a=ROWS, b=ROWS), "sheets 'a', 'b'"),
+        (workbook(a=ROWS, b=ROWS), "several sheets.*'a', 'b'"),
         (b"PK\x03\x04 and nothing else", "workbook"),
         (b"FCS3.0 and nothing else", "FCS"),
         ('[{"a": 1}, {"a": [2]}]', "Record 2"),
