@@ -8,7 +8,12 @@ from heterocell.schemas.base import JobRequest, JobResult, Name, example
 from heterocell.schemas.fit_uses import FIT, OnFit
 from heterocell.schemas.mixture_results import Score
 
-Draws = Annotated[int, Field(ge=19, le=9999, description="How many datasets a bootstrap draws.")]
+Draws = Annotated[
+    int, Field(ge=19, le=9999, description="The most datasets that a bootstrap draws.")
+]
+DrawsMade = Annotated[
+    int | None, Field(description="How many datasets the bootstrap drew before p was settled.")
+]
 TestMethod = Literal["chi2", "chi2_mixture", "F", "bootstrap"]
 _OTHER = "job_1f2e3d4c5b6a79880716"
 _SCORE = {"log_likelihood": -2624.9, "n_parameters": 19, "aic": 5287.7, "bic": 5379.7}
@@ -78,6 +83,7 @@ class RatioTest(BaseModel):
     design_effect: float | None = Field(
         None, description="For `F`: the variance, as a multiple of that of independent cells."
     )
+    draws: DrawsMade = None
 
 
 class ComparisonResult(JobResult):
@@ -131,3 +137,4 @@ class GoodnessResult(Misfit, JobResult):
     between_conditions_p_value: float | None = Field(
         None, description="With replicates: of the formulas and shared fields. Part of `p_value`."
     )
+    draws: DrawsMade = None

@@ -1,8 +1,8 @@
 """A calibration's request with its inputs, for the job itself and for those that work on it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import Any, Self
+from typing import Self
 
 import polars as pl
 
@@ -13,6 +13,7 @@ from heterocell.engine.calibration.analyses.ratio_tests import (
     drawn_statistics,
     method_of,
     same_cells,
+    statistic_of,
 )
 from heterocell.engine.calibration.fitting.fit import CalibratedPopulation, CalibrationFit
 from heterocell.engine.calibration.integrals.likelihood import MarginalLikelihood
@@ -20,6 +21,7 @@ from heterocell.engine.calibration.modelling.cells import MeasuredCells
 from heterocell.engine.calibration.modelling.specification import CalibrationSpecification
 from heterocell.engine.calibration.uses.replicas import Replicas
 from heterocell.engine.calibration.uses.synthesis import SyntheticCells, synthetic_columns
+from heterocell.engine.inference.bootstrap import Bootstrap
 from heterocell.engine.inference.comparison import next_smaller
 from heterocell.engine.inference.profile import ProfileLikelihood
 from heterocell.schemas.calibration import CalibrationRequest
@@ -27,10 +29,15 @@ from heterocell.schemas.calibration_results import CalibrationResult
 from heterocell.schemas.fit_hypotheses import ComparisonRequest, ComparisonResult, TestMethod
 from heterocell.schemas.problems import InvalidInputError
 from heterocell.schemas.resources import Column
-from heterocell.workers.contract import Inputs, shared_out
-from heterocell.workers.fits.source import CHECKED_ROWS, ComparisonPlan, FitSource, SyntheticRows
-
-_BOOTSTRAP_CHUNKS = 20
+from heterocell.workers.contract import Inputs
+from heterocell.workers.fits.source import (
+    CHECKED_ROWS,
+    ComparisonPlan,
+    Evidence,
+    FitPair,
+    FitSource,
+    SyntheticRows,
+)
 
 
 class CalibrationSource(FitSource):
@@ -101,16 +108,17 @@ class CalibrationSource(FitSource):
         return CalibrationComparison(request, sources, seed)
 
 
-class CalibrationComparison:
-    """Compares calibrations of the same cells. A task is some draws of one pair's bootstrap."""
+class CalibrationComparison(ComparisonPlan):
+    """Compares calibrations of the same cells."""
 
     def __init__(
         self, request: ComparisonRequest, sources: Sequence[CalibrationSource], seed: int
     ) -> None:
-        self._request, self._sources, self._seed = request, sources, seed
+        super().__init__(request, seed)
+        self._sources = sources
 
     def check(self) -> None:
-        if self._request.bayes_factors:
+        if self.request.bayes_factors:
             raise InvalidInputError(
                 "bayes_factors: they are not computed for calibrations. Go by the BIC weights."
             )
@@ -118,7 +126,7 @@ class CalibrationComparison:
             self._check_cells([source.cells for source in self._sources])
 
     def _check_cells(self, cells: Sequence[MeasuredCells]) -> None:
-        jobs = self._request.fits
+        jobs = self.request.fits
         for job, other in zip(jobs[1:], cells[1:], strict=True):
             if not same_cells(cells[0], other):
                 raise InvalidInputError(
@@ -129,22 +137,22 @@ class CalibrationComparison:
 
     @cached_property
     def _fits(self) -> list[CalibrationFit]:
-        return [s.restored(job) for s, job in zip(self._sources, self._request.fits, strict=True)]
+        return [s.restored(job) for s, job in zip(self._sources, self.request.fits, strict=True)]
 
     @cached_property
     def _results(self) -> list[CalibrationResult]:
-        found = (s.result(job) for s, job in zip(self._sources, self._request.fits, strict=True))
+        found = (s.result(job) for s, job in zip(self._sources, self.request.fits, strict=True))
         return [each for each in found if each]
 
     @cached_property
     def _pairs(self) -> dict[tuple[int, int], TestMethod]:
         """The test of each fit against the best with the next fewer parameters."""
-        places = range(len(self._sources)) if self._request.tests else ()
+        places = range(len(self._sources)) if self.request.tests else ()
         pairs = [(next_smaller(self._results, larger), larger) for larger in places]
         specs = [source.spec for source in self._sources]
         return {(a, b): method_of(specs[a], specs[b]) for a, b in pairs if a is not None}
 
-    def tasks(self) -> list[Any]:
+    def bootstrapped(self) -> dict[FitPair, float]:
         self._check_cells([fit.likelihood.cells for fit in self._fits])
         drawn = [pair for pair, method in self._pairs.items() if method == "bootstrap"]
         cells = self._fits[0].likelihood.cells
@@ -153,16 +161,14 @@ class CalibrationComparison:
                 "tests: these fits need a bootstrap, which cannot draw rows that have a "
                 "count. Give tests as false, and go by the BIC."
             )
-        parts = shared_out(self._request.draws, _BOOTSTRAP_CHUNKS)
-        return [[pair, part] for pair in drawn for part in parts]
+        return {(a, b): statistic_of(self._results[a], self._results[b]) for a, b in drawn}
 
-    def run(self, task: Any) -> Any:
-        (smaller, larger), draws = task
-        seed = [self._seed, smaller, larger]
-        return drawn_statistics(self._fits[smaller], self._fits[larger], seed, range(*draws))
+    def drawn_statistics(self, pair: FitPair, draws: range) -> list[float]:
+        return drawn_statistics(self._fits[pair[0]], self._fits[pair[1]], [self.seed, *pair], draws)
 
-    def result(self, tasks: Sequence[Any], values: Sequence[Any]) -> ComparisonResult:
-        drawn: dict[tuple[int, int], list[float]] = {pair: [] for pair in self._pairs}
-        for (pair, _), value in zip(tasks, values, strict=True):
-            drawn[tuple(pair)] += value
-        return comparison_result(self._request.fits, self._results, self._pairs, drawn, self._seed)
+    def result(
+        self, bootstraps: Mapping[FitPair, Bootstrap], evidence: Sequence[Evidence]
+    ) -> ComparisonResult:
+        return comparison_result(
+            self.request.fits, self._results, self._pairs, bootstraps, self.seed
+        )

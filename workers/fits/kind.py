@@ -11,13 +11,23 @@ from heterocell.schemas.fit_uses import OnFit
 from heterocell.schemas.mixture import MixtureRequest
 from heterocell.schemas.mixture_results import MixtureResult
 from heterocell.schemas.problems import InvalidInputError
-from heterocell.workers.contract import Inputs, Kind, Reference
+from heterocell.workers.contract import Inputs, Kind, Reference, shared_out
 from heterocell.workers.fits.calibration import CalibrationSource
 from heterocell.workers.fits.mixture import Source
 from heterocell.workers.fits.multivariate import MultivariateSource
 from heterocell.workers.fits.source import FitSource
 
 Request = TypeVar("Request", bound=OnFit)
+# A round of a bootstrap has so many chunks, or more if each would get more than so many draws.
+_CHUNKS, _MOST_CHUNK_DRAWS = 4, 16
+
+
+def draw_tasks(draws: range, chunks: int | None = None) -> list[tuple[int, int]]:
+    """Return the draws of a bootstrap's round as ranges, by default for draws that search anew."""
+    if chunks is None:
+        chunks = max(_CHUNKS, len(draws) // _MOST_CHUNK_DRAWS)
+    parts = shared_out(len(draws), chunks) if draws else []
+    return [(draws.start + start, draws.start + stop) for start, stop in parts]
 
 
 def source_of(job: str, field: str, inputs: Inputs, cancelled: Ints) -> FitSource:

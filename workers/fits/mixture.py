@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
-from typing import Any, Self
+from typing import Self
 
 import polars as pl
 
@@ -10,8 +10,7 @@ from heterocell.engine.arrays import Ints
 from heterocell.engine.mixtures.analyses.common_cells import on_common_cells, same_rows
 from heterocell.engine.mixtures.analyses.criteria import FitComparison
 from heterocell.engine.mixtures.analyses.profile import MixtureProfiles
-from heterocell.engine.mixtures.analyses.resampling import bootstrap_chunks, check_bootstrap
-from heterocell.engine.mixtures.analyses.synthesis import Synthesiser, rows_of, synthetic_columns
+from heterocell.engine.mixtures.analyses.synthesis import Synthesiser, synthetic_columns
 from heterocell.engine.mixtures.fitting import membership
 from heterocell.engine.mixtures.fitting.fit import MixtureFit
 from heterocell.engine.mixtures.fitting.report import report
@@ -20,32 +19,30 @@ from heterocell.engine.mixtures.fitting.study import FitAttempt, MixtureStudy
 from heterocell.engine.mixtures.modelling.sample import Sample
 from heterocell.engine.mixtures.modelling.specification import Specification
 from heterocell.engine.tables.gate_ranges import with_gates
-from heterocell.engine.tables.selection import RowFilter, SelectedRows
-from heterocell.schemas.fit_hypotheses import ComparisonRequest, ComparisonResult
+from heterocell.engine.tables.selection import SelectedRows
+from heterocell.schemas.fit_hypotheses import ComparisonRequest
 from heterocell.schemas.mixture import MixtureRequest
 from heterocell.schemas.mixture_results import MixtureResult
 from heterocell.schemas.problems import InvalidInputError, quoted
 from heterocell.schemas.resources import Column
-from heterocell.workers.contract import Arrays, Finished, Inputs, derived_id, shared_out
-from heterocell.workers.fits.source import CHECKED_ROWS, FitSource
+from heterocell.workers.contract import Arrays, Finished, Inputs, derived_id
+from heterocell.workers.fits.any_mixture import MixtureComparisonPlan, MixtureSource
+from heterocell.workers.fits.source import Evidence
 
 
-class Source(FitSource):
-    """A mixture request with its inputs, which are read only once they are needed."""
+class Source(MixtureSource[Specification]):
+    """A request for a mixture of one column, with its inputs."""
 
     def __init__(self, request: MixtureRequest, inputs: Inputs, cancelled: Ints) -> None:
-        self.request = request
-        self.inputs = inputs
-        self.cancelled = cancelled
-        self.spec = Specification(request, inputs.columns(request.dataset))
-        self._filter = RowFilter(request.where, self.spec.columns)
+        super().__init__(request, inputs, cancelled)
         self.sbml = inputs.sbml(request.ode.model) if request.ode else ""
 
-    @cached_property
-    def selection(self) -> SelectedRows:
-        """Return the rows that `where` keeps, with the columns that the fit needs."""
-        read = partial(self.inputs.frame, self.request.dataset)
-        return self._filter.select(read, self.spec.needed_columns)
+    @property
+    def replicate(self) -> str | None:
+        return self.spec.replicate
+
+    def _specification(self, columns: list[Column]) -> Specification:
+        return Specification(self.request, columns)
 
     @cached_property
     def study(self) -> MixtureStudy:
@@ -55,14 +52,6 @@ class Source(FitSource):
     def study_of(self, selection: SelectedRows) -> MixtureStudy:
         """Return the study of the request on some of its rows."""
         return MixtureStudy(self.spec, Sample(self.spec, selection), self.sbml, self.cancelled)
-
-    def whole_rows(self, selection: SelectedRows, places: slice = slice(None)) -> pl.DataFrame:
-        """Return some of the selected rows, with every column of the dataset."""
-        if selection.frame.width == len(self.spec.columns):
-            return selection.frame[places]
-        rows = selection.rows[places]
-        frame = self.inputs.frame(self.request.dataset, None, rows[0], rows[-1] + 1)
-        return frame if len(frame) == len(rows) else frame[rows - rows[0]]
 
     def membership_table(self, fit: MixtureFit, places: slice = slice(None)) -> pl.DataFrame:
         """Return some rows of the fit's dataset."""
@@ -82,20 +71,13 @@ class Source(FitSource):
         fits = self.reported(result, partial(self.inputs.kept, job))
         return fits.fit(next(iter(result.conditions)))
 
-    def result(self, job: str) -> MixtureResult | None:
-        """Return the result of a mixture job, or None until it has ended."""
-        result = self.inputs.result(job)
-        return result if isinstance(result, MixtureResult) else None
-
     def parameter_names(self, job: str) -> list[str] | None:
         return list(result.parameters) if (result := self.result(job)) else None
 
     def profiles(self, job: str) -> MixtureProfiles:
         return MixtureProfiles(self.restored(job))
 
-    def synthetic_columns(self, job: str, cells: int | None) -> list[Column]:
-        if result := self.result(job):
-            rows_of(cells, len(result.conditions), result.n_observations)
+    def _synthetic_columns(self) -> list[Column]:
         return synthetic_columns(self.spec)
 
     def synthetic_rows(self, job: str, cells: int | None, seed: int) -> Synthesiser:
@@ -108,13 +90,8 @@ class Source(FitSource):
         return MixtureComparison(request, sources, seed)
 
 
-class MixtureComparison:
-    """Compares mixtures on the same cells. Tasks are bootstrap draws, and each fit's evidence."""
-
-    def __init__(self, request: ComparisonRequest, sources: Sequence[Source], seed: int) -> None:
-        self.request = request
-        self.seed = seed
-        self._sources = sources
+class MixtureComparison(MixtureComparisonPlan[Source]):
+    """Compares mixtures of one column."""
 
     def check(self) -> None:
         jobs, sources = self.request.fits, self._sources
@@ -125,27 +102,13 @@ class MixtureComparison:
                     f"fits: {jobs[0]} and {job} model the censoring differently, so their "
                     "likelihoods cannot be compared. Give both the same censoring."
                 )
-        named = {source.spec.replicate for source in sources if source.spec.replicate}
-        if len(named) > 1:
-            raise InvalidInputError(
-                f"fits: they take replicates from different columns, {quoted(sorted(named))}. "
-                "Give all the same replicate."
-            )
-        sizes = [source.inputs.n_rows(source.request.dataset) for source in sources]
-        if all(rows is not None and rows <= CHECKED_ROWS for rows in sizes):
-            self._check_rows()
-            ended = all(source.result(job) for source, job in zip(sources, jobs, strict=True))
-            if ended and self.request.bayes_factors:
-                self._check_priors()
+        super().check()
+        ended = all(source.result(job) for source, job in zip(sources, jobs, strict=True))
+        if self._is_small and ended and self.request.bayes_factors:
+            self._check_priors()
 
-    def _check_rows(self) -> None:
-        jobs, samples = self.request.fits, [source.study.sample for source in self._sources]
-        for job, sample in zip(jobs[1:], samples[1:], strict=True):
-            if not same_rows(samples[0], sample):
-                raise InvalidInputError(
-                    f"fits: {jobs[0]} and {job} are of different rows, or read them differently, "
-                    "so they cannot be compared. Give both the same dataset, where and observe."
-                )
+    def _check_stated_rows(self) -> None:
+        self._check_rows([source.study.sample for source in self._sources], same_rows)
 
     def _check_priors(self) -> None:
         for job, fit in zip(self.request.fits, self._fits, strict=True):
@@ -157,52 +120,18 @@ class MixtureComparison:
 
     @cached_property
     def _fits(self) -> list[MixtureFit]:
-        # The rows are the same, so replicates that one fit names hold for all.
-        column = next(filter(None, (source.spec.replicate for source in self._sources)), None)
-        fits = []
-        for source, job in zip(self._sources, self.request.fits, strict=True):
-            if source.spec.replicate != column:
-                request = source.request.model_copy(update={"replicate": column})
-                source = Source(request, source.inputs, source.cancelled)
-            fits.append(source.restored(job))
+        fits = [source.restored(job) for source, job in self._with_common_replicate()]
+        self._check_rows([fit.sample for fit in fits], same_rows)
         return on_common_cells(fits, self.seed)
 
     @cached_property
     def _comparison(self) -> FitComparison:
+        if self.request.bayes_factors:
+            self._check_priors()
         return FitComparison(self._fits, self.request.fits, self.seed)
 
-    def tasks(self) -> list[dict[str, Any]]:
-        self._check_rows()
-        request, cells = self.request, self._fits[0].sample.n_cells
-        tasks: list[dict[str, Any]] = []
-        if request.bayes_factors:
-            self._check_priors()
-            tasks += [{"evidence": place} for place in range(len(request.fits))]
-        for pair in self._tested_pairs():
-            if self._comparison.pair(*pair).needs_bootstrap():
-                check_bootstrap(cells, request.draws, "Give tests as false.")
-                parts = shared_out(request.draws, bootstrap_chunks(cells, request.draws))
-                tasks += [{"pair": pair, "draws": part} for part in parts]
-        return tasks
-
-    def _tested_pairs(self) -> list[tuple[int, int]]:
-        return self._comparison.tested_pairs() if self.request.tests else []
-
-    def run(self, task: dict[str, Any]) -> Any:
-        if "evidence" in task:
-            return self._comparison.evidence(task["evidence"])
-        pair = self._comparison.pair(*task["pair"])
-        return pair.drawn_statistics([self.seed, *task["pair"]], range(*task["draws"]))
-
-    def result(self, tasks: Sequence[dict[str, Any]], values: Sequence[Any]) -> ComparisonResult:
-        evidence = []
-        drawn: dict[tuple[int, int], list[float]] = {pair: [] for pair in self._tested_pairs()}
-        for task, value in zip(tasks, values, strict=True):
-            if "evidence" in task:
-                evidence.append(value)
-            else:
-                drawn[tuple(task["pair"])] += value
-        return self._comparison.result(drawn, evidence)
+    def evidence(self, place: int) -> Evidence:
+        return self._comparison.evidence(place)
 
 
 def finished_fit(job: str, fit: MixtureFit, attempts: Sequence[FitAttempt], seed: int) -> Finished:

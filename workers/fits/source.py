@@ -1,17 +1,21 @@
 """The interface between a type of fit and the kinds of job that work on any fit."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from typing import Any, Protocol, Self
+from collections.abc import Mapping, Sequence
+from typing import Protocol, Self
 
 import polars as pl
 
+from heterocell.engine.inference.bootstrap import Bootstrap
 from heterocell.engine.inference.profile import ProfileLikelihood
 from heterocell.schemas.fit_hypotheses import ComparisonRequest, ComparisonResult
 from heterocell.schemas.resources import Column
 
 # Up to this size a submission checks the rows.
 CHECKED_ROWS = 200_000
+FitPair = tuple[int, int]
+# A log evidence, and whether its chains converged.
+Evidence = tuple[float | None, bool]
 
 
 class SyntheticRows(Protocol):
@@ -22,20 +26,33 @@ class SyntheticRows(Protocol):
     def table(self, start: int, stop: int) -> pl.DataFrame: ...
 
 
-class ComparisonPlan(Protocol):
-    """A comparison of fits of one type, as tasks whose descriptions and values are JSON."""
+class ComparisonPlan(ABC):
+    """A comparison of fits of one type. A pair holds the places of a smaller and a larger fit."""
 
+    def __init__(self, request: ComparisonRequest, seed: int) -> None:
+        self.request, self.seed = request, seed
+
+    @abstractmethod
     def check(self) -> None:
         """Refuse what can be seen to be wrong at submission, when fits may not have ended."""
 
-    def tasks(self) -> list[Any]:
-        """Return the work that can run side by side, such as bootstrap draws; maybe none."""
+    @abstractmethod
+    def bootstrapped(self) -> dict[FitPair, float]:
+        """Check the ended fits. Return the observed statistic of each pair to be bootstrapped."""
 
-    def run(self, task: Any) -> Any:
-        """Return the value of one task."""
+    @abstractmethod
+    def drawn_statistics(self, pair: FitPair, draws: range) -> list[float]:
+        """Return the statistic on some datasets that are drawn from the smaller fit."""
 
-    def result(self, tasks: Sequence[Any], values: Sequence[Any]) -> ComparisonResult:
-        """Return the result, given the value of each task."""
+    def evidence(self, place: int) -> Evidence:
+        """Return the evidence of a fit. Only a type whose `check` allows Bayes factors has one."""
+        raise NotImplementedError
+
+    @abstractmethod
+    def result(
+        self, bootstraps: Mapping[FitPair, Bootstrap], evidence: Sequence[Evidence]
+    ) -> ComparisonResult:
+        """Return the result, given the finished bootstraps, and each fit's evidence or none."""
 
 
 class FitSource(ABC):

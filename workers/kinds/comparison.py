@@ -1,19 +1,21 @@
-"""Compares fits of the same rows, by the tasks that their type of fit asks for."""
+"""Compares fits of the same rows, in rounds of bootstrap draws."""
 
 from collections.abc import Iterable, Iterator
+from copy import deepcopy
 from functools import cached_property
 from typing import Any
 
+from heterocell.engine.inference.bootstrap import Bootstrap
 from heterocell.schemas.fit_hypotheses import ComparisonRequest
 from heterocell.schemas.problems import InvalidInputError
 from heterocell.schemas.resources import Column
 from heterocell.workers.contract import Finished, Kind, Output, Reference, Round
-from heterocell.workers.fits.kind import source_of
+from heterocell.workers.fits.kind import draw_tasks, source_of
 from heterocell.workers.fits.source import ComparisonPlan
 
 
 class ComparisonJob(Kind[ComparisonRequest]):
-    """A comparison of fits of one type, in one round."""
+    """A comparison of fits of one type. A round's state holds the draws and evidence so far."""
 
     def references(self) -> Iterator[Reference]:
         for place, fit in enumerate(self.request.fits):
@@ -37,14 +39,39 @@ class ComparisonJob(Kind[ComparisonRequest]):
                 )
         return sources[0].comparison(self.request, sources, self.seed)
 
-    def plan(self) -> Round:
-        return Round(self._comparison.tasks())
+    def plan(self) -> Round | Finished:
+        observed = self._comparison.bootstrapped()
+        tests = [{"pair": pair, "observed": each, "drawn": []} for pair, each in observed.items()]
+        places = range(len(self.request.fits) if self.request.bayes_factors else 0)
+        return self._next({"tests": tests, "evidence": []}, [{"evidence": k} for k in places])
 
-    def run(self, task: Any, current: Round) -> Output:
-        return Output(self._comparison.run(task))
+    def _next(self, state: dict[str, Any], tasks: list[dict[str, Any]]) -> Round | Finished:
+        """Return a round of these tasks and of the draws still needed, or else the result."""
+        bootstraps, drawn = {}, 0
+        for place, test in enumerate(state["tests"]):
+            bootstrap = Bootstrap(test["observed"], test["drawn"], self.request.draws)
+            bootstraps[tuple(test["pair"])] = bootstrap
+            draws = bootstrap.next_draws()
+            tasks += [{"test": place, "draws": part} for part in draw_tasks(draws)]
+            drawn = max(drawn, draws.stop)
+        if tasks:
+            return Round(tasks, state, progress=drawn / self.request.draws or 1.0)
+        return Finished(self._comparison.result(bootstraps, state["evidence"]))
 
-    def merge(self, current: Round, outputs: Iterable[Output]) -> Finished:
-        return Finished(self._comparison.result(current.tasks, [each.value for each in outputs]))
+    def run(self, task: dict[str, Any], current: Round) -> Output:
+        if "evidence" in task:
+            return Output(self._comparison.evidence(task["evidence"]))
+        pair = tuple(current.state["tests"][task["test"]]["pair"])
+        return Output(self._comparison.drawn_statistics(pair, range(*task["draws"])))
+
+    def merge(self, current: Round, outputs: Iterable[Output]) -> Round | Finished:
+        state = deepcopy(current.state)
+        for task, output in zip(current.tasks, outputs, strict=True):
+            if "evidence" in task:
+                state["evidence"].append(output.value)
+            else:
+                state["tests"][task["test"]]["drawn"] += output.value
+        return self._next(state, [])
 
 
 KIND = ComparisonJob

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from heterocell.engine.mixtures.analyses.resampling import bootstrap_chunks, check_bootstrap
+from heterocell.engine.inference.bootstrap import Bootstrap
+from heterocell.engine.mixtures.analyses.resampling import check_bootstrap
 from heterocell.engine.mixtures.analyses.selection import (
     Backward,
     SelectionPath,
@@ -25,7 +26,7 @@ from heterocell.schemas.mixture_results import Starts
 from heterocell.schemas.problems import InvalidInputError
 from heterocell.schemas.resources import Column
 from heterocell.workers.contract import Child, Finished, Output, Round, derived_id, shared_out
-from heterocell.workers.fits.kind import MixtureFitKind
+from heterocell.workers.fits.kind import MixtureFitKind, draw_tasks
 from heterocell.workers.fits.mixture import Source, finished_fit
 from heterocell.workers.fits.multivariate import MultivariateSource
 
@@ -86,11 +87,14 @@ class SelectionJob(MixtureFitKind[SelectionRequest]):
         if path.on_trial is None:
             goes_on = path.add([Step(*each) for each in values], request.criterion)
         else:
-            goes_on = path.decide(self._backward.p_value(path, values), request.alpha)
-        if path.on_trial is None:
-            return self._next(path) if goes_on else self._finish(path)
-        tasks = shared_out(request.draws, bootstrap_chunks(self._fit.sample.n_cells, request.draws))
-        return Round(list(tasks), vars(path), progress=current.progress)
+            path.drawn = path.drawn + values
+        if path.on_trial is not None:
+            observed = self._backward.observed(path)
+            test = Bootstrap(observed, path.drawn, request.draws, request.alpha)
+            if tasks := draw_tasks(test.next_draws()):
+                return Round(list(tasks), vars(path), progress=current.progress)
+            goes_on = path.decide(float(test.p_value()), request.alpha)
+        return self._next(path) if goes_on else self._finish(path)
 
     def _finish(self, path: SelectionPath) -> Finished:
         fit = self._backward.winner(path.step)

@@ -98,14 +98,16 @@ class Recorder:
             times = sign * middles
             self._stops[sign] = _CensoringTimes(times, stopped, rows, by_condition, entries)
 
+    def stops(self, values: Floats, like: Ints, random: np.random.Generator) -> list[Floats]:
+        """Return the least and the most that could be recorded of each cell."""
+        sides = self._stops.items()
+        return [sign * stops.draw(like, sign * values == np.inf, random) for sign, stops in sides]
+
     def record(
         self, values: Floats, like: Ints, random: np.random.Generator
     ) -> tuple[Observations, Floats, Floats]:
         """Return what is known of each value, and the least and the most that could be recorded."""
-        earliest, latest = (
-            sign * stops.draw(like, sign * values == np.inf, random)
-            for sign, stops in self._stops.items()
-        )
+        earliest, latest = self.stops(values, like, random)
         below, above = values <= earliest, values > latest
         lower, upper = self.ranges(np.where(np.isfinite(values), values, 0), random)
         lower = np.where(below, -np.inf, np.where(above, latest, lower))

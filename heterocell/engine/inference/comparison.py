@@ -64,14 +64,6 @@ def chi2_p_value(statistic: float, df: int) -> float:
     return float(special.chdtrc(df, max(statistic, 0)))
 
 
-def bootstrap_p_value(observed: Floats | float, drawn: Floats) -> Floats:
-    """Return the share of draws, on the first axis, that reach the observed statistic.
-
-    The observed one counts as a draw (Davison and Hinkley 1997, Bootstrap Methods, ch. 4).
-    """
-    return np.asarray((1 + np.sum(drawn >= observed - NO_GAIN, axis=0)) / (1 + len(drawn)))
-
-
 class FTest(NamedTuple):
     """A likelihood-ratio test that allows for clusters."""
 

@@ -12,8 +12,8 @@ from heterocell.engine.calibration.integrals.integral import SEARCH_EFFORT
 from heterocell.engine.calibration.integrals.likelihood import MarginalLikelihood
 from heterocell.engine.calibration.modelling.cells import MeasuredCells, MeasureValues
 from heterocell.engine.calibration.modelling.specification import CalibrationSpecification
+from heterocell.engine.inference.bootstrap import Bootstrap
 from heterocell.engine.inference.comparison import (
-    bootstrap_p_value,
     chi2_mixture_p_value,
     chi2_p_value,
     compared,
@@ -158,11 +158,16 @@ def _carried_over(smaller: CalibrationFit, x: Floats, larger: CalibrationFit) ->
     return starts
 
 
+def statistic_of(smaller: CalibrationResult, larger: CalibrationResult) -> float:
+    """Return twice the larger model's gain in log-likelihood, or 0 if it gains none."""
+    return 2 * max(larger.log_likelihood - smaller.log_likelihood, 0)
+
+
 def comparison_result(
     jobs: Sequence[str],
     results: Sequence[CalibrationResult],
     methods: Mapping[tuple[int, int], TestMethod],
-    drawn: Mapping[tuple[int, int], list[float]],
+    bootstraps: Mapping[tuple[int, int], Bootstrap],
     seed: int,
 ) -> ComparisonResult:
     """Return the criteria, and the test of each pair of a smaller and a larger fit."""
@@ -170,9 +175,9 @@ def comparison_result(
     for (few, many), method in methods.items():
         smaller, larger = results[few], results[many]
         gain = larger.log_likelihood - smaller.log_likelihood
-        statistic, df = 2 * max(gain, 0), larger.n_parameters - smaller.n_parameters
-        if method == "bootstrap":
-            p_value = float(bootstrap_p_value(statistic, np.array(drawn[few, many])))
+        statistic, df = statistic_of(smaller, larger), larger.n_parameters - smaller.n_parameters
+        if bootstrap := bootstraps.get((few, many)):
+            p_value = float(bootstrap.p_value())
         else:
             p_value = (chi2_p_value if method == "chi2" else chi2_mixture_p_value)(statistic, df)
             if gain < -_NOISE - 3 * np.hypot(smaller.log_likelihood_se, larger.log_likelihood_se):
@@ -181,8 +186,17 @@ def comparison_result(
                     "contains that model, calibrate it again with more starts."
                 )
                 warnings.append(Notice(code="better_optimum", message=message))
-        names = {"smaller": jobs[few], "larger": jobs[many]}
-        tests.append(RatioTest(**names, statistic=statistic, df=df, method=method, p_value=p_value))
+        tests.append(
+            RatioTest(
+                smaller=jobs[few],
+                larger=jobs[many],
+                statistic=statistic,
+                df=df,
+                method=method,
+                p_value=p_value,
+                draws=bootstrap.made if bootstrap else None,
+            )
+        )
     scores = [Score(**each.model_dump(include=set(Score.model_fields))) for each in results]
     return ComparisonResult(
         models=compared(jobs, scores), tests=tests, seed=seed, warnings=warnings

@@ -1,5 +1,6 @@
 """Likelihood-ratio tests between fits of the same rows."""
 
+import math
 from collections.abc import Sequence
 from functools import cached_property
 
@@ -8,9 +9,10 @@ from scipy import special
 
 from heterocell.engine.arrays import Bools, Floats, Ints
 from heterocell.engine.censoring.observations import Observations
-from heterocell.engine.inference.comparison import FTest, bootstrap_p_value, chi2_p_value
+from heterocell.engine.inference.comparison import NO_GAIN, FTest, chi2_p_value
 from heterocell.engine.inference.objective import FINE
-from heterocell.engine.inference.optimum import SAME, Optimum
+from heterocell.engine.inference.optimum import SAME, Optimum, optima
+from heterocell.engine.mixtures.analyses.binned_draws import BinCounts, BinnedDraws, binned_draws
 from heterocell.engine.mixtures.analyses.ratio_tests import scaled_test
 from heterocell.engine.mixtures.analyses.resampling import Resampler, bootstrap_of
 from heterocell.engine.mixtures.fitting.clusters import replicate_parameters
@@ -29,6 +31,12 @@ from heterocell.engine.tables.groups import places_by_code
 
 # Above this many parameters the check of the rank, whose cost is cubic, is skipped.
 _LARGEST_RANK_CHECK = 1500
+# Draws are binned from so many cells on, if that leaves one row for so many cells or more.
+_FEWEST_BINNED_CELLS, _CELLS_FOR_BIN = 10_000, 8
+# In standard deviations of a component of the smaller model.
+_BIN_WIDTH = 0.1
+# The best chance cluster among n cells adds about 2 log(n) to the statistic, and hardly twice that.
+_CHANCE_GAIN = 4
 
 
 class Pair:
@@ -100,10 +108,8 @@ class Pair:
         cells = np.bincount(group, pair.larger.sample.rows.cells).astype(float)
         return scaled_test(pair.smaller, pair.larger, self._own, cells, pair.statistic)
 
-    def p_value(self, drawn: Sequence[float] = ()) -> float | None:
-        """Return the p-value, by bootstrap if `drawn_statistics` are given; None if unknown."""
-        if drawn:
-            return float(bootstrap_p_value(self._observed, np.array(drawn)))
+    def p_value(self) -> float | None:
+        """Return the p-value of a pair that needs no bootstrap; None if it is unknown."""
         if not self.is_scaled:
             return chi2_p_value(self.statistic, self.df)
         return self.scaled.p_value if self.scaled else None
@@ -116,7 +122,7 @@ class Pair:
         if not self._within_dishes:
             effect = self._effect_of_repeats()
             return self.statistic / effect, effect
-        gain, extra = self._observed, self._fields_gained_in_dishes()
+        gain, extra = self._exact, self._fields_gained_in_dishes()
         if gain > 0 and extra > 0 and self.df > 0:
             # Each dish gains by chance from its extra fields, and pooled cells from the dishes.
             chance = special.chdtrc(extra, gain)
@@ -173,12 +179,45 @@ class Pair:
         return 2 * (totals[1] - totals[0])
 
     @cached_property
-    def _observed(self) -> float:
-        """The counterpart of `drawn_statistics` in the measured cells."""
+    def _exact(self) -> float:
+        """The statistic of the measured cells; within dishes, if the test is."""
         if not self._within_dishes:
             return self.statistic
         points = self.smaller.x, self.larger.x
         return self._gain_in_dishes(self._joint[0], [fit.sample.rows for fit in self._fits], points)
+
+    @cached_property
+    def observed(self) -> float:
+        """The counterpart of `drawn_statistics` in the measured cells.
+
+        Where draws are binned, these cells are binned alike. Or else they alone could gain from a
+        chance cluster that is narrower than a bin. What no such cluster could gain still counts.
+        """
+        if not self._bins:
+            return self._exact
+        measured = self._resampler.cells
+        group, rows = measured.group, self._for_both(self._bins.coarsened(measured.rows))
+        smaller, larger = (
+            _nearest_optimum(fit, CellCounts.collapsed(own[group], each))
+            for fit, own, each in zip(self._fits, self._own, rows, strict=True)
+        )
+        beyond_chance = self._exact - _CHANCE_GAIN * math.log(self.smaller.sample.n_cells)
+        return max(beyond_chance, self._statistic_of(group, rows, smaller, larger, -np.inf))
+
+    def _statistic_of(
+        self,
+        group: Ints,
+        rows: Sequence[Observations],
+        smaller: Optimum,
+        larger: Optimum,
+        if_unfitted: float,
+    ) -> float:
+        """Return the statistic of some rows, given each model's optimum on them."""
+        if not np.isfinite([smaller.value, larger.value]).all():
+            return if_unfitted
+        if self._within_dishes:
+            return self._gain_in_dishes(group, rows, (smaller.x, larger.x))
+        return self._twice_the_gain(smaller, larger)
 
     def _is_regular(self) -> bool:
         """Return whether the smaller model lies inside the larger, clear of bounds and ridges.
@@ -209,30 +248,53 @@ class Pair:
     def _resampler(self) -> Resampler:
         return bootstrap_of(self.smaller, self._joint[0], self._own[0])
 
+    @cached_property
+    def _bins(self) -> BinnedDraws | None:
+        if (cells := self.smaller.sample.n_cells) < _FEWEST_BINNED_CELLS:
+            return None
+        # Each group is kept, since a formula's misfit depends on where its covariates lie.
+        block = np.arange(len(self._own[0]))
+        return binned_draws(self._resampler, block, _BIN_WIDTH, cells / _CELLS_FOR_BIN)
+
     def drawn_statistics(
         self, key: list[int], draws: range, conditions: Sequence[int] | None = None
     ) -> list[float]:
         """Return the statistic on data drawn from the smaller model, seeded by `key` and draw.
 
-        If `conditions` are given, the refits search only those anew.
+        If `conditions` are given, the refits search only those anew. A statistic below `observed`
+        may be too high, which does not change the p-value.
         """
         found = []
         for draw in draws:
-            random = np.random.default_rng([*key, draw])
-            group, drawn = self._resampler.bootstrap(random)
-            rows = self._for_both(drawn)
-            cells = [CellCounts.collapsed(self._own[k][group], rows[k]) for k in (0, 1)]
-            smaller, larger = (
-                refit(fit.objective_on(each), fit.x, random, conditions)
-                for fit, each in zip(self._fits, cells, strict=True)
-            )
-            # A draw that cannot be fitted counts against the larger model.
-            if not np.isfinite([smaller.value, larger.value]).all():
-                found.append(float(np.finfo(float).max))
-            elif self._within_dishes:
-                found.append(self._gain_in_dishes(group, rows, (smaller.x, larger.x)))
-            else:
-                found.append(self._twice_the_gain(smaller, larger))
+            found.append(self._drawn_statistic(np.random.default_rng([*key, draw]), conditions))
             if self.smaller.cancelled[0]:
                 break
         return found
+
+    def _cells_of(self, which: int, group: Ints, rows: Observations) -> CellCounts:
+        """Return drawn rows as the cells of the smaller (0) or the larger model."""
+        slow = any(part.family.shape for part in self._fits[which].spec.parts)
+        counts = BinCounts if slow and self._bins and self._bins.is_fine else CellCounts
+        return counts.collapsed(self._own[which][group], rows)
+
+    def _drawn_statistic(
+        self, random: np.random.Generator, conditions: Sequence[int] | None
+    ) -> float:
+        group, drawn = (self._bins or self._resampler).bootstrap(random)
+        rows = self._for_both(drawn)
+        cells = [self._cells_of(k, group, rows[k]) for k in (0, 1)]
+        larger = refit(self.larger.objective_on(cells[1]), self.larger.x, random, conditions)
+        # A search can only raise the smaller model, so a draw that falls short needs none.
+        smaller = _nearest_optimum(self.smaller, cells[0])
+        # A draw that cannot be fitted counts against the larger model.
+        worst = float(np.finfo(float).max)
+        statistic = self._statistic_of(group, rows, smaller, larger, worst)
+        if statistic + NO_GAIN < self.observed and not len(smaller.collapsed):
+            return statistic
+        smaller = refit(self.smaller.objective_on(cells[0]), self.smaller.x, random, conditions)
+        return self._statistic_of(group, rows, smaller, larger, worst)
+
+
+def _nearest_optimum(fit: MixtureFit, cells: CellCounts) -> Optimum:
+    """Return the optimum on other cells that the fit's own leads to, without a search."""
+    return optima(fit.objective_on(cells).maximise(fit.x))[0]

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from heterocell.engine.inference.bootstrap import Bootstrap
 from heterocell.engine.inference.comparison import compared, next_smaller
 from heterocell.engine.mixtures.analyses.comparison import Pair
 from heterocell.engine.mixtures.analyses.density import MixtureDensity
@@ -60,10 +61,16 @@ class FitComparison:
     def __init__(self, fits: Sequence[MixtureFit], names: Sequence[str], seed: int) -> None:
         self._fits, self._names = fits, names
         self._seed = seed
+        self._pairs: dict[tuple[int, int], Pair] = {}
         self._scores = [score(fit.model, fit.optimum) for fit in fits]
 
     def pair(self, smaller: int, larger: int) -> Pair:
         """Return the pair of the fits with these indices."""
+        if (smaller, larger) not in self._pairs:
+            self._pairs[smaller, larger] = self._new_pair(smaller, larger)
+        return self._pairs[smaller, larger]
+
+    def _new_pair(self, smaller: int, larger: int) -> Pair:
         return Pair(self._fits[smaller], self._fits[larger])
 
     def tested_pairs(self) -> list[tuple[int, int]]:
@@ -85,13 +92,13 @@ class FitComparison:
 
     def result(
         self,
-        drawn: Mapping[tuple[int, int], list[float]],
+        tested: Mapping[tuple[int, int], Bootstrap | None],
         evidence: Sequence[tuple[float | None, bool]],
     ) -> ComparisonResult:
-        """Return the result, given the pairs to test with their draws, and any evidence."""
+        """Return the result, given the pairs to test with their bootstraps, and any evidence."""
         names = self._names
         changes, untestable = self._corrections()
-        tests = [self._test(*pair, statistics) for pair, statistics in drawn.items()]
+        tests = [self._test(*pair, bootstrap) for pair, bootstrap in tested.items()]
         untested = {names[k] for k in untestable} | {t.larger for t in tests if t.p_value is None}
         collapsed = [len(fit.optimum.collapsed) for fit in self._fits]
         flagged = {
@@ -112,16 +119,17 @@ class FitComparison:
         models = compared(names, scores, log_evidence)
         return ComparisonResult(models=models, tests=tests, seed=self._seed, warnings=warnings)
 
-    def _test(self, smaller: int, larger: int, drawn: list[float]) -> RatioTest:
+    def _test(self, smaller: int, larger: int, bootstrap: Bootstrap | None) -> RatioTest:
         pair = self.pair(smaller, larger)
-        scaled = pair.is_scaled and not drawn
+        scaled = pair.is_scaled and not bootstrap
         return RatioTest(
             smaller=self._names[smaller],
             larger=self._names[larger],
             statistic=pair.statistic,
             df=pair.df,
-            method="bootstrap" if drawn else "F" if scaled else "chi2",
-            p_value=pair.p_value(drawn),
+            method="bootstrap" if bootstrap else "F" if scaled else "chi2",
+            p_value=float(bootstrap.p_value()) if bootstrap else pair.p_value(),
+            draws=bootstrap.made if bootstrap else None,
             design_effect=pair.scaled.design_effect if scaled and pair.scaled else None,
         )
 

@@ -1,15 +1,17 @@
 """Tests a fit: how far the data lie from it, against how far data drawn from it do."""
 
 from copy import copy
+from dataclasses import replace
 
 import numpy as np
 
 from heterocell.engine.arrays import Floats, Ints
-from heterocell.engine.inference.comparison import bootstrap_p_value
+from heterocell.engine.inference.bootstrap import Bootstrap
 from heterocell.engine.inference.objective import FINE
+from heterocell.engine.mixtures.analyses.binned_draws import BinnedDraws, binned_draws
 from heterocell.engine.mixtures.analyses.comparison import Pair
 from heterocell.engine.mixtures.analyses.ratio_tests import MAX_TESTED_PARAMETERS
-from heterocell.engine.mixtures.analyses.resampling import bootstrap_of
+from heterocell.engine.mixtures.analyses.resampling import Resampler, bootstrap_of
 from heterocell.engine.mixtures.fitting.clusters import replicate_parameters, scales_and_offsets
 from heterocell.engine.mixtures.fitting.dishes import with_own_fields
 from heterocell.engine.mixtures.fitting.fit import MixtureFit
@@ -20,13 +22,26 @@ from heterocell.engine.mixtures.modelling.objective import MixtureObjective
 from heterocell.engine.mixtures.modelling.sample import Groups, Sample
 from heterocell.engine.mixtures.modelling.specification import CONDITION, Specification
 from heterocell.engine.mixtures.search.seeds import with_strengths
-from heterocell.engine.tables.groups import Levels
+from heterocell.engine.tables.groups import Levels, places_by_code
 from heterocell.schemas.base import Notice
 from heterocell.schemas.fit_hypotheses import GoodnessResult, Misfit
 from heterocell.schemas.mixture import Component
 
 # A setting is a condition with one value of each covariate. Each is fitted freely, within these.
 _CELLS_IN_SETTING, _MOST_SETTINGS = 10, 1000
+# In standard deviations of a component. Such bins lose 0.3% of the information on its mean.
+_BIN_WIDTH = 0.2
+# A bin costs about as much to refit and score as so many cells do to draw, refit and score.
+_CELLS_FOR_BIN = 2
+# The gain in log-likelihood at which the refit of a draw stops.
+_TOLERANCE = 1e-3
+# About the standard deviation of the statistic where two components have been fitted.
+_LEAST_SPREAD = 0.1
+
+
+def _statistics(excess: Floats, cells: np.ndarray) -> Floats:
+    """Return Anderson and Darling's statistics. `excess` has GRID as a further, last axis."""
+    return np.asarray(np.mean(excess**2 / (GRID * (1 - GRID)), axis=-1) / cells.clip(1e-300))
 
 
 def distances(fit: MixtureFit, cells: CellCounts) -> Floats:
@@ -37,21 +52,109 @@ def distances(fit: MixtureFit, cells: CellCounts) -> Floats:
     count = cells.rows.cells
     condition = fit.model.groups.condition[cells.group]
     excess = excess_cells(*fitted_shares(fit.cdf, cells), count, condition, conditions)
-    total = np.maximum(np.bincount(condition, count, conditions), 1e-300)[:, None]
-    return np.asarray(np.mean(excess**2 / (total * GRID * (1 - GRID)), axis=1))
+    return _statistics(excess, np.bincount(condition, count, conditions))
 
 
-def drawn_distances(fit: MixtureFit, seed: int, draws: range) -> Floats:
-    """Return `distances` for data drawn from the fit and refitted, by draw and condition."""
+class CellDistances:
+    """Gives `distances` for cells that are drawn from a fit one by one, and refitted."""
+
+    def __init__(self, fit: MixtureFit, resampler: Resampler) -> None:
+        self._fit, self._resampler = fit, resampler
+        self.rows = fit.sample.n_cells
+
+    def __call__(self, seed: int, draws: range) -> Floats:
+        """Return the statistics, of shape (draws, conditions)."""
+        fit, found = self._fit, []
+        for draw in draws:
+            random = np.random.default_rng([seed, draw])
+            cells = CellCounts.collapsed(*self._resampler.bootstrap(random))
+            x = fit.objective_on(cells).maximise(fit.x, _TOLERANCE, near=True).x[0]
+            found.append(distances(fit.like(fit.model, x), cells))
+            if fit.cancelled[0]:
+                break
+        return np.array(found)
+
+
+class BinnedDistances:
+    """Gives the same for counts that are drawn in bins."""
+
+    def __init__(self, fit: MixtureFit, source: MixtureFit, bins: BinnedDraws) -> None:
+        self._fit, self._bins = fit, bins
+        cells = bins.expected
+        self.rows = len(cells)
+        self._objective = fit.objective_on(cells)
+        self._groups, self._place = np.unique(cells.group, return_inverse=True)
+        self._condition = fit.model.groups.condition[cells.group]
+        self._conditions = len(fit.model.present)
+        self._cells = np.bincount(self._condition, cells.rows.cells, self._conditions)
+        self._roots = self._roots_within_bins(*fitted_shares(source.cdf, cells))
+
+    def _roots_within_bins(self, low: Floats, high: Floats) -> Floats:
+        """Return for each condition a root of the covariance on GRID that bins take from `excess`.
+
+        The statistic spreads a bin's cells evenly over it, whereas real ones lie there at random.
+        """
+        hidden = self._bins.expected.rows.cells * self._bins.hidden
+        lesser = np.minimum.outer(*[np.arange(len(GRID))] * 2)
+        roots = np.zeros((self._conditions, len(GRID), len(GRID)))
+        for condition, own in enumerate(places_by_code(self._condition)):
+            below = ((GRID[:, None] - low[own]) / (high - low)[own].clip(1e-300)).clip(0, 1)
+            covariance = (below @ hidden[own])[lesser] - below * hidden[own] @ below.T
+            # The addition to the diagonal outweighs the rounding of that difference.
+            jitter = 1e-12 * self._cells[condition] + 1e-300
+            roots[condition] = np.linalg.cholesky(covariance + jitter * np.eye(len(GRID)))
+        return roots
+
+    def _refitted_fields(self, counts: Floats) -> Floats:
+        """Return the fields of the fit to each row of `counts`, as (draws, groups, fields)."""
+        fit, objective = self._fit, copy(self._objective)
+        points = []
+        for own in counts:
+            # The windows' rows follow, and keep their counts, as every stratum does.
+            all_counts = np.append(own, self._objective.terms.counts[len(own) :])
+            objective.terms = objective.terms._replace(counts=all_counts)
+            points.append(objective.maximise(fit.x, _TOLERANCE, near=True).x[0])
+        if not fit.spec.replicate:
+            return fit.model.fields(np.array(points), self._groups)
+        cells, found = self._bins.expected, []
+        for x, own in zip(points, counts, strict=True):
+            drawn = CellCounts(cells.group, replace(cells.rows, count=own))[own > 0]
+            found.append(with_own_fields(fit.like(fit.model, x), drawn).fields[self._groups])
+        return np.array(found)
+
+    def __call__(self, seed: int, draws: range) -> Floats:
+        """Return the statistics, of shape (draws, conditions)."""
+        randoms = [np.random.default_rng([seed, draw]) for draw in draws]
+        counts = np.array([self._bins.counts(each) for each in randoms])
+        # All draws are scored at once, as if each had groups and conditions of its own.
+        stacked = copy(self._fit)
+        stacked.fields = np.vstack(list(self._refitted_fields(counts)))
+        draw, row = np.nonzero(counts)
+        group = draw * len(self._groups) + self._place[row]
+        low, high = fitted_shares(stacked.cdf, CellCounts(group, self._bins.expected.rows[row]))
+        part = draw * self._conditions + self._condition[row]
+        excess = excess_cells(low, high, counts[draw, row], part, len(draws) * self._conditions)
+        scores = np.array([each.standard_normal((*self._roots.shape[:2], 1)) for each in randoms])
+        noise = (self._roots @ scores)[..., 0]
+        return _statistics(excess.reshape(noise.shape) + noise, self._cells)
+
+
+def drawn_distances(fit: MixtureFit) -> CellDistances | BinnedDistances:
+    """Return the faster way to draw the statistics. Its `rows` are those of one draw."""
     resampler = bootstrap_of(fit)
-    found = []
-    for draw in draws:
-        cells = CellCounts.collapsed(*resampler.bootstrap(np.random.default_rng([seed, draw])))
-        x = fit.objective_on(cells).maximise(fit.x).x[0]
-        found.append(distances(fit.like(fit.model, x), cells))
-        if fit.cancelled[0]:
-            break
-    return np.array(found)
+    # Groups that differ only in their covariates have the same parameters, and are neighbours.
+    levels = np.array([each.codes for each in fit.model.groups.levels.values()])
+    block = np.diff(levels, prepend=levels[:, :1]).any(axis=0).cumsum()
+    most_rows = fit.sample.n_cells / _CELLS_FOR_BIN
+    if bins := binned_draws(resampler, block, _BIN_WIDTH, most_rows):
+        return BinnedDistances(fit, resampler.fit, bins)
+    return CellDistances(fit, resampler)
+
+
+def bootstrap_of_distances(observed: Floats, drawn: Floats, draws: int) -> Bootstrap:
+    """Return the test of each condition's statistic, and in the last place that of their sum."""
+    drawn = np.column_stack([drawn, drawn.sum(axis=1)])
+    return Bootstrap(np.append(observed, observed.sum()), drawn, draws, least_spread=_LEAST_SPREAD)
 
 
 def _without_formulas(fit: MixtureFit) -> MixtureFit | None:
@@ -94,14 +197,14 @@ def _regrouped(sample: Sample, condition: Ints, replicate: str) -> tuple[Sample,
     return twin, order
 
 
-def goodness_of_fit(fit: MixtureFit, drawn: Floats, seed: int) -> GoodnessResult:
-    """Return the tests of a fit, given its `drawn_distances`."""
-    own = distances(fit, fit.sample.cells)
-    rows = zip(fit.model.groups.conditions, own, bootstrap_p_value(own, drawn), strict=True)
+def goodness_of_fit(fit: MixtureFit, bootstrap: Bootstrap, seed: int) -> GoodnessResult:
+    """Return the tests of a fit, given the finished `bootstrap_of_distances`."""
+    pairs = zip(np.asarray(bootstrap.observed), bootstrap.p_value(), strict=True)
+    *conditions, overall = (Misfit(statistic=s, p_value=p) for s, p in pairs)
     result = GoodnessResult(
-        statistic=own.sum(),
-        p_value=float(bootstrap_p_value(own.sum(), drawn.sum(axis=1))),
-        conditions={label: Misfit(statistic=s, p_value=p) for label, s, p in rows},
+        **dict(overall),
+        conditions=dict(zip(fit.model.groups.conditions, conditions, strict=True)),
+        draws=bootstrap.made,
         seed=seed,
         warnings=[],
     )

@@ -16,7 +16,6 @@ from heterocell.schemas.problems import InvalidInputError
 
 MAX_BOOTSTRAP_CELLS = 5_000_000
 _MAX_BOOTSTRAP_VALUES = 2_000_000_000
-_CELLS_IN_CHUNK, _MOST_CHUNKS = 2_000_000, 200
 
 
 def check_bootstrap(cells: int, draws: int, remedy: str = "Ask for fewer draws.") -> None:
@@ -26,11 +25,6 @@ def check_bootstrap(cells: int, draws: int, remedy: str = "Ask for fewer draws."
             f"draws: a bootstrap takes up to {MAX_BOOTSTRAP_CELLS:,} cells, and "
             f"{_MAX_BOOTSTRAP_VALUES:,} over all draws; the fit has {cells:,}. {remedy}"
         )
-
-
-def bootstrap_chunks(cells: int, draws: int) -> int:
-    """Return into how many chunks a bootstrap is divided."""
-    return min(max(8, cells * draws // _CELLS_IN_CHUNK), _MOST_CHUNKS)
 
 
 class _Copula:
@@ -83,17 +77,19 @@ class Resampler:
         own: Ints | None = None,
         ids: Ints | None = None,
     ) -> None:
-        self._fit, self.cells = fit, fit.sample.cells if cells is None else cells
-        self._group = self.cells.group if own is None else own[self.cells.group]
-        self.condition = fit.model.groups.condition[self._group]
+        self.fit, self.cells = fit, fit.sample.cells if cells is None else cells
+        self.own_group = self.cells.group if own is None else own[self.cells.group]
+        self.condition = fit.model.groups.condition[self.own_group]
         rows, law = self.cells.rows, fit.spec.request.censoring
         self._copula = None
         if ids is not None:
-            low, high = fitted_shares(fit.cdf, CellCounts(self._group, rows))
+            low, high = fitted_shares(fit.cdf, CellCounts(self.own_group, rows))
             self._copula = _Copula((low + high) / 2, ids, self.condition)
         self._law_side = CensorType[law.side.upper()] if law else None
         reach, scale = fit.sample.reading.reach, fit.sample.scale
-        self._recorder = Recorder(rows, self.condition, reach, scale, self._law_side)
+        self.recorder = Recorder(rows, self.condition, reach, scale, self._law_side)
+        limits = fit.spec.reader.limits
+        self._limits = limits and Limits(**{k: v and scale.forward(v) for k, v in limits})
 
     def bootstrap(self, random: np.random.Generator) -> tuple[Ints, Observations]:
         """Return the groups and the observations of as many new cells as were measured."""
@@ -102,9 +98,9 @@ class Resampler:
 
     def draw(self, like: Ints, random: np.random.Generator) -> tuple[Floats, Ints]:
         """Return the true value and the component of a new cell for each of the rows `like`."""
-        fit, parts = self._fit, self._fit.spec.components
+        fit, parts = self.fit, self.fit.spec.components
         window = self.cells.rows.window
-        group = self._group[like]
+        group = self.own_group[like]
         low, high = np.zeros((len(parts), 1)), np.ones((len(parts), 1))
         if window:
             laws = [(part.family, fit.fields_of(k, group)) for k, part in enumerate(parts)]
@@ -134,22 +130,28 @@ class Resampler:
             values = np.maximum(values, np.finfo(float).tiny)
         return np.clip(values, window[0][like], window[1][like]) if window else values, component
 
+    def stops(self, like: Ints, random: np.random.Generator) -> Floats:
+        """Return the least and the most that could be recorded of cells, as (2, cells)."""
+        earliest, latest = self.recorder.stops(np.zeros(len(like)), like, random)
+        if self._limits and self._limits.lower is not None:
+            earliest = earliest.clip(min=self._limits.lower)
+        if self._limits and self._limits.upper is not None:
+            latest = latest.clip(max=self._limits.upper)
+        return np.array([earliest, latest])
+
     def recorded(self, values: Floats, like: Ints, random: np.random.Generator) -> Observations:
         """Return what would have been recorded of cells with these true values."""
-        fit, window = self._fit, self.cells.rows.window
-        rows, earliest, latest = self._recorder.record(values, like, random)
+        fit, window = self.fit, self.cells.rows.window
+        rows, earliest, latest = self.recorder.record(values, like, random)
         if self._law_side:
             law = fit.spec.parts[-1].family
             sign = 1 if self._law_side == CensorType.RIGHT else -1
-            fields = fit.fields_of(len(fit.names), self._group[like])
+            fields = fit.fields_of(len(fit.names), self.own_group[like])
             stop = law.draw(len(like), random, *fields)
             first = sign * stop < np.minimum(sign * values, latest if sign > 0 else -earliest)
             if any(reach := fit.sample.reading.reach):
-                stop = self._recorder.ranges(stop, random)[1] - reach[1]
+                stop = self.recorder.ranges(stop, random)[1] - reach[1]
             rows.lower[first], rows.upper[first] = stop[first], stop[first]
             rows.kind[first] = self._law_side + STOPPED
-        if limits := fit.spec.reader.limits:
-            rows = limited(
-                rows, Limits(**{k: v and fit.sample.scale.forward(v) for k, v in limits})
-            )
+        rows = limited(rows, self._limits)
         return rows.truncated((window[0][like], window[1][like])) if window else rows

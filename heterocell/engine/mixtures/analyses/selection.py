@@ -1,7 +1,7 @@
 """Backward selection: one component at a time leaves one condition."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -44,6 +44,8 @@ class SelectionPath:
     tried: list[Step]
     current: int = 0
     on_trial: int | None = None
+    # The statistics that the bootstrap of the trial has drawn so far.
+    drawn: list[float] = field(default_factory=list)
 
     @property
     def step(self) -> Step:
@@ -66,12 +68,12 @@ class SelectionPath:
             return False
         return True
 
-    def decide(self, p_value: float | None, alpha: float) -> bool:
+    def decide(self, p_value: float, alpha: float) -> bool:
         """End the trial. Move to its step and return True, unless the test rejects it."""
-        trial, self.on_trial = self.on_trial, None
+        trial, self.on_trial, self.drawn = self.on_trial, None, []
         assert trial is not None
         self.tried[trial] = self.tried[trial]._replace(p_value=p_value)
-        if p_value is None or p_value > alpha:
+        if p_value > alpha:
             self.current = trial
         return self.current == trial
 
@@ -149,9 +151,9 @@ class Backward:
         changed = np.flatnonzero((present != pair.larger.model.present).any(axis=1)).tolist()
         return pair.drawn_statistics([self._seed, int(present.sum())], draws, changed)
 
-    def p_value(self, path: SelectionPath, drawn: Sequence[float]) -> float | None:
-        """Return the p-value of the removal that is on trial."""
-        return self._pair(path).p_value(drawn)
+    def observed(self, path: SelectionPath) -> float:
+        """Return the counterpart of `drawn_statistics` in the measured cells."""
+        return self._pair(path).observed
 
     def tried(self, step: Step) -> Tried:
         """Return a step as the result lists it."""

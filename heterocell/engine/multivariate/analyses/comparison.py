@@ -10,7 +10,6 @@ from scipy import sparse, special
 from heterocell.engine.arrays import Floats, Ints
 from heterocell.engine.inference.comparison import (
     FTest,
-    bootstrap_p_value,
     chi2_p_value,
     f_test,
     whitening_of,
@@ -198,10 +197,13 @@ class MultivariatePair:
         observations = cells.sum() * len(larger.sample.columns)
         return f_test(larger, lambda x: (contrasts @ x, contrasts), self.statistic, observations)
 
-    def p_value(self, drawn: Sequence[float] = ()) -> float | None:
-        """Return the p-value, by bootstrap if `drawn_statistics` are given; None if unknown."""
-        if drawn:
-            return float(bootstrap_p_value(self._tested.statistic, np.array(drawn)))
+    @property
+    def observed(self) -> float:
+        """The counterpart of `drawn_statistics` in the measured cells."""
+        return self._tested.statistic
+
+    def p_value(self) -> float | None:
+        """Return the p-value of a pair that needs no bootstrap; None if it is unknown."""
         if not self.is_scaled:
             return chi2_p_value(self.statistic, self.df)
         return self.scaled.p_value if self.scaled else None
@@ -259,5 +261,5 @@ class MultivariateComparison(FitComparison):
         super().__init__(cast(Sequence[MixtureFit], fits), names, seed)
         self._own = fits
 
-    def pair(self, smaller: int, larger: int) -> Pair:
+    def _new_pair(self, smaller: int, larger: int) -> Pair:
         return cast(Pair, MultivariatePair(self._own[smaller], self._own[larger]))

@@ -65,9 +65,9 @@ class MultivariateBackward:
         pair = self._pair(path)
         return pair.drawn_statistics([self._seed, int(pair.smaller.present.sum())], draws)
 
-    def p_value(self, path: SelectionPath, drawn: Sequence[float]) -> float | None:
-        """Return the p-value of the removal that is on trial."""
-        return self._pair(path).p_value(drawn)
+    def observed(self, path: SelectionPath) -> float:
+        """Return the counterpart of `drawn_statistics` in the measured cells."""
+        return self._pair(path).observed
 
     def tried(self, step: Step) -> Tried:
         """Return a step as the result lists it."""
