@@ -4,8 +4,7 @@ import itertools
 
 import numpy as np
 import pytest
-from mixtures.studies import bench_of, fit, request
-from scipy import stats
+from mixtures.studies import LAWS, bench_of, fit, request
 
 SEEN = {"value": "x", "event": "seen"}
 
@@ -70,22 +69,93 @@ def truncated(random, times):
     }
 
 
-@pytest.mark.parametrize("design", [right_censored, with_a_censoring_law, binned, truncated])
-def test_goodness_of_fit_is_uniform_for_the_true_model_and_small_for_a_wrong_one(design):
+def exact(random, times):
+    return {"x": times}, {}
+
+
+def with_a_covariate(random, times):
+    dose = random.random(len(times))
+    formula = {"components": [{"mu": "a + b * dose"}], "parameters": {"a": {}, "b": {}}}
+    return {"x": times * np.exp(dose), "dose": dose}, formula
+
+
+def in_conditions(random, times):
+    cells = recorded(times, 0, random.uniform(30, 200, len(times)))
+    given = {"observe": SEEN | {"interval": 0}, "condition": "strain", "shared": ["sigma"]}
+    return cells | {"strain": np.arange(len(times)) % 3}, given
+
+
+# Of 200 datasets from the true model, the number with p <= 0.05 is binomial. At a rate of 5% it is
+# above 19 with a chance of 0.3%, and below 3 with 0.2%. At 15% it is above 19 with 98.5%.
+NULL_DATASETS, FEWEST_REJECTED, MOST_REJECTED = 200, 3, 19
+
+
+def rejected(p_value):
+    return sum(p_value() <= 0.05 for _ in range(NULL_DATASETS))
+
+
+def goodness(design, random, times, draws=199):
+    cells, given = design(random, times)
+    bench = bench_of(**cells)
+    bench.run(request(family="lognormal", **given), "job_fit")
+    test = {"kind": "goodness_of_fit", "fit": "job_fit", "draws": draws}
+    return bench.run(test | {"seed": int(random.integers(10**6))})[0].p_value
+
+
+DESIGNS = [
+    exact,
+    right_censored,
+    with_a_censoring_law,
+    binned,
+    truncated,
+    with_a_covariate,
+    in_conditions,
+]
+
+
+@pytest.mark.study
+@pytest.mark.parametrize("cells", [150, 5000])
+@pytest.mark.parametrize("design", DESIGNS)
+def test_goodness_of_fit_rejects_a_true_model_one_time_in_twenty(design, cells):
     random = np.random.default_rng(2)
+    # A censoring law is drawn cell by cell at any size, which is slow.
+    draws = 39 if design is with_a_censoring_law else 199
+    count = rejected(lambda: goodness(design, random, random.lognormal(4, 0.5, cells), draws))
+    assert FEWEST_REJECTED <= count <= MOST_REJECTED
 
-    def p_value(times):
-        cells, given = design(random, times)
-        bench = bench_of(**cells)
-        bench.run(request(family="lognormal", **given), "job_fit")
-        test = {
-            "kind": "goodness_of_fit",
-            "fit": "job_fit",
-            "draws": 19,
-            "seed": int(random.integers(1000)),
-        }
-        return bench.run(test)[0].p_value
 
-    found = np.array([p_value(random.lognormal(4, 0.5, 150)) for _ in range(60)])
-    assert stats.kstest(found - 0.05 * random.random(60), "uniform").pvalue > 0.01
-    assert p_value(random.lognormal(random.choice([3.5, 4.4], 300), 0.15)) == 0.05
+@pytest.mark.parametrize("design", DESIGNS)
+def test_goodness_of_fit_rejects_a_wrong_model(design):
+    random = np.random.default_rng(2)
+    assert goodness(design, random, random.lognormal(random.choice([3.5, 4.4], 300), 0.15)) == 0.005
+
+
+def comparison(random, values, smaller, larger):
+    bench = bench_of(x=values)
+    for job, given in (("job_smaller", smaller), ("job_larger", larger)):
+        bench.run(request(**given), job)
+    test = {"kind": "comparison", "fits": ["job_smaller", "job_larger"], "draws": 19}
+    (found,) = bench.run(test | {"seed": int(random.integers(10**6))})[0].tests
+    assert found.method == "bootstrap"
+    return found.p_value
+
+
+@pytest.mark.study
+@pytest.mark.parametrize(
+    ("cells", "family", "larger"),
+    [
+        (100, "normal", {"components": 2}),
+        (12_000, "normal", {"components": 2}),
+        (12_000, "gamma", {"components": 2}),
+        (12_000, "normal", {"family": "johnsonsu"}),
+    ],
+    ids=["cells", "bins", "bins searched as points", "not nested"],
+)
+def test_a_bootstrap_comparison_rejects_a_true_model_one_time_in_twenty(cells, family, larger):
+    random, smaller = np.random.default_rng(3), {"family": family}
+    fields, law = LAWS[family]
+
+    def p_value():
+        return comparison(random, law(*fields).rvs(cells, random), smaller, smaller | larger)
+
+    assert rejected(p_value) <= MOST_REJECTED
