@@ -92,6 +92,7 @@ class FlatTable(BaseModel):
 
     name: str
     columns: list[str]
+    main_columns: list[str] = Field(description="The few that a person reads.")
     n_rows: int
     rows: list[dict[str, JsonValue]] = Field(description="The first ones, up to `limit`.")
 
@@ -100,7 +101,15 @@ class FlatTables(RootModel[list[FlatTable]]):
     model_config = ConfigDict(
         json_schema_extra={
             "examples": [
-                [{"name": "scores", "columns": ["auc"], "n_rows": 1, "rows": [{"auc": 0.92}]}]
+                [
+                    {
+                        "name": "scores",
+                        "columns": ["auc"],
+                        "main_columns": ["auc"],
+                        "n_rows": 1,
+                        "rows": [{"auc": 0.92}],
+                    }
+                ]
             ]
         }
     )

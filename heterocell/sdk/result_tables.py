@@ -51,6 +51,8 @@ def tables_of(result: "JobResult | Mapping[str, Any]") -> dict[str, list[Row]]:
         fields["readouts"] = list(_rows(by_condition, ("condition", "readout")))
     if kind == "describe":
         fields["datasets"] = list(_described(fields["datasets"]))
+    if kind == "comparison":
+        fields |= _comparison(fields)
     if kind == "selection":
         fields["ranking"] = [_with_components(each) for each in fields["ranking"]]
     main: tuple[str, ...] = _MAIN
@@ -94,6 +96,18 @@ def _described(datasets: list[Row]) -> Iterator[Row]:
     for each in datasets:
         own = {"dataset": each["dataset"], "name": each.get("name") or each["dataset"]}
         yield from (own | row for row in _rows(each["conditions"], ("condition",)))
+
+
+def _comparison(result: Row) -> Row:
+    """Return the models and tests of a comparison, with the name of each fit beside its id."""
+    names = {each["fit"]: each.get("name") or each["fit"] for each in result["models"]}
+    return {
+        "models": [each | {"name": names[each["fit"]]} for each in result["models"]],
+        "tests": [
+            each | {f"{side}_name": names[each[side]] for side in ("smaller", "larger")}
+            for each in result["tests"]
+        ],
+    }
 
 
 def _with_components(model: Row) -> Row:

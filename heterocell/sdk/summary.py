@@ -33,6 +33,7 @@ _MAIN_COLUMNS = {
         *("name", "fit", "n_parameters", "log_likelihood", "aic|bic", "delta_bic", "bic_weight"),
         "probability",
     ),
+    ("comparison", "tests"): ("(smaller|larger)_name", "statistic|df|method|p_value"),
 }
 # A printed table leaves these out too.
 _UNPRINTED = {

@@ -10,10 +10,12 @@ from fastapi.responses import StreamingResponse
 
 from heterocell.engine.tables.formats.export import as_csv
 from heterocell.engine.tables.selection import RowFilter
-from heterocell.schemas.jobs import RESULTS
+from heterocell.schemas.jobs import RESULTS, AnyResult
 from heterocell.schemas.plots import FlatTable, FlatTables
 from heterocell.schemas.problems import ConflictError, NotFoundError, suggestion
+from heterocell.sdk.display import header_of
 from heterocell.sdk.result_tables import Row, tables_of
+from heterocell.sdk.summary import main_columns
 from heterocell.service import routing
 from heterocell.service.context import Call, Context
 from heterocell.service.lims.report import frame_of
@@ -30,8 +32,8 @@ _CSV: dict[str, Any] = {
 }
 
 
-def _tables(call: Context, job: str) -> dict[str, list[Row]]:
-    return tables_of(RESULTS.validate_json(bytes(get_result(call, job).body)))
+def _result(call: Context, job: str) -> AnyResult:
+    return RESULTS.validate_json(bytes(get_result(call, job).body))
 
 
 @of_jobs.get("/{id}/tables")
@@ -41,18 +43,22 @@ def list_tables(
     limit: Annotated[int, Query(ge=1, le=10_000, description="Rows of each table.")] = 200,
 ) -> FlatTables:
     """Return a job's result as flat tables, the main one first; 409 unless it has succeeded."""
+    result = _result(call, id)
 
     def flat(name: str, rows: list[Row]) -> FlatTable:
-        columns = list(dict.fromkeys(key for row in rows[:limit] for key in row))
-        return FlatTable(name=name, columns=columns, n_rows=len(rows), rows=rows[:limit])
+        first = rows[:limit]
+        main = main_columns(result.kind, name, first)
+        return FlatTable(
+            name=name, columns=header_of(first), main_columns=main, n_rows=len(rows), rows=first
+        )
 
-    return FlatTables([flat(name, rows) for name, rows in _tables(call, id).items() if rows])
+    return FlatTables([flat(name, rows) for name, rows in tables_of(result).items() if rows])
 
 
 @of_jobs.get("/{id}/tables/{name}.csv", **_CSV)
 def get_table(call: Call, id: str, name: str) -> Response:
     """Return all rows of one of a result's tables."""
-    tables = {key: rows for key, rows in _tables(call, id).items() if rows}
+    tables = {key: rows for key, rows in tables_of(_result(call, id)).items() if rows}
     if name not in tables:
         raise NotFoundError(f"The result has no table {name[:100]!r}. {suggestion(name, tables)}")
     return Response(b"".join(as_csv(iter([frame_of(tables[name])]))), media_type="text/csv")

@@ -23,7 +23,8 @@ const names = node => [
   node.matches("a, button, summary") && words([node.firstElementChild ?? node]),
   node.matches("a, button, summary") && words(own(node)),
 ];
-return [...document.querySelectorAll(`${within} :is(a, button, input, select, summary, .track)`)]
+const controls = "a, button, input, select, textarea, summary, .track";
+return [...document.querySelectorAll(`${within} :is(${controls})`)]
   .filter(node => node.checkVisibility() && names(node).includes(name));
 """
 # Firefox's driver cannot drag from the desktop. It hands the files to an input, which drops them.

@@ -36,6 +36,13 @@ def test_events_with_labels_and_cells_that_never_respond(page, own, cells, table
     plot = page.download("SVG of fit")
     assert plot.name == "Subpopulations-of-minutes-in-cells.csv-fit.svg"
     assert "<svg" in plot.read_text()
+    page.click("Adjust fit")
+    page.type("New names, one to a line", "responding = Dividing")
+    page.type("Width", "single")
+    page.click("Title")
+    page.until(lambda: page.find("figure img").get_property("naturalWidth") < 340)
+    assert b"/MediaBox [ 0 0 240.9" in page.download("PDF of fit").read_bytes()
+    assert ">Dividing<" in page.download("SVG of fit").read_text()
     assert not page.barriers()
 
 

@@ -86,7 +86,7 @@ function goodness({ p_value, conditions }) {
 
 function comparison({ models }, nameOf) {
   const [best, next] = models.toSorted((a, b) => a.bic - b.bic);
-  return ["By BIC, the best fit is ", nameOf(best.fit), `. The next is ${figure(next.delta_bic)} behind.`];
+  return ["By BIC, the best fit is ", nameOf(best.fit, best.name), `. The next is ${figure(next.delta_bic)} behind.`];
 }
 
 function selection({ ranking }) {
@@ -98,12 +98,12 @@ function selection({ ranking }) {
 }
 
 // `sentence` also gets a function that turns the id of a job into a link. `table` is the one to show
-// first, unless that is the result's main table, and `columns` are the ones that it starts with.
+// first, unless that is the result's main table, and `hidden` are main columns that it starts without.
 const ANSWERS = {
-  mixture: { sentence: mixture, table: "subpopulations", columns: /^(condition|subpopulation|share|median(\..*)?)$/, plots: ["fit"] },
-  markers: { sentence: markers, columns: /^(name|auc|r2|median_relative_error)$/, plots: ["roc", "errors", "ranking"] },
-  describe: { sentence: describe, columns: /^(dataset|condition|cells|share|quantiles\..*)$/ },
-  simulation: { sentence: simulation },
+  mixture: { sentence: mixture, table: "subpopulations", hidden: /^(assigned_share|components)$/, plots: ["fit"] },
+  markers: { sentence: markers, hidden: /^(tied_with_best|tpr|fpr)$/, plots: ["roc", "errors", "ranking"] },
+  describe: { sentence: describe, hidden: /^(true|observations\..*)$/ },
+  simulation: { sentence: simulation, table: "readouts" },
   sensitivity: { sentence: sensitivity },
   calibration: {
     sentence: ({ n_observations, parameters, undetermined }) =>

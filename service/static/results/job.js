@@ -28,7 +28,7 @@ function Answer({ job, result }) {
   const warnings = result.warnings.map(each => html`<p class="warning">${worded(each.message)}</p>`);
   const others = warnings.slice(SHOWN_WARNINGS);
   return html`
-    <p class="answer" role="status">${answerOf(job.kind).sentence(result, id => html`<${ItemLink} resource="jobs" id=${id} />`)}</p>
+    <p class="answer" role="status">${answerOf(job.kind).sentence(result, (id, text) => html`<${ItemLink} resource="jobs" id=${id} text=${text} />`)}</p>
     <${Source} job=${job} result=${result} />
     ${warnings.slice(0, SHOWN_WARNINGS)}
     ${others.length > 0 && html`<${Folded} summary="${others.length} more to check">${others}<//>`}`;

@@ -9,9 +9,9 @@ import { titleOf } from "../library/titles.js";
 
 const LEFT_OUT = { missing: "lacked a value", failed: "failed in their simulation" };
 
-export function ItemLink({ resource, id, query }) {
+export function ItemLink({ resource, id, query, text }) {
   const item = useCurrent(`${resource}/${encodeURIComponent(id)}`).value;
-  return html`<a href=${link(resource, id, query)}>${item ? titleOf(resource, item) : id}</a>`;
+  return html`<a href=${link(resource, id, query)}>${text ?? (item ? titleOf(resource, item) : id)}</a>`;
 }
 
 function choiceInWords(name, choice) {

@@ -33,7 +33,7 @@ function cell(name, value) {
 // Returns the names of the two columns that hold the interval of this one, if there are such.
 function endsOf(name, columns) {
   const isCentre = name === ["estimate", "share", "mean"].find(each => columns.includes(each));
-  const prefixes = [`${name}.`, `${name}_ci.`, ...(name.endsWith(".estimate") ? [name.slice(0, -"estimate".length)] : []), ...(isCentre ? [""] : [])];
+  const prefixes = [`${name}.`, `${name}_ci.`, `intervals.${name}.`, ...(name.endsWith(".estimate") ? [name.slice(0, -"estimate".length)] : []), ...(isCentre ? [""] : [])];
   return prefixes.map(prefix => [`${prefix}lower`, `${prefix}upper`]).find(ends => ends.every(end => columns.includes(end)));
 }
 
@@ -41,8 +41,8 @@ function laidOut({ columns, rows }, wanted) {
   const ends = new Map(columns.map(name => [name, endsOf(name, columns)]));
   const inIntervals = new Set([...ends.values()].flat());
   const isIdle = name => rows.every(row => row[name] == null || (name === "condition" && row[name] === "all")) ||
-    (wanted && name === "dataset" && rows.every(row => row.dataset === rows[0].dataset));
-  return columns.filter(name => !inIntervals.has(name) && !isIdle(name) && (!wanted || wanted.test(name))).flatMap(name => {
+    (wanted && name === "name" && rows.every(row => row.dataset && row.dataset === rows[0].dataset));
+  return (wanted ?? columns).filter(name => !inIntervals.has(name) && !isIdle(name)).flatMap(name => {
     const own = { head: heading(name), isText: rows.some(row => typeof row[name] === "string"), cell: row => cell(name, row[name]) };
     const range = row => (ends.get(name).every(end => row[end] == null) ? "–" : ends.get(name).map(end => (row[end] == null ? "open" : cell(name, row[end]))).join(" to "));
     return ends.get(name) ? [own, { head: "95% interval", cell: range }] : own;
@@ -72,7 +72,8 @@ export function Tables({ job, name, brief }) {
   const named = wanted => tables.find(each => each.name === wanted);
   const first = named(answer.table) ?? tables[0];
   const table = named(chosen) ?? first;
-  const wanted = table === first && table.name === (answer.table ?? table.name) ? answer.columns : undefined;
+  const main = table.main_columns.filter(column => table !== first || !answer.hidden?.test(column));
+  const wanted = main.length < table.columns.length ? main : undefined;
   return html`
     <div class="tables">
       <div class="links">
