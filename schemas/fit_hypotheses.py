@@ -23,15 +23,21 @@ class SelectionRequest(OnFit):
     model_config = example({"kind": "selection", "fit": FIT, "criterion": "bic"})
 
     kind: Literal["selection"] = "selection"
-    criterion: Literal["aic", "bic", "lrt"] = "bic"
-    alpha: float = Field(0.05, gt=0, lt=1, description="For `lrt`: a lower p keeps a component.")
+    criterion: Literal["aic", "bic", "lrt"] = Field(
+        "bic", description="What decides whether a component goes: a score, or a bootstrap test."
+    )
+    alpha: float = Field(
+        0.05, gt=0, lt=1, description="For `lrt`: a component stays if p is at most this."
+    )
     draws: Draws = 99
 
 
 class Tried(Score):
     structure: dict[str, list[str]]
     collapsed: bool
-    p_value: float | None = Field(None, description="For `lrt`: against the model before it.")
+    p_value: float | None = Field(
+        None, description="For `lrt`: the test against the model with this component still in it."
+    )
 
 
 class SelectionResult(JobResult):
@@ -54,21 +60,34 @@ class ComparisonRequest(JobRequest):
     model_config = example({"kind": "comparison", "fits": [FIT, _OTHER]})
 
     kind: Literal["comparison"] = "comparison"
-    fits: list[Name] = Field(min_length=2, max_length=20)
-    tests: bool = Field(True, description="Whether to run likelihood-ratio tests.")
+    fits: list[Name] = Field(
+        min_length=2,
+        max_length=20,
+        description="The ids of the fits, all of the same cells.",
+        examples=[[FIT, _OTHER]],
+    )
+    tests: bool = Field(True, description="Whether to test each model against a simpler one.")
     draws: Draws = 199
-    bayes_factors: bool = Field(False, description="Needs all priors or bounds to be stated.")
+    bayes_factors: bool = Field(
+        False,
+        description="Whether to add Bayes factors. Each parameter needs a prior, or min and max.",
+    )
 
 
 class Compared(Score):
     fit: str
+    name: str | None = Field(None, description="Its own, or the settings that set it apart.")
     delta_aic: float
     delta_bic: float
     aic_weight: float
     bic_weight: float
     log_evidence: float | None = None
-    log_bayes_factor: float | None = Field(None, description="Against the best; at most 0.")
-    probability: float | None = Field(None, description="If all were equally likely before.")
+    log_bayes_factor: float | None = Field(
+        None, description="Against the best model, and so at most 0."
+    )
+    probability: float | None = Field(
+        None, description="That this model is the right one, if all were equally likely beforehand."
+    )
 
 
 class RatioTest(BaseModel):
@@ -105,7 +124,9 @@ class ComparisonResult(JobResult):
 
     kind: Literal["comparison"] = "comparison"
     models: list[Compared]
-    tests: list[RatioTest] = Field(description="Each model against the best of the next smaller.")
+    tests: list[RatioTest] = Field(
+        description="The test of each model against the best one with the next fewer parameters."
+    )
 
 
 class GoodnessRequest(OnFit):
@@ -116,7 +137,9 @@ class GoodnessRequest(OnFit):
 
 
 class Misfit(BaseModel):
-    statistic: float = Field(description="Anderson and Darling's, for censored values.")
+    statistic: float = Field(
+        description="How far the data lie from the fit: the Anderson-Darling statistic."
+    )
     p_value: float
 
 
@@ -135,6 +158,7 @@ class GoodnessResult(Misfit, JobResult):
     kind: Literal["goodness_of_fit"] = "goodness_of_fit"
     conditions: dict[str, Misfit]
     between_conditions_p_value: float | None = Field(
-        None, description="With replicates: of the formulas and shared fields. Part of `p_value`."
+        None,
+        description="With replicates: tests formulas and shared fields. `p_value` includes it.",
     )
     draws: DrawsMade = None

@@ -16,7 +16,7 @@ _MARGINAL = {"mean": 0.78, "sd": 0.06, "lower": 0.65, "upper": 0.88, "rhat": 1, 
 
 
 class OnFit(JobRequest):
-    fit: Name = Field(description="The id of a mixture job.")
+    fit: Name = Field(description="The id of the job that made the fit.")
 
 
 class ProfileRequest(OnFit):
@@ -24,7 +24,11 @@ class ProfileRequest(OnFit):
 
     kind: Literal["profile"] = "profile"
     parameters: list[str] | None = Field(
-        None, min_length=1, max_length=MAX_PROFILES, description="As the fit names them; else all."
+        None,
+        min_length=1,
+        max_length=MAX_PROFILES,
+        description="The names of the parameters, as in the fit's result. By default, all.",
+        examples=[["c1.mu"]],
     )
 
 
@@ -54,7 +58,12 @@ class PosteriorRequest(OnFit):
     model_config = example({"kind": "posterior", "fit": FIT})
 
     kind: Literal["posterior"] = "posterior"
-    ess: int = Field(2000, ge=100, le=50_000, description="The effective sample size to reach.")
+    ess: int = Field(
+        2000,
+        ge=100,
+        le=50_000,
+        description="How many independent samples the result must be worth.",
+    )
 
 
 class Marginal(BaseModel):
@@ -90,10 +99,18 @@ class PredictionRequest(OnFit):
 
     kind: Literal["prediction"] = "prediction"
     at: Annotated[dict[Name, dict[Name, Label]], Field(min_length=1, max_length=5000)] | None = (
-        Field(None, description="Conditions by name, as values of columns. Else those measured.")
+        Field(
+            None,
+            description="A name for each condition, with its values of the model's columns. "
+            "By default, the measured conditions.",
+            examples=[{"half": {"dose": 0.5}}],
+        )
     )
     values: list[float] | None = Field(
-        None, min_length=1, max_length=2000, description="Where to give density and survival."
+        None,
+        min_length=1,
+        max_length=2000,
+        description="The values at which to give density and survival.",
     )
 
 
@@ -139,7 +156,10 @@ class SynthesisRequest(OnFit):
 
     kind: Literal["synthesis"] = "synthesis"
     cells: int | None = Field(
-        None, ge=1, le=10_000_000, description="In each condition; else as many as were measured."
+        None,
+        ge=1,
+        le=10_000_000,
+        description="The cells in each condition. By default, as many as were measured.",
     )
 
 

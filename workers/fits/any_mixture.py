@@ -93,7 +93,7 @@ class MixtureComparisonPlan(ComparisonPlan, Generic[AnySource]):
 
     @property
     @abstractmethod
-    def _comparison(self) -> FitComparison:
+    def _comparison(self) -> FitComparison[Any]:
         """The comparison of the ended fits, which have passed `_check_rows`."""
 
     @abstractmethod
@@ -146,7 +146,7 @@ class MixtureComparisonPlan(ComparisonPlan, Generic[AnySource]):
         for places in self._tested_pairs():
             if (pair := self._comparison.pair(*places)).needs_bootstrap():
                 remedy = "Give tests as false, and go by the BIC."
-                check_bootstrap(pair.smaller.sample.n_cells, self.request.draws, remedy)
+                check_bootstrap(pair.n_cells, self.request.draws, remedy)
                 found[places] = pair.observed
         return found
 

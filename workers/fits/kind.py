@@ -36,12 +36,12 @@ def source_of(job: str, field: str, inputs: Inputs, cancelled: Ints) -> FitSourc
     if isinstance(request, CalibrationRequest):
         return CalibrationSource(request, inputs, cancelled)
     if not isinstance(request, MixtureRequest):
-        hint = " Name the fit in its result." if request.kind == "selection" else ""
+        hint = " Give the id that its result has as fit." if request.kind == "selection" else ""
         raise InvalidInputError(f"{field}: {job} is a {request.kind} job, not a mixture.{hint}")
     if request.by:
         raise InvalidInputError(
-            f"{field}: {job} holds a fit for each {request.by!r}. Fit one of them with where, "
-            "or all of them with condition."
+            f"{field}: {job} holds a fit for each {request.by!r}, and this job needs a single "
+            "fit. Fit one group alone, with where. Or give condition in place of by."
         )
     several = isinstance(request.observe, list)
     return (MultivariateSource if several else Source)(request, inputs, cancelled)

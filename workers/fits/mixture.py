@@ -8,7 +8,8 @@ import polars as pl
 
 from heterocell.engine.arrays import Ints
 from heterocell.engine.mixtures.analyses.common_cells import on_common_cells, same_rows
-from heterocell.engine.mixtures.analyses.criteria import FitComparison
+from heterocell.engine.mixtures.analyses.comparison import Pair
+from heterocell.engine.mixtures.analyses.criteria import FitComparison, evidence_of
 from heterocell.engine.mixtures.analyses.profile import MixtureProfiles
 from heterocell.engine.mixtures.analyses.synthesis import Synthesiser, synthetic_columns
 from heterocell.engine.mixtures.fitting import membership
@@ -125,13 +126,14 @@ class MixtureComparison(MixtureComparisonPlan[Source]):
         return on_common_cells(fits, self.seed)
 
     @cached_property
-    def _comparison(self) -> FitComparison:
+    def _comparison(self) -> FitComparison[MixtureFit]:
         if self.request.bayes_factors:
             self._check_priors()
-        return FitComparison(self._fits, self.request.fits, self.seed)
+        cells = self._fits[0].sample.n_cells
+        return FitComparison(self._fits, Pair, cells, self.request.fits, self.seed)
 
     def evidence(self, place: int) -> Evidence:
-        return self._comparison.evidence(place)
+        return evidence_of(self._fits[place], self.seed)
 
 
 def finished_fit(job: str, fit: MixtureFit, attempts: Sequence[FitAttempt], seed: int) -> Finished:

@@ -7,8 +7,9 @@ from typing import Self
 import polars as pl
 
 from heterocell.engine.inference.profile import ProfileLikelihood
+from heterocell.engine.mixtures.analyses.criteria import FitComparison
 from heterocell.engine.multivariate.analyses.comparison import (
-    MultivariateComparison,
+    MultivariatePair,
     on_common_cells,
     same_rows,
 )
@@ -120,7 +121,8 @@ class MultivariateComparisonPlan(MixtureComparisonPlan[MultivariateSource]):
     def check(self) -> None:
         if self.request.bayes_factors:
             raise InvalidInputError(
-                "bayes_factors: they take mixtures of one column only. Leave it out, and go by BIC."
+                "bayes_factors: they are computed only for mixtures of one column. "
+                "Leave this field out, and go by the BIC."
             )
         super().check()
 
@@ -128,7 +130,9 @@ class MultivariateComparisonPlan(MixtureComparisonPlan[MultivariateSource]):
         self._check_rows([source.sample for source in self._sources], same_rows)
 
     @cached_property
-    def _comparison(self) -> MultivariateComparison:
+    def _comparison(self) -> FitComparison[MultivariateFit]:
         fits = [source.restored(job) for source, job in self._with_common_replicate()]
         self._check_rows([fit.sample for fit in fits], same_rows)
-        return MultivariateComparison(on_common_cells(fits), self.request.fits, self.seed)
+        fits = on_common_cells(fits)
+        cells = fits[0].sample.n_cells
+        return FitComparison(fits, MultivariatePair, cells, self.request.fits, self.seed)

@@ -12,6 +12,7 @@ from heterocell.schemas.resources import Column
 from heterocell.workers.contract import Finished, Kind, Output, Reference, Round
 from heterocell.workers.fits.kind import draw_tasks, source_of
 from heterocell.workers.fits.source import ComparisonPlan
+from heterocell.workers.titles import fit_titles
 
 
 class ComparisonJob(Kind[ComparisonRequest]):
@@ -56,7 +57,11 @@ class ComparisonJob(Kind[ComparisonRequest]):
             drawn = max(drawn, draws.stop)
         if tasks:
             return Round(tasks, state, progress=drawn / self.request.draws or 1.0)
-        return Finished(self._comparison.result(bootstraps, state["evidence"]))
+        result = self._comparison.result(bootstraps, state["evidence"])
+        titles = fit_titles(self.inputs, self.request.fits)
+        for model, title in zip(result.models, titles, strict=True):
+            model.name = title
+        return Finished(result)
 
     def run(self, task: dict[str, Any], current: Round) -> Output:
         if "evidence" in task:

@@ -29,7 +29,8 @@ class GoodnessOfFitJob(FitKind[GoodnessRequest]):
 
     def declare(self) -> dict[str, list[Column]]:
         if fitted := self.fitted:
-            check_bootstrap(fitted.n_observations, self.request.draws)
+            remedy = "Ask for fewer draws, or read misfit in the result of the fit."
+            check_bootstrap(fitted.n_observations, self.request.draws, remedy)
         return {}
 
     @cached_property

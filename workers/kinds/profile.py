@@ -30,7 +30,10 @@ class ProfileJob(AnyFitKind[ProfileRequest]):
                 hint = suggestion(name, free)
                 raise InvalidInputError(f"parameters: the fit has no free {name!r}. {hint}")
         if len(names) > MAX_PROFILES:
-            raise InvalidInputError(f"parameters: name at most {MAX_PROFILES} of the fit's.")
+            raise InvalidInputError(
+                f"parameters: the fit has {len(names):,} parameters, and one job profiles up to "
+                f"{MAX_PROFILES}. List the ones that you need."
+            )
         return names
 
     @cached_property

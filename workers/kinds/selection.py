@@ -1,5 +1,6 @@
 """Backward selection. Each step is a round, whose chunks are candidates or bootstrap draws."""
 
+import math
 from collections.abc import Iterable
 from functools import cached_property
 from typing import Any
@@ -41,7 +42,10 @@ class SelectionJob(MixtureFitKind[SelectionRequest]):
     def declare(self) -> dict[str, list[Column]]:
         request = self.request
         if request.criterion == "lrt" and request.alpha * (request.draws + 1) < 1:
-            raise InvalidInputError("draws: too few for a p-value to reach alpha. Give more.")
+            raise InvalidInputError(
+                f"draws: too few for a p-value to get as low as alpha, which is {request.alpha:g}. "
+                f"Give {math.ceil(1 / request.alpha) - 1:,} or more, or raise alpha."
+            )
         if fitted := self.source.result(request.fit):
             check_removals(sum(len(each) for each in fitted.conditions.values() if len(each) > 1))
             if request.criterion == "lrt":
@@ -89,7 +93,7 @@ class SelectionJob(MixtureFitKind[SelectionRequest]):
         else:
             path.drawn = path.drawn + values
         if path.on_trial is not None:
-            observed = self._backward.observed(path)
+            observed = self._backward.trial(path).observed
             test = Bootstrap(observed, path.drawn, request.draws, request.alpha)
             if tasks := draw_tasks(test.next_draws()):
                 return Round(list(tasks), vars(path), progress=current.progress)

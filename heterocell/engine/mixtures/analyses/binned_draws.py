@@ -58,7 +58,7 @@ class BinCounts(CellCounts):
 def _is_closed(rows: Observations) -> Bools:
     """Return which rows are exact values, or intervals that reach neither end of their window."""
     inside = (rows.window[0] < rows.lower) & (rows.upper < rows.window[1]) if rows.window else True
-    return (rows.kind == CensorType.EXACT) | ((rows.kind == CensorType.INTERVAL) & inside)
+    return np.where(rows.kind == CensorType.INTERVAL, inside, rows.kind == CensorType.EXACT)
 
 
 @dataclass(frozen=True)

@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
-from scipy import special
 
 from heterocell.engine.arrays import Bools, Floats, Ints
 from heterocell.engine.censoring.observations import Observations
-from heterocell.engine.inference.comparison import NO_GAIN, FTest, chi2_p_value
+from heterocell.engine.inference.comparison import NO_GAIN, FTest
 from heterocell.engine.inference.objective import FINE
 from heterocell.engine.inference.optimum import SAME, Optimum, optima
 from heterocell.engine.mixtures.analyses.binned_draws import BinCounts, BinnedDraws, binned_draws
+from heterocell.engine.mixtures.analyses.pairs import UNFITTED, RatioPair
 from heterocell.engine.mixtures.analyses.ratio_tests import scaled_test
 from heterocell.engine.mixtures.analyses.resampling import Resampler, bootstrap_of
 from heterocell.engine.mixtures.fitting.clusters import replicate_parameters
@@ -39,13 +39,15 @@ _BIN_WIDTH = 0.1
 _CHANCE_GAIN = 4
 
 
-class Pair:
-    """Two fits of the same rows. Both must have the same `replicate` column, or none."""
+class Pair(RatioPair[MixtureFit]):
+    """Two fits of one column. If `conditions` are given, refits of draws search only those anew."""
 
-    def __init__(self, smaller: MixtureFit, larger: MixtureFit) -> None:
-        self.smaller, self.larger = self._fits = smaller, larger
-        self.df = larger.model.size - smaller.model.size
-        self.statistic = self._twice_the_gain(smaller.optimum, larger.optimum)
+    def __init__(
+        self, smaller: MixtureFit, larger: MixtureFit, conditions: Sequence[int] | None = None
+    ) -> None:
+        few, many = (score(fit.model, fit.optimum).log_likelihood for fit in (smaller, larger))
+        super().__init__(smaller, larger, 2 * (many - few), larger.sample.n_cells)
+        self._conditions = conditions
 
     @cached_property
     def _joint(self) -> tuple[Ints, tuple[Ints, Ints]]:
@@ -58,10 +60,6 @@ class Pair:
     @property
     def _own(self) -> tuple[Ints, Ints]:
         return self._joint[1]
-
-    def _twice_the_gain(self, smaller: Optimum, larger: Optimum) -> float:
-        gain = score(self.larger.model, larger).log_likelihood
-        return 2 * (gain - score(self.smaller.model, smaller).log_likelihood)
 
     @cached_property
     def _other_shape(self) -> Bools:
@@ -78,28 +76,24 @@ class Pair:
 
     @cached_property
     def is_independent(self) -> bool:
-        """Whether cells count one by one, as they also do in a test for replicate effects."""
         if not self.larger.spec.replicate:
             return self.larger.ids is None
         own = [replicate_parameters(fit.model).sum() for fit in self._fits]
-        return bool(0 < self.df <= own[1] - own[0]) and not self._other_shape.any()
+        return bool(0 < self.df <= own[1] - own[0]) and self._same_shape
 
     @property
-    def is_scaled(self) -> bool:
-        """Whether cells are clustered and the models differ only in formulas or sharing."""
-        return not self.is_independent and not self._other_shape.any()
+    def _same_shape(self) -> bool:
+        return not self._other_shape.any()
 
     @property
     def _within_dishes(self) -> bool:
         return bool(self.larger.spec.replicate and self._other_shape.any())
 
     def needs_bootstrap(self) -> bool:
-        """Return whether neither the F-test nor the chi-squared test applies."""
         return not (self.larger.spec.replicate and self.is_scaled) and not self._is_regular()
 
     @cached_property
     def scaled(self) -> FTest | None:
-        """The F-test, or None if the replicates cannot tell the two apart."""
         pair, group = self, self._joint[0]
         if self.larger.spec.replicate:
             counts = evened_counts(self.larger.sample.rows.cells, self._dish[group])
@@ -108,27 +102,11 @@ class Pair:
         cells = np.bincount(group, pair.larger.sample.rows.cells).astype(float)
         return scaled_test(pair.smaller, pair.larger, self._own, cells, pair.statistic)
 
-    def p_value(self) -> float | None:
-        """Return the p-value of a pair that needs no bootstrap; None if it is unknown."""
-        if not self.is_scaled:
-            return chi2_p_value(self.statistic, self.df)
-        return self.scaled.p_value if self.scaled else None
-
-    def support(self) -> tuple[float, float]:
-        """Return the statistic that independent cells would need, and the design effect."""
-        if self.is_scaled:
-            test = self.scaled
-            return (test.equivalent, test.design_effect) if test else (0.0, 1.0)
-        if not self._within_dishes:
-            effect = self._effect_of_repeats()
-            return self.statistic / effect, effect
-        gain, extra = self._exact, self._fields_gained_in_dishes()
-        if gain > 0 and extra > 0 and self.df > 0:
-            # Each dish gains by chance from its extra fields, and pooled cells from the dishes.
-            chance = special.chdtrc(extra, gain)
-            gain = special.chdtri(self.df, chance) if chance > 1e-300 else gain - extra
-            gain = min(gain, self.statistic)
-        return float(gain), 1.0
+    def _support_of_shape(self) -> tuple[float, float]:
+        if self._within_dishes:
+            return self._support_in_dishes(self._exact, self._fields_gained_in_dishes())
+        effect = self._effect_of_repeats()
+        return self.statistic / effect, effect
 
     def _effect_of_repeats(self) -> float:
         """Return the variance of the likelihood ratio by cell, over that by row."""
@@ -201,7 +179,7 @@ class Pair:
             _nearest_optimum(fit, CellCounts.collapsed(own[group], each))
             for fit, own, each in zip(self._fits, self._own, rows, strict=True)
         )
-        beyond_chance = self._exact - _CHANCE_GAIN * math.log(self.smaller.sample.n_cells)
+        beyond_chance = self._exact - _CHANCE_GAIN * math.log(self.n_cells)
         return max(beyond_chance, self._statistic_of(group, rows, smaller, larger, -np.inf))
 
     def _statistic_of(
@@ -217,7 +195,8 @@ class Pair:
             return if_unfitted
         if self._within_dishes:
             return self._gain_in_dishes(group, rows, (smaller.x, larger.x))
-        return self._twice_the_gain(smaller, larger)
+        gain = score(self.larger.model, larger).log_likelihood
+        return 2 * (gain - score(self.smaller.model, smaller).log_likelihood)
 
     def _is_regular(self) -> bool:
         """Return whether the smaller model lies inside the larger, clear of bounds and ridges.
@@ -250,26 +229,11 @@ class Pair:
 
     @cached_property
     def _bins(self) -> BinnedDraws | None:
-        if (cells := self.smaller.sample.n_cells) < _FEWEST_BINNED_CELLS:
+        if self.n_cells < _FEWEST_BINNED_CELLS:
             return None
         # Each group is kept, since a formula's misfit depends on where its covariates lie.
         block = np.arange(len(self._own[0]))
-        return binned_draws(self._resampler, block, _BIN_WIDTH, cells / _CELLS_FOR_BIN)
-
-    def drawn_statistics(
-        self, key: list[int], draws: range, conditions: Sequence[int] | None = None
-    ) -> list[float]:
-        """Return the statistic on data drawn from the smaller model, seeded by `key` and draw.
-
-        If `conditions` are given, the refits search only those anew. A statistic below `observed`
-        may be too high, which does not change the p-value.
-        """
-        found = []
-        for draw in draws:
-            found.append(self._drawn_statistic(np.random.default_rng([*key, draw]), conditions))
-            if self.smaller.cancelled[0]:
-                break
-        return found
+        return binned_draws(self._resampler, block, _BIN_WIDTH, self.n_cells / _CELLS_FOR_BIN)
 
     def _cells_of(self, which: int, group: Ints, rows: Observations) -> CellCounts:
         """Return drawn rows as the cells of the smaller (0) or the larger model."""
@@ -277,22 +241,19 @@ class Pair:
         counts = BinCounts if slow and self._bins and self._bins.is_fine else CellCounts
         return counts.collapsed(self._own[which][group], rows)
 
-    def _drawn_statistic(
-        self, random: np.random.Generator, conditions: Sequence[int] | None
-    ) -> float:
+    def _drawn_statistic(self, random: np.random.Generator) -> float:
+        conditions = self._conditions
         group, drawn = (self._bins or self._resampler).bootstrap(random)
         rows = self._for_both(drawn)
         cells = [self._cells_of(k, group, rows[k]) for k in (0, 1)]
         larger = refit(self.larger.objective_on(cells[1]), self.larger.x, random, conditions)
         # A search can only raise the smaller model, so a draw that falls short needs none.
         smaller = _nearest_optimum(self.smaller, cells[0])
-        # A draw that cannot be fitted counts against the larger model.
-        worst = float(np.finfo(float).max)
-        statistic = self._statistic_of(group, rows, smaller, larger, worst)
+        statistic = self._statistic_of(group, rows, smaller, larger, UNFITTED)
         if statistic + NO_GAIN < self.observed and not len(smaller.collapsed):
             return statistic
         smaller = refit(self.smaller.objective_on(cells[0]), self.smaller.x, random, conditions)
-        return self._statistic_of(group, rows, smaller, larger, worst)
+        return self._statistic_of(group, rows, smaller, larger, UNFITTED)
 
 
 def _nearest_optimum(fit: MixtureFit, cells: CellCounts) -> Optimum:

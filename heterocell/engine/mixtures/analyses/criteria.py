@@ -5,17 +5,18 @@ one that independent cells would need for the same support, and BIC counts the e
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from itertools import compress
-from typing import NamedTuple
+from typing import Any, Generic, NamedTuple
 
 import numpy as np
 
 from heterocell.engine.inference.bootstrap import Bootstrap
-from heterocell.engine.inference.comparison import compared, next_smaller
-from heterocell.engine.mixtures.analyses.comparison import Pair
+from heterocell.engine.inference.comparison import compared, next_smaller, score_of
 from heterocell.engine.mixtures.analyses.density import MixtureDensity
-from heterocell.engine.mixtures.fitting.fit import MixtureFit, score
+from heterocell.engine.mixtures.analyses.pairs import Fit, RatioPair
+from heterocell.engine.mixtures.fitting.fit import MixtureFit
 from heterocell.schemas.base import Notice
 from heterocell.schemas.fit_hypotheses import ComparisonResult, RatioTest
 from heterocell.schemas.mixture_results import Score
@@ -25,11 +26,14 @@ from heterocell.schemas.problems import quoted
 _FEWEST_CELLS = 8
 _EVIDENCE_ESS = 1000
 _WARNINGS = {
-    "too_few_replicates": "What {} adds cannot be told from differences between replicates, so it "
-    "has no p-value and gains nothing in the criteria. Each treatment needs two or more "
-    "replicates, and a scale or offset needs replicates that span the treatments.",
-    "collapsed_component": "A component of {} has collapsed, so its likelihood is too high.",
-    "not_converged": "The chains of {} did not converge, so its evidence is in doubt.",
+    "too_few_replicates": "The effect that {} adds could just as well be a difference between "
+    "replicates. So it has no p-value, and gains nothing in AIC or BIC. Measure each treatment in "
+    "two or more replicates. If the fit has a scale or an offset for each replicate, then each "
+    "replicate must also hold several treatments.",
+    "collapsed_component": "A component of {} has shrunk onto one or two values, which makes the "
+    "fit look better than it is. Fit it again with fewer components, or with a shared spread.",
+    "not_converged": "The sampling of {} did not settle, so its Bayes factor is uncertain. Give "
+    "its parameters narrower priors or bounds, or go by the BIC.",
 }
 
 
@@ -44,51 +48,51 @@ class Correction(NamedTuple):
         return raw.model_copy(update={"aic": raw.aic + self.aic, "bic": raw.bic + self.bic})
 
 
-def correction(pair: Pair) -> Correction:
+def correction(pair: RatioPair[Any]) -> Correction:
     """Return the correction of the larger fit, if the smaller has none."""
     if pair.is_independent:
         return Correction()
     equivalent, design_effect = pair.support()
-    cells = pair.larger.sample.n_cells
+    cells = pair.n_cells
     effective_cells = min(max(cells / design_effect, _FEWEST_CELLS), cells)
     excess = pair.statistic - equivalent
     return Correction(excess, excess + pair.df * math.log(effective_cells / cells))
 
 
-class FitComparison:
-    """Compares fits of the same cells, which have these `names` in the result."""
+def evidence_of(fit: MixtureFit, seed: int) -> tuple[float | None, bool]:
+    """Return a fit's log evidence, and whether its chains converged."""
+    if not fit.model.size:
+        return fit.optimum.value, True
+    # Imported here, since its libraries take a second to load.
+    from heterocell.engine.inference.mcmc import PosteriorSampler
 
-    def __init__(self, fits: Sequence[MixtureFit], names: Sequence[str], seed: int) -> None:
-        self._fits, self._names = fits, names
-        self._seed = seed
-        self._pairs: dict[tuple[int, int], Pair] = {}
-        self._scores = [score(fit.model, fit.optimum) for fit in fits]
+    summary = PosteriorSampler(MixtureDensity(fit, widen=False), seed, _EVIDENCE_ESS).run()
+    return summary.log_evidence, not summary.unconverged(_EVIDENCE_ESS)
 
-    def pair(self, smaller: int, larger: int) -> Pair:
+
+class FitComparison(Generic[Fit]):
+    """Compares fits of the same `n_cells` cells, which have these `names` in the result."""
+
+    def __init__(
+        self,
+        fits: Sequence[Fit],
+        pair_type: Callable[[Fit, Fit], RatioPair[Fit]],
+        n_cells: int,
+        names: Sequence[str],
+        seed: int,
+    ) -> None:
+        self._fits, self._names, self._seed = fits, names, seed
+        self._scores = [score_of(fit.objective.parameters, fit.optimum, n_cells) for fit in fits]
+        self._pair = cache(lambda smaller, larger: pair_type(fits[smaller], fits[larger]))
+
+    def pair(self, smaller: int, larger: int) -> RatioPair[Fit]:
         """Return the pair of the fits with these indices."""
-        if (smaller, larger) not in self._pairs:
-            self._pairs[smaller, larger] = self._new_pair(smaller, larger)
-        return self._pairs[smaller, larger]
-
-    def _new_pair(self, smaller: int, larger: int) -> Pair:
-        return Pair(self._fits[smaller], self._fits[larger])
+        return self._pair(smaller, larger)
 
     def tested_pairs(self) -> list[tuple[int, int]]:
         """Return the indices of each fit's next smaller one, if it has one, and of itself."""
         below = [next_smaller(self._scores, k) for k in range(len(self._fits))]
         return [(smaller, k) for k, smaller in enumerate(below) if smaller is not None]
-
-    def evidence(self, index: int) -> tuple[float | None, bool]:
-        """Return a fit's log evidence, and whether its chains converged."""
-        fit = self._fits[index]
-        if not fit.model.size:
-            return fit.optimum.value, True
-        # Imported here, since its libraries take a second to load.
-        from heterocell.engine.inference.mcmc import PosteriorSampler
-
-        density = MixtureDensity(fit, widen=False)
-        summary = PosteriorSampler(density, self._seed, _EVIDENCE_ESS).run()
-        return summary.log_evidence, not summary.unconverged(_EVIDENCE_ESS)
 
     def result(
         self,

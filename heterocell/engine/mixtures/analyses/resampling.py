@@ -18,12 +18,13 @@ MAX_BOOTSTRAP_CELLS = 5_000_000
 _MAX_BOOTSTRAP_VALUES = 2_000_000_000
 
 
-def check_bootstrap(cells: int, draws: int, remedy: str = "Ask for fewer draws.") -> None:
+def check_bootstrap(cells: int, draws: int, remedy: str) -> None:
     """Refuse a bootstrap that would take too long."""
     if cells > MAX_BOOTSTRAP_CELLS or cells * draws > _MAX_BOOTSTRAP_VALUES:
         raise InvalidInputError(
-            f"draws: a bootstrap takes up to {MAX_BOOTSTRAP_CELLS:,} cells, and "
-            f"{_MAX_BOOTSTRAP_VALUES:,} over all draws; the fit has {cells:,}. {remedy}"
+            f"draws: this bootstrap would make {draws:,} datasets of {cells:,} cells. The limits "
+            f"are {MAX_BOOTSTRAP_CELLS:,} cells in one dataset, and {_MAX_BOOTSTRAP_VALUES:,} in "
+            f"all of them together. {remedy}"
         )
 
 

@@ -1,8 +1,10 @@
 """Backward selection: one component at a time leaves one condition."""
 
+import math
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple
 
 import numpy as np
 
@@ -11,6 +13,7 @@ from heterocell.engine.inference.multistart import polish
 from heterocell.engine.inference.optimum import Optimum
 from heterocell.engine.mixtures.analyses.comparison import Pair
 from heterocell.engine.mixtures.analyses.criteria import Correction, correction
+from heterocell.engine.mixtures.analyses.pairs import Fit, RatioPair
 from heterocell.engine.mixtures.fitting.fit import MixtureFit, score
 from heterocell.engine.mixtures.modelling.model import MixtureModel
 from heterocell.engine.mixtures.modelling.objective import MixtureObjective
@@ -21,6 +24,8 @@ from heterocell.schemas.mixture_results import Score
 from heterocell.schemas.problems import InvalidInputError
 
 MAX_REMOVALS = 200
+# Where bins and cells agree this well in log-likelihood, they have the same optimum.
+_BINS_AGREE = 0.02
 
 
 class Step(NamedTuple):
@@ -92,77 +97,113 @@ def check_removals(count: int) -> None:
     """Refuse a selection with too many candidates."""
     if count > MAX_REMOVALS:
         raise InvalidInputError(
-            f"fit: {count:,} components could be removed from their conditions; the limit is "
-            f"{MAX_REMOVALS}. Select among fewer conditions, or fit with by and components auto."
+            f"fit: selection would have to try {count:,} removals of a component from a condition, "
+            f"and the limit is {MAX_REMOVALS}. Fit fewer conditions, with where. Or fit with by "
+            'and "components": "auto", which counts the components of each group.'
         )
 
 
-class Backward:
+class BackwardSelection(ABC, Generic[Fit]):
     """Fits and tests the candidates of a backward selection that starts from `fit`."""
 
-    def __init__(self, fit: MixtureFit, seed: int) -> None:
+    def __init__(self, fit: Fit, seed: int) -> None:
         self._fit, self._seed = fit, seed
+        self._trials: dict[int, RatioPair[Fit]] = {}
+
+    @abstractmethod
+    def _step(self, fit: Fit) -> Step:
+        """Return the step of a fit."""
+
+    @abstractmethod
+    def _fit_of(self, step: Step) -> Fit:
+        """Return the fit that a step describes."""
+
+    @abstractmethod
+    def _refitted(self, current: Fit, present: Bools, condition: int, component: int) -> Fit:
+        """Return the fit with the components `present`, which lack this one of `current`."""
+
+    @abstractmethod
+    def _pair(self, smaller: Fit, larger: Fit) -> RatioPair[Fit]:
+        """Return the pair of two fits that differ in one removal."""
+
+    @abstractmethod
+    def _structure(self, step: Step) -> dict[str, list[str]]:
+        """Return the names of the components that each condition has."""
+
+    @abstractmethod
+    def winner(self, step: Step) -> Fit:
+        """Return a step as the fit of a request of its own, which names its structure."""
 
     def start(self) -> SelectionPath:
         """Return the path that holds only the full fit."""
-        return SelectionPath([_step(self._fit.model, self._fit.optimum)])
-
-    def fit_of(self, step: Step) -> MixtureFit:
-        """Return the fit that a step describes."""
-        model = self._fit.model.with_structure(np.array(step.present))
-        return self._fit.like(model, np.array(step.x, dtype=float))
+        return SelectionPath([self._step(self._fit)])
 
     def without(self, step: Step, pairs: Sequence[Sequence[int]]) -> list[Step]:
         """Return the step after each removal, unless it leaves cells that nothing explains."""
-        current = self.fit_of(step)
-        found = []
+        current, found = self._fit_of(step), []
         for condition, component in pairs:
-            present = current.model.present.copy()
+            present = np.array(step.present)
             present[condition, component] = False
-            model = current.model.with_structure(present)
-            random = np.random.default_rng([self._seed, int(present.sum()), condition, component])
-            objective = MixtureObjective(model, model.sample.cells, current.cancelled)
-            optimum = refit(
-                objective, model.point_from(current.x, current.model), random, [condition]
-            )
-            if optimum.value > -np.inf:
-                found.append(self._corrected(_step(model, optimum), step, current))
+            fit = self._refitted(current, present, condition, component)
+            if fit.optimum.value == -np.inf:
+                continue
+            candidate, pair = self._step(fit), self._pair(fit, current)
+            if not pair.is_independent:
+                # The criteria then carry on from the corrected ones of the step before.
+                raw, change = self._step(current).score, correction(pair)._asdict()
+                shift = Correction(**{k: step.score[k] - raw[k] - v for k, v in change.items()})
+                candidate = candidate._replace(score=dict(shift.applied(Score(**candidate.score))))
+            found.append(candidate)
         return found
 
-    def _corrected(self, candidate: Step, step: Step, current: MixtureFit) -> Step:
-        """Return the candidate with criteria that respect replicates and repeated cells."""
-        if not self._fit.spec.replicate and self._fit.ids is None:
-            return candidate
-        raw = score(current.model, current.optimum)
-        change = correction(Pair(self.fit_of(candidate), current))
-        aic = step.score["aic"] - raw.aic - change.aic
-        bic = step.score["bic"] - raw.bic - change.bic
-        corrected = Correction(aic, bic).applied(Score(**candidate.score))
-        return candidate._replace(score=dict(corrected))
-
-    def _pair(self, path: SelectionPath) -> Pair:
+    def trial(self, path: SelectionPath) -> RatioPair[Fit]:
+        """Return the pair of the step that is on trial and the current one."""
         assert path.on_trial is not None
-        return Pair(self.fit_of(path.tried[path.on_trial]), self.fit_of(path.step))
+        if path.on_trial not in self._trials:
+            fits = map(self._fit_of, (path.tried[path.on_trial], path.step))
+            self._trials = {path.on_trial: self._pair(*fits)}
+        return self._trials[path.on_trial]
 
     def drawn_statistics(self, path: SelectionPath, draws: range) -> list[float]:
         """Return bootstrap statistics for the test of the removal that is on trial."""
-        pair = self._pair(path)
-        present = pair.smaller.model.present
-        changed = np.flatnonzero((present != pair.larger.model.present).any(axis=1)).tolist()
-        return pair.drawn_statistics([self._seed, int(present.sum())], draws, changed)
-
-    def observed(self, path: SelectionPath) -> float:
-        """Return the counterpart of `drawn_statistics` in the measured cells."""
-        return self._pair(path).observed
+        key = [self._seed, int(np.sum(path.step.present)) - 1]
+        return self.trial(path).drawn_statistics(key, draws)
 
     def tried(self, step: Step) -> Tried:
         """Return a step as the result lists it."""
         structure, collapsed = self._structure(step), step.collapsed > 0
         return Tried(**step.score, structure=structure, collapsed=collapsed, p_value=step.p_value)
 
+
+class Backward(BackwardSelection[MixtureFit]):
+    """The backward selection in a mixture of one column."""
+
+    def _step(self, fit: MixtureFit) -> Step:
+        scored, collapsed = dict(score(fit.model, fit.optimum)), len(fit.optimum.collapsed)
+        return Step(fit.model.present.tolist(), fit.x.tolist(), collapsed, scored)
+
+    def _fit_of(self, step: Step) -> MixtureFit:
+        model = self._fit.model.with_structure(np.array(step.present))
+        return self._fit.like(model, np.array(step.x, dtype=float))
+
+    def _refitted(
+        self, current: MixtureFit, present: Bools, condition: int, component: int
+    ) -> MixtureFit:
+        model = current.model.with_structure(present)
+        random = np.random.default_rng([self._seed, int(present.sum()), condition, component])
+        binned = MixtureObjective(model, model.sample.finely_binned, current.cancelled)
+        optimum = refit(binned, model.point_from(current.x, current.model), random, [condition])
+        fit = current.like(model, optimum.x)
+        if math.isclose(fit.optimum.value, optimum.value, rel_tol=0, abs_tol=_BINS_AGREE):
+            return fit
+        return current.like(model, polish(fit.objective, optimum).x)
+
+    def _pair(self, smaller: MixtureFit, larger: MixtureFit) -> Pair:
+        changed = (smaller.model.present != larger.model.present).any(axis=1)
+        return Pair(smaller, larger, np.flatnonzero(changed).tolist())
+
     def winner(self, step: Step) -> MixtureFit:
-        """Return a step as the fit of a request of its own, which names its structure."""
-        won = self.fit_of(step)
+        won = self._fit_of(step)
         named = [
             each.model_copy(update={"name": name})
             for each, name in zip(won.spec.listed, won.names, strict=True)
@@ -182,9 +223,3 @@ class Backward:
             label: [name for name in fit.spec.names if row[fit.names.index(name)]]
             for label, row in zip(fit.model.groups.conditions, step.present, strict=True)
         }
-
-
-def _step(model: MixtureModel, optimum: Optimum) -> Step:
-    """Return the step of a model at its optimum."""
-    scored = dict(score(model, optimum))
-    return Step(model.present.tolist(), optimum.x.tolist(), len(optimum.collapsed), scored)

@@ -44,7 +44,10 @@ def combined_warnings(
 ) -> Iterator[Notice]:
     """Yield one warning for each code, with the message of the first group that has it."""
     if failed := [label for label, each in groups.items() if each.error]:
-        yield Notice(code="groups_failed", message=f"No fit for {quoted(failed)}. See groups.")
+        yield Notice(
+            code="groups_failed",
+            message=f"No fit was found for {quoted(failed)}. The result's groups give the reasons.",
+        )
     by_code: dict[str, dict[str, str]] = {}
     for label, own in warnings.items():
         for each in own:

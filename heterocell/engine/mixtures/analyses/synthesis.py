@@ -18,7 +18,8 @@ def rows_of(cells: int | None, conditions: int, measured: int) -> int:
     rows = measured if cells is None else cells * conditions
     if rows > MAX_SYNTHETIC_ROWS:
         raise InvalidInputError(
-            f"cells: that makes {rows:,} rows; the limit is {MAX_SYNTHETIC_ROWS:,}."
+            f"cells: that makes {rows:,} rows in all conditions together, and the limit is "
+            f"{MAX_SYNTHETIC_ROWS:,}. Ask for fewer cells."
         )
     return rows
 

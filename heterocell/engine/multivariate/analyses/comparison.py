@@ -2,23 +2,19 @@
 
 from collections.abc import Sequence
 from functools import cached_property, reduce
-from typing import cast
 
 import numpy as np
-from scipy import sparse, special
+from scipy import sparse
 
 from heterocell.engine.arrays import Floats, Ints
 from heterocell.engine.inference.comparison import (
     FTest,
-    chi2_p_value,
     f_test,
     whitening_of,
 )
 from heterocell.engine.inference.objective import ROUGH
-from heterocell.engine.mixtures.analyses.comparison import Pair
-from heterocell.engine.mixtures.analyses.criteria import FitComparison
+from heterocell.engine.mixtures.analyses.pairs import UNFITTED, RatioPair
 from heterocell.engine.mixtures.analyses.ratio_tests import MAX_TESTED_PARAMETERS
-from heterocell.engine.mixtures.fitting.fit import MixtureFit
 from heterocell.engine.multivariate.analyses.synthesis import MeasuredSampler
 from heterocell.engine.multivariate.fitting.fit import MultivariateFit
 from heterocell.engine.multivariate.fitting.starts import StartFinder
@@ -90,16 +86,12 @@ def in_dishes(fit: MultivariateFit) -> MultivariateFit:
     return fit_from(model, [x], ROUGH, fit.cancelled)
 
 
-class MultivariatePair:
-    """Two fits of the same cells, with the methods of a one-column `Pair`.
-
-    Both have the same `replicate` column, or none.
-    """
+class MultivariatePair(RatioPair[MultivariateFit]):
+    """Two fits of several columns."""
 
     def __init__(self, smaller: MultivariateFit, larger: MultivariateFit) -> None:
-        self.smaller, self.larger = self._fits = smaller, larger
-        self.df = larger.model.size - smaller.model.size
-        self.statistic = 2 * (larger.score.log_likelihood - smaller.score.log_likelihood)
+        gain = larger.score.log_likelihood - smaller.score.log_likelihood
+        super().__init__(smaller, larger, 2 * gain, larger.sample.n_cells)
 
     @cached_property
     def _joint(self) -> tuple[Ints, Ints, Floats]:
@@ -112,7 +104,6 @@ class MultivariatePair:
 
     @cached_property
     def _same_shape(self) -> bool:
-        """Whether the two give all cells the same family, scales and components."""
         shapes = [
             (f.spec.family_name, len(f.names), [c.scale for c in f.sample.columns])
             for f in self._fits
@@ -125,16 +116,10 @@ class MultivariatePair:
 
     @cached_property
     def is_independent(self) -> bool:
-        """Whether cells count one by one, as they also do in a test for replicate effects."""
         own = [fit.model.of_replicates.sum() for fit in self._fits]
         return not self.larger.spec.replicates or bool(
             0 < self.df <= own[1] - own[0] and self._same_shape
         )
-
-    @property
-    def is_scaled(self) -> bool:
-        """Whether there are replicates, and the models differ only in formulas or sharing."""
-        return not self.is_independent and self._same_shape
 
     @cached_property
     def _tested(self) -> "MultivariatePair":
@@ -142,7 +127,6 @@ class MultivariatePair:
         return self if self.is_independent else MultivariatePair(*map(in_dishes, self._fits))
 
     def needs_bootstrap(self) -> bool:
-        """Return whether neither the F-test nor the chi-squared test applies."""
         return not self.is_scaled and not self._is_regular()
 
     def _is_regular(self) -> bool:
@@ -170,7 +154,6 @@ class MultivariatePair:
 
     @cached_property
     def scaled(self) -> FTest | None:
-        """The F-test, or None if the replicates cannot tell the two apart."""
         larger, (inner_groups, outer_groups, cells) = self.larger, self._joint
         if larger.model.size > MAX_TESTED_PARAMETERS:
             raise InvalidInputError(
@@ -199,47 +182,21 @@ class MultivariatePair:
 
     @property
     def observed(self) -> float:
-        """The counterpart of `drawn_statistics` in the measured cells."""
         return self._tested.statistic
 
-    def p_value(self) -> float | None:
-        """Return the p-value of a pair that needs no bootstrap; None if it is unknown."""
-        if not self.is_scaled:
-            return chi2_p_value(self.statistic, self.df)
-        return self.scaled.p_value if self.scaled else None
+    def _support_of_shape(self) -> tuple[float, float]:
+        return self._support_in_dishes(self._tested.statistic, self._tested.df)
 
-    def support(self) -> tuple[float, float]:
-        """Return the statistic that independent cells would need, and the design effect."""
-        if self.is_scaled:
-            return (
-                (self.scaled.equivalent, self.scaled.design_effect) if self.scaled else (0.0, 1.0)
-            )
-        gain, extra = self._tested.statistic, self._tested.df
-        if gain > 0 and extra > 0 and self.df > 0:
-            chance = special.chdtrc(extra, gain)
-            gain = min(
-                special.chdtri(self.df, chance) if chance > 1e-300 else gain - extra, self.statistic
-            )
-        return float(gain), 1.0
+    @cached_property
+    def _sampler(self) -> MeasuredSampler:
+        return MeasuredSampler(self._tested.smaller)
 
-    def drawn_statistics(self, key: list[int], draws: range) -> list[float]:
-        """Return the statistic on data drawn from the smaller model, seeded by `key` and draw."""
-        pair, found = self._tested, []
-        sampler, count = MeasuredSampler(pair.smaller), pair.smaller.sample.cells.count
+    def _drawn_statistic(self, random: np.random.Generator) -> float:
+        count = self._tested.smaller.sample.cells.count
         like = np.repeat(np.arange(len(count)), count.astype(np.int64))
-        for draw in draws:
-            random = np.random.default_rng([*key, draw])
-            bounds = sampler.recorded(sampler.draw(like, random)[0], like)
-            smaller, larger = (_refitted(fit, bounds, like, random) for fit in pair._fits)
-            # A draw that cannot be fitted counts against the larger model.
-            found.append(
-                2 * (larger - smaller)
-                if np.isfinite(larger - smaller)
-                else float(np.finfo(float).max)
-            )
-            if self.smaller.cancelled[0]:
-                break
-        return found
+        bounds = self._sampler.recorded(self._sampler.draw(like, random)[0], like)
+        smaller, larger = (_refitted(fit, bounds, like, random) for fit in self._tested._fits)
+        return 2 * (larger - smaller) if np.isfinite(larger - smaller) else UNFITTED
 
 
 def _refitted(
@@ -252,14 +209,3 @@ def _refitted(
     starts = [fit.x, *StartFinder(fit.sample, random, fit.cancelled, cells).points(fit.model)]
     optimum = maximised(MultivariateObjective(fit.model, fit.cancelled, cells), starts, 100 * ROUGH)
     return optimum.value - fit.model.parameters.log_prior(optimum.x)[0] + log_jacobian
-
-
-class MultivariateComparison(FitComparison):
-    """The comparison of one-column fits, which asks of a fit or a pair only what these have too."""
-
-    def __init__(self, fits: Sequence[MultivariateFit], names: Sequence[str], seed: int) -> None:
-        super().__init__(cast(Sequence[MixtureFit], fits), names, seed)
-        self._own = fits
-
-    def _new_pair(self, smaller: int, larger: int) -> Pair:
-        return cast(Pair, MultivariatePair(self._own[smaller], self._own[larger]))
