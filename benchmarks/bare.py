@@ -16,7 +16,7 @@ from heterocell.store.database import Database
 from heterocell.workers.contract import Kind, Round, kind_named
 from heterocell.workers.inputs import StoredInputs
 from heterocell.workers.loop import WARMED
-from heterocell.workers.supervisor import ONE_THREAD
+from heterocell.workers.supervisor import KEEP_MEMORY, ONE_THREAD
 
 from harness import CORES
 
@@ -24,7 +24,7 @@ from harness import CORES
 @contextmanager
 def bare_pool() -> Iterator[ProcessPoolExecutor]:
     with ProcessPoolExecutor(CORES, get_context("spawn")) as pool:
-        with patch.dict(os.environ, ONE_THREAD):
+        with patch.dict(os.environ, ONE_THREAD | KEEP_MEMORY):
             list(pool.map(_warm_up, range(CORES)))
         yield pool
 

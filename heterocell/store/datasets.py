@@ -29,12 +29,18 @@ class Piece(NamedTuple):
 
 def encode(frame: pl.DataFrame, columns: Sequence[Column]) -> Iterator[Piece]:
     """Yield a frame's declared columns, in their declared types, as pieces of about 16 MiB."""
-    typed = pl.DataFrame([frame[c.name].cast(TYPES[c.type]) for c in columns])
+    typed = pl.DataFrame([_typed(frame[c.name], c) for c in columns])
     rows = max(int(len(typed) * _PIECE_BYTES / max(typed.estimated_size(), 1)), 1)
     for part in typed.iter_slices(rows):
         buffer = io.BytesIO()
         part.write_parquet(buffer, compression="lz4", statistics=False)
         yield Piece(len(part), hashlib.sha256(buffer.getbuffer()).hexdigest(), buffer.getvalue())
+
+
+def _typed(values: pl.Series, column: Column) -> pl.Series:
+    """Cast values to their column's type. An Enum is the dictionary that Parquet makes of text."""
+    is_coded = values.dtype == pl.Enum and column.type == "text"
+    return values if is_coded else values.cast(TYPES[column.type])
 
 
 def append(
@@ -126,4 +132,7 @@ def frames(
         if parquet is None:
             raise NotFoundError(f"Dataset {dataset!r} was deleted while it was being read.")
         piece = pl.read_parquet(parquet, columns=names)
-        yield piece[max(start - first, 0) : None if stop is None else stop - first]
+        piece = piece[max(start - first, 0) : None if stop is None else stop - first]
+        yield pl.DataFrame(
+            [each.cast(pl.String) if each.dtype == pl.Enum else each for each in piece]
+        )

@@ -1,7 +1,8 @@
-"""Fits a mixture. Chunks are blocks of starts, numbers of components, groups, or rows to label."""
+"""Fits a mixture. Chunks are starts, numbers of components, conditions, groups or rows to label."""
 
 from collections.abc import Iterable, Sequence
 from functools import cached_property
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -43,6 +44,8 @@ from heterocell.workers.fits.source import CHECKED_ROWS
 _MODELLED_ROWS = 20_000
 # Densities in one pass, above which each number of components is worth a chunk.
 _HEAVY = 20_000
+# With `auto`, two chunks are worthwhile for each so many independent conditions.
+_CONDITIONS_IN_PAIR, _MOST_CHUNKS = 8, 16
 
 
 class MixtureJob(MixtureKind):
@@ -78,6 +81,9 @@ class MixtureJob(MixtureKind):
             fit = self._source.study.fit([FitAttempt(*each) for each in current.state["attempts"]])
             return self._written(self._source.membership_table(fit, slice(*task)), current)
         study = self._source.study.without(current.state["outliers"])
+        if step == "conditions":
+            orders = [ModelOrder(*each) for each in current.state["orders"]]
+            return Output(study.grow(orders, range(*task), self.seed))
         if step == "shapes":
             return Output(study.attempts([ModelOrder(*order) for order in task], self.seed))
         model = study.model(*study.next_orders([])[0])
@@ -90,15 +96,18 @@ class MixtureJob(MixtureKind):
             return self._gather(list(outputs))
         if state["step"] == "rows":
             return self._after_rows(current)
-        values = [each for output in outputs for each in output.value]
-        if state["step"] == "shapes":
-            attempts = [FitAttempt(*each) for each in (*state["attempts"], *values)]
-            attempts.sort(key=lambda each: each.size)
+        study = self._source.study.without(state["outliers"])
+        values = [output.value for output in outputs]
+        if state["step"] == "conditions":
+            found = study.attempts_of([ModelOrder(*each) for each in state["orders"]], values)
+        elif state["step"] == "shapes":
+            found = [FitAttempt(*each) for each in chain(*values)]
         else:
-            study = self._source.study.without(state["outliers"])
             model = study.model(*study.next_orders([])[0])
-            best = best_of_blocks(model, map(Optimum.unpacked, values), self.seed, self.cancelled)
-            attempts = [attempt_of(model, *best)]
+            ends = map(Optimum.unpacked, chain(*values))
+            found = [attempt_of(model, *best_of_blocks(model, ends, self.seed, self.cancelled))]
+        attempts = [*(FitAttempt(*each) for each in state["attempts"]), *found]
+        attempts.sort(key=lambda each: each.size)
         passes = [OutlierPass.unpacked(each) for each in state["passes"]]
         return self._search(state["outliers"], attempts, passes)
 
@@ -137,14 +146,16 @@ class MixtureJob(MixtureKind):
         if not (study.automatic or attempts):
             blocks = list(range(len(blocks_of_starts(model))))
             return Round(blocks, {"step": "starts", **state}, progress=0.8)
+        if study.grows(orders):
+            count = len(model.present)
+            ranges = shared_out(count, min(count // _CONDITIONS_IN_PAIR * 2, _MOST_CHUNKS))
+            return Round(
+                list(ranges), {"step": "conditions", "orders": orders, **state}, progress=0.9
+            )
         # The largest take longest and so go early, but the one that is quickest shows progress.
         queue = [*reversed(orders)]
         queue.sort(key=lambda each: each.size > 1)
-        tasks = (
-            [[each] for each in queue]
-            if row_work(model) > _HEAVY and not study.grows(orders)
-            else [orders]
-        )
+        tasks = [[each] for each in queue] if row_work(model) > _HEAVY else [orders]
         progress = 0.9 * orders[-1].size / len(study.spec.components)
         return Round(list(tasks), {"step": "shapes", **state}, progress=progress)
 

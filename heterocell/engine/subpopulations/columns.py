@@ -3,6 +3,7 @@
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
+import numpy as np
 import polars as pl
 
 from heterocell.engine.arrays import Floats
@@ -69,16 +70,21 @@ class MembershipTable(NamedTuple):
         Both have the shape (names, rows), and are NaN where a row has no such name, or no fit.
         """
         chosen = likeliest(shares)
-        component = pl.Series([*self.components, None])[chosen]
+        component = _named(self.components, chosen)
         added = [component] * self.automatic
         if self._merged:
-            added = [pl.Series([*self.subpopulations, None])[likeliest(summed)]]
+            added = [_named(self.subpopulations, likeliest(summed))]
             added += [pl.Series(share, nan_to_null=True) for share in summed]
         added += [*(pl.Series(share, nan_to_null=True) for share in shares), component]
         added += [pl.Series(chosen == len(shares))] if self.outliers else []
         own = [frame[column.name] for column in self._kept]
         pairs = zip([*own, *added], self.declared(), strict=True)
         return pl.DataFrame([series.alias(column.name) for series, column in pairs])
+
+
+def _named(names: Sequence[str], places: np.ndarray) -> pl.Series:
+    """Return the name at each place, and null beyond the last. An Enum is quicker to store."""
+    return pl.Series([*names, None], dtype=pl.Enum(names))[places]
 
 
 def leading_column(columns: Sequence[Column]) -> str:

@@ -22,7 +22,8 @@ def likeliest(shares: Floats) -> np.ndarray:
     best = np.full(shares.shape[1], -1.0)
     found = np.full(shares.shape[1], len(shares), dtype=np.uint8)
     for k, share in enumerate(shares):
-        np.putmask(found, share > best, k)
+        # Without a branch, which would be mispredicted in every other row.
+        found += (share > best).view(np.uint8) * (np.uint8(k) - found)
         np.fmax(best, share, out=best)
     return found
 

@@ -32,7 +32,7 @@ from heterocell.schemas.mixture_results import Starts
 # `auto` stops once this many larger models have not improved on the best.
 PATIENCE = 2
 # A size is searched further if its first starts come this near, in log-likelihood, to lowering BIC.
-_PROMISING = 3.0
+_PROMISING = 4.0
 
 
 class ConditionFit(NamedTuple):
@@ -160,8 +160,12 @@ class Grower:
         penalties = _cost(model) * np.diff(coarse.spans[:, :2])[:, 0]
         needed = self._to_beat[conditions] + penalties - _PROMISING
         restarts = enlarged(coarse, fine, smaller, needed, self._random)
-        scores = restarts.best_collapsed() - penalties
-        self._collapsed_scores[conditions] = np.maximum(self._collapsed_scores[conditions], scores)
+        if (spiked := restarts.spike_values > needed).any():
+            # A spike gains much from a midpoint that it does not gain from the interval.
+            which = conditions[spiked]
+            judge = self._objective(model, sample.finely_binned, which, rough=False)
+            scores = judge.assess(restarts.spike_x, judge.spans).values[0] - penalties[spiked]
+            self._collapsed_scores[which] = np.maximum(self._collapsed_scores[which], scores)
         return restarts
 
     def _keep(self, model: MixtureModel, conditions: Ints, restarts: ConditionRestarts) -> None:

@@ -17,6 +17,8 @@ from heterocell.schemas.observations import CensorType
 
 # Above so many different rows, a tally looks only at every so many, and between those that differ.
 _MANY_ROWS, _STRIDE = 100_000, 32
+# So many rows at a time stay in the processor's cache.
+_BLOCK = 2**15
 
 
 def membership_table(
@@ -76,9 +78,16 @@ def tally_of(fit: MixtureFit) -> MembershipTally:
 
 
 def _posterior(fit: MixtureFit, cells: CellCounts) -> Floats:
+    shares = np.empty((len(fit.names), len(cells)))
+    for start in range(0, len(cells), _BLOCK):
+        block = slice(start, start + _BLOCK)
+        _fill_posterior(fit, cells[block], shares[:, block])
+    return shares
+
+
+def _fill_posterior(fit: MixtureFit, cells: CellCounts, logs: Floats) -> None:
     rows, group = cells.rows, cells.group
     censor_type = rows.censor_type
-    logs = np.empty((len(fit.names), len(group)))
     kinds = [kind for kind in CensorType if (censor_type == kind).any()]
     for kind in kinds:
         chosen = np.flatnonzero(censor_type == kind) if len(kinds) > 1 else slice(None)
@@ -90,8 +99,8 @@ def _posterior(fit: MixtureFit, cells: CellCounts) -> Floats:
             with np.errstate(divide="ignore"):
                 log_weights = np.log(own[0].clip(0))
             log_p = probabilities(part.family, kind, bounds, own[1:], which)[0]
-            logs[fit.spec.names.index(fit.names[k]), chosen] = log_p + log_weights[which]
+            log_p += log_weights[which if len(log_weights) > 1 else 0]
+            logs[fit.spec.names.index(fit.names[k]), chosen] = log_p
     logs -= logs.max(axis=0)
     np.exp(logs, out=logs)
     logs /= logs.sum(axis=0)
-    return logs

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
@@ -101,10 +102,27 @@ def attempt_of(model: MixtureModel, optimum: Optimum, starts: Starts) -> FitAtte
     return FitAttempt(dict(candidate), x, starts.model_dump(), points, present, *collapsed)
 
 
-def with_like_points(orders: Sequence[ModelOrder]) -> list[list[ModelOrder]]:
-    """Return the orders in groups that have the same point masses."""
-    kinds = dict.fromkeys(tuple(each.points) for each in orders)
-    return [[each for each in orders if tuple(each.points) == points] for points in kinds]
+def _grown_attempt(model: MixtureModel, growth: Growth) -> FitAttempt:
+    """Return the attempt of a model's size, in which each condition has its best fit."""
+    fits = growth.chosen(model)
+    model, x = assembled(model, fits)
+    # An attempt keeps only the number of collapsed spreads.
+    collapsed = np.arange(sum(each.collapsed for each in fits))
+    optimum = Optimum(x, sum(each.log_likelihood for each in fits), collapsed)
+    attempt = attempt_of(model, optimum, least_sure_starts(fits))
+    scores = {each.condition: each.score for each in fits}
+    gaps = [scores[c] - score for c, score in growth.collapsed_scores] + [0.0] * len(collapsed)
+    return attempt._replace(
+        collapsed_bic=attempt.candidate["bic"] + 2 * min(gaps) if gaps else None
+    )
+
+
+def _sizes_by_points(orders: Sequence[ModelOrder]) -> list[tuple[list[int], list[int]]]:
+    """Return each set of point masses among the orders, with its sizes in rising order."""
+    kinds = map(list, dict.fromkeys(tuple(each.points) for each in orders))
+    return [
+        (own, sorted(each.size for each in orders if list(each.points) == own)) for own in kinds
+    ]
 
 
 def best_attempt_of(attempts: Sequence[FitAttempt], size: int | None = None) -> FitAttempt:
@@ -205,35 +223,27 @@ class MixtureStudy:
         """Return the attempts of these orders, and of any larger ones that they lead to."""
         if not self.grows(orders):
             return [self._attempt(order, seed) for order in orders]
-        every = range(len(self.sample.present))
-        grown = [(each, self.grow(each, every, seed)) for each in with_like_points(orders)]
-        return [attempt for each in grown for attempt in self.attempts_of(*each)]
+        return self.attempts_of(orders, [self.grow(orders, range(len(self.sample.present)), seed)])
 
-    def grow(self, orders: Sequence[ModelOrder], conditions: range, seed: int) -> Growth:
-        """Search some conditions at the sizes of these orders, which have the same point masses."""
-        points, through = list(orders[0].points), max(each.size for each in orders)
-        most = len(self.spec.components) if points == sorted(self._piles[1]) else through
-        grower = Grower(
-            partial(self.model, points=points), np.array(conditions), seed, self.cancelled
-        )
-        return grower.run(len(points) + 1, through, most)
+    def grow(self, orders: Sequence[ModelOrder], conditions: range, seed: int) -> list[Growth]:
+        """Search some conditions, once for each set of point masses among the orders."""
+        found = []
+        for points, sizes in _sizes_by_points(orders):
+            most = len(self.spec.components) if points == sorted(self._piles[1]) else sizes[-1]
+            model_of = partial(self.model, points=points)
+            grower = Grower(model_of, np.array(conditions), seed, self.cancelled)
+            found.append(grower.run(len(points) + 1, sizes[-1], most))
+        return found
 
-    def attempts_of(self, orders: Sequence[ModelOrder], growth: Growth) -> list[FitAttempt]:
-        """Return the attempts that `grow` has found for these orders, in all conditions."""
-        points, sizes = orders[0].points, sorted(each.size for each in orders)
+    def attempts_of(
+        self, orders: Sequence[ModelOrder], grown: Sequence[Sequence[Any]]
+    ) -> list[FitAttempt]:
+        """Return the attempts from what `grow` gave for each range of conditions."""
         attempts = []
-        for size in (*sizes, *range(sizes[-1] + 1, growth.size + 1)):
-            fits = growth.chosen(self.model(size, points))
-            model, x = assembled(self.model(size, points), fits)
-            value = sum(each.log_likelihood for each in fits)
-            # Only their number is kept.
-            collapsed = np.arange(sum(each.collapsed for each in fits))
-            attempt = attempt_of(model, Optimum(x, value, collapsed), least_sure_starts(fits))
-            scores = {each.condition: each.score for each in fits}
-            gaps = [scores[c] - score for c, score in growth.collapsed_scores]
-            gaps += [0.0] * len(collapsed)
-            bic = attempt.candidate["bic"] + 2 * min(gaps) if gaps else None
-            attempts.append(attempt._replace(collapsed_bic=bic))
+        for (points, sizes), *parts in zip(_sizes_by_points(orders), *grown, strict=True):
+            growth = Growth.joined(parts)
+            sizes += range(sizes[-1] + 1, growth.size + 1)
+            attempts += [_grown_attempt(self.model(size, points), growth) for size in sizes]
         return attempts
 
     def _attempt(self, order: ModelOrder, seed: int) -> FitAttempt:
@@ -248,13 +258,18 @@ class MixtureStudy:
         """Return the fit of the best attempt, with its components in the order of their names."""
         best = best_attempt_of(attempts)
         if (key := repr(best)) not in self._fits:
-            self._fits = {key: self._named(self._solution(best), attempts)}
+            solution = self._solution(best)
+            fit = self._named(solution, attempts)
+            if fit.model is solution.model and self.spec.numbered and not best.n_collapsed:
+                # Renaming changed nothing, so a pass over the cells would only repeat this.
+                fit.optimum = replace(solution.optimum, x=fit.x)
+            self._fits = {key: fit}
         return self._fits[key]
 
     def _solution(self, attempt: FitAttempt) -> Solution:
         model = self.model(attempt.size, attempt.points, np.array(attempt.present))
         x = np.array(attempt.x, dtype=float)
-        value = attempt.candidate["log_likelihood"]
+        value = attempt.candidate["log_likelihood"] + model.parameters.log_prior(x)[0]
         return Solution(model, Optimum(x, value, np.zeros(0, dtype=np.int64)))
 
     def _named(self, solution: Solution, attempts: Sequence[FitAttempt]) -> MixtureFit:

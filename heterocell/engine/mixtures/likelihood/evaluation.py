@@ -102,18 +102,28 @@ def tabulate(
     others = space + max(_ROW, len(first))
     prepared = others + len(second) if setup else others
     results = others + len(second) + MAX_SETUP
+    # The column of `second` that all lanes hold, if there is one. It need not be set up again.
+    held = -1
     for start in range(0, len(which), WIDTH):
-        for lane in range(WIDTH):
-            column = min(start + lane, len(which) - 1)
-            for i in range(len(first)):
-                space[i, lane] = first[i, column]
+        count = min(WIDTH, len(which) - start)
+        for i in range(len(first)):
+            for lane in range(count):
+                space[i, lane] = first[i, start + lane]
+            for lane in range(count, WIDTH):
+                space[i, lane] = first[i, start]
+        low = high = which[start]
+        for lane in range(count):
+            low, high = min(low, which[start + lane]), max(high, which[start + lane])
+        if not low == high == held:
             for i in range(len(second)):
-                others[i, lane] = second[i, which[column]]
-        if setup:
-            call(setup, others, others, prepared)
+                for lane in range(WIDTH):
+                    others[i, lane] = second[i, which[start + lane * (lane < count)]]
+            if setup:
+                call(setup, others, others, prepared)
+            held = low if low == high else -1
         _log_probability(kernel, fraction, censor_type, prepared, space, results)
         for i in range(len(out)):
-            for lane in range(min(WIDTH, len(which) - start)):
+            for lane in range(count):
                 out[i, start + lane] = results[i, lane]
 
 

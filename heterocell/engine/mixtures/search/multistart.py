@@ -287,6 +287,14 @@ def best_of_blocks(
         found = ranked(end if any(map(each.matches, leading)) else each for each in found)
         leading = [end]
         best = moved
+    spikes = [each for each in found if len(each.collapsed) > len(best.collapsed)]
+    if leading and (spikes := [each for each in spikes if each.value > leading[0].value]):
+        # A spike gains much from a bin or a midpoint that it does not gain from the cells.
+        fine = MixtureObjective(model, model.sample.finely_binned, cancelled)
+        values = fine.values(np.array([each.x for each in (best, *spikes)]))
+        for each, value in zip(spikes, values[1:].tolist(), strict=True):
+            each.value = leading[0].value + value - values[0]
+        found = ranked(found)
     return best, count_starts(found, leading, best)
 
 

@@ -39,6 +39,8 @@ class ConditionRestarts:
         count = len(objective.spans)
         self.values = np.full(count, -np.inf)
         self.collapsed = np.full(count, len(x) + 1)
+        # The highest optimum of each condition in which a spread has collapsed.
+        self.spike_x, self.spike_values = x.copy(), self.values.copy()
         # Where the starts ended, as (starts, conditions). NaN marks one that does not count there.
         self._end_values, self._end_collapsed = np.zeros((2, 0, count))
 
@@ -74,6 +76,13 @@ class ConditionRestarts:
         ends[:, :, chosen] = values[known:], counts[known:]
         self._end_values = np.vstack([self._end_values, ends[0]])
         self._end_collapsed = np.vstack([self._end_collapsed, ends[1]])
+        spikes = np.where(counts > 0, values, -np.inf)
+        for place in np.flatnonzero(spikes.max(axis=0) > self.spike_values[chosen]).tolist():
+            own, start = slice(*spans[place, :2]), spikes[:, place].argmax()
+            self.spike_x[own], self.spike_values[chosen[place]] = (
+                x[start, own],
+                spikes[start, place],
+            )
         x = np.vstack([self.x, x])
         values = np.vstack([self.values[chosen], values])
         counts = np.vstack([self.collapsed[chosen], counts])
@@ -84,11 +93,6 @@ class ConditionRestarts:
             self.x[low:high] = x[winner, low:high]
         best = winners, np.arange(len(spans))
         self.values[chosen], self.collapsed[chosen] = values[best], counts[best]
-
-    def best_collapsed(self) -> Floats:
-        """Return each condition's highest end with more collapsed spreads than its best has."""
-        worse = self._end_collapsed > self.collapsed
-        return np.asarray(np.where(worse, self._end_values, -np.inf).max(axis=0))
 
     def _reached_best(self) -> Bools:
         same = self._end_values >= self.values - SAME
