@@ -1,8 +1,7 @@
-"""Marker scoring against scikit-learn-intelex, and how it scales with the training cells."""
+"""Marker scoring against exact and approximate SVMs, and how it scales with the training cells."""
 
-import multiprocessing
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import suppress
 from functools import partial
@@ -10,13 +9,13 @@ from itertools import combinations
 from pathlib import Path
 from typing import Any
 
+import markers_peer as peers
 import numpy as np
 import pandas as pd
-from sklearn.metrics import roc_auc_score
 
 from heterocell import Client
 
-from harness import CORES, Comparison, timed
+from harness import Comparison, Figure, ratio_range, timed
 
 TRAIN, TEST = 10_000, 20_000
 CENTRES = {"km8": 464, "km9": 507, "km10": 81.9, "km12": 40}
@@ -24,8 +23,8 @@ VARY = {"C8a": {"median": 4000, "cv": 0.4}} | {
     k: {"mean": v, "cv": 0.4} for k, v in CENTRES.items()
 }
 DEATH = {"of": "C3a", "threshold": 5000}
-# The peer needs many minutes for all pairs among 30, so it is timed on every so many.
-PAIR_STRIDE = 15
+SMALL_TABLES = (60, 2000, 300)
+SCALING_CELLS = (100_000, 1_000_000)
 
 
 def simulate(client: Client, cells: int) -> str:
@@ -34,64 +33,103 @@ def simulate(client: Client, cells: int) -> str:
     return str(client.run({**request, "vary": VARY, "readouts": readouts, "seed": 1}).dataset)
 
 
-def peer_score(x: np.ndarray, y: np.ndarray, threads: int, members: Sequence[int]) -> float:
-    """With the settings that are our defaults at this size."""
-    from sklearnex.svm import SVC, SVR
-
-    train, test = x[:TRAIN, members], x[TRAIN:, members]
-    if y.dtype == bool:
-        model = SVC(gamma=0.04, class_weight="balanced", n_jobs=threads).fit(train, y[:TRAIN])
-        return float(roc_auc_score(y[TRAIN:], model.decision_function(test)))
-    logs = np.log(y[:TRAIN])
-    model = SVR(gamma=0.04, epsilon=0.01, n_jobs=threads).fit(
-        train, (logs - logs.mean()) / logs.std()
-    )
-    predicted = np.exp(model.predict(test) * logs.std() + logs.mean())
-    return float(np.median(np.abs(predicted / y[TRAIN:] - 1)))
+def tasks_of(table: pd.DataFrame, result: Any, scores: list[Any]) -> list[peers.Task]:
+    """The peers get each feature on the scale that we chose, and our gamma and C."""
+    x = table[result.features].astype(float)
+    x = x.apply(lambda values: np.log(values) if values.name in result.logged else values)
+    x = (x - x.mean()) / x.std()
+    y = table[result.target].to_numpy(bool if result.classes else float)
+    return [peers.Task(x[s.markers].to_numpy(), y, TRAIN, s.gamma, s.C) for s in scores]
 
 
-def time_peer(x: np.ndarray, y: np.ndarray, sets: list[list[int]]) -> tuple[float, list[float]]:
-    """With one set on each core or all cores on each set, whichever is faster in a trial."""
-    with ProcessPoolExecutor(CORES, multiprocessing.get_context("spawn")) as pool:
-        ways = [
-            lambda some: list(pool.map(partial(peer_score, x, y, 1), some)),
-            lambda some: list(map(partial(peer_score, x, y, CORES), some)),
-        ]
-        for way in ways:
-            way(sets[:CORES])
-        trial = sets[:: max(1, len(sets) // (2 * CORES))][: 2 * CORES]
-        fastest = min(ways, key=lambda way: timed(partial(way, trial))[0])
-        return timed(partial(fastest, sets))
+def against_peers(
+    client: Client,
+    pool: ProcessPoolExecutor,
+    name: str,
+    request: dict[str, Any],
+    target: float | None,
+    stride: int,
+) -> list[Comparison]:
+    """Against the exact SVM, and Nyström's features at equal accuracy and at their defaults.
 
-
-def against_peer(
-    client: Client, name: str, request: dict[str, Any], target: float, stride: int = 1
-) -> Comparison:
+    The peers need minutes for all sets, so they are timed on every `stride`-th one, and scaled.
+    """
     request = {"kind": "markers", "train_size": TRAIN, "test_size": TEST, "seed": 1, **request}
     client.run(request)
     ours, result = timed(lambda: client.run(request), repeats=3)
     table = client.table(request["dataset"]).dropna(subset=request["target"]).head(TRAIN + TEST)
-    x = np.log(table[result.features].to_numpy(float))
-    y = table[request["target"]].to_numpy(bool if result.classes else float)
     compared = result.scores[::stride]
-    sets = [[result.features.index(marker) for marker in each.markers] for each in compared]
-    peer, theirs = time_peer((x - x.mean(axis=0)) / x.std(axis=0), y, sets)
-    if result.classes:
-        figure = "auc"
-        leads = np.subtract([each.observed for each in compared], theirs)
-    else:
-        figure = "median_relative_error"
-        leads = np.subtract(theirs, [each.median_relative_error for each in compared])
-    timing = f", timed on {len(sets)} of the {len(result.scores)} sets" if stride > 1 else ""
-    return Comparison(
-        name=name,
+    tasks = tasks_of(table, result, compared)
+    figure = "AUC" if result.classes else "median relative error"
+    own = np.array([s.observed if result.classes else -s.median_relative_error for s in compared])
+    timing = f", timed on {len(tasks)} of the {len(result.scores)} sets" if stride > 1 else ""
+
+    def comparison(
+        peer: str, run: tuple[float, list[float]], target: float | None = None, equal: bool = True
+    ) -> Comparison:
+        seconds, theirs = run
+        leads = own - theirs
+        return Comparison(
+            name=name,
+            ours=ours,
+            peer_name=peer + timing,
+            peer=seconds * len(result.scores) / len(tasks),
+            target=target,
+            # The two draw different test cells, so single scores differ by chance.
+            accurate=not equal or (leads.mean() > -0.005 and leads.min() > -0.02),
+            accuracy=f"mean {figure}: ours {abs(own.mean()):.4f}, theirs "
+            f"{abs(np.mean(theirs)):.4f}; our least lead {leads.min():+.4f}",
+        )
+
+    exact = peers.time_exact(pool, tasks)
+    fewest = list(pool.map(peers.fewest_components, tasks, exact[1]))
+    at_equal = peers.time_warm(pool, peers.nystroem, tasks, fewest)
+    short = int((np.subtract(exact[1], at_equal[1]) > peers.EQUAL_SCORE).sum())
+    ladder = f"Nystroem with the fewest components for each set ({min(fewest)} to {max(fewest)}"
+    ladder += f"; {short} sets never reach the exact score)" if short else ")"
+    at_defaults = peers.time_warm(pool, peers.nystroem_at_defaults, tasks)
+    return [
+        comparison("scikit-learn-intelex", exact, target),
+        comparison(ladder, at_equal),
+        comparison("Nystroem at its defaults", at_defaults, equal=False),
+    ]
+
+
+def narrow_kernel(client: Client) -> dict[str, Any]:
+    """A fate that alternates in bands, which a smooth kernel cannot follow."""
+    rng = np.random.default_rng(2)
+    z = rng.standard_normal((TRAIN + TEST, 4))
+    drive = np.sin(3 * z[:, 0]) + np.sin(2 * z[:, 1]) * np.cos(2 * z[:, 2])
+    table = pd.DataFrame(np.exp(0.4 * z)).add_prefix("m")
+    dataset = client.upload_dataset(table.assign(fate=drive > rng.normal(0, 0.4, len(z)))).id
+    return {"dataset": dataset, "target": "fate", "max_size": 4, "svm": {"gamma": 2}}
+
+
+def small_tables(client: Client, pool: ProcessPoolExecutor) -> Iterator[Comparison | Figure]:
+    """Regression on 15 sets. The peer is timed on a part of the last table's sets."""
+    for cells in SMALL_TABLES:
+        z = np.random.default_rng(cells).standard_normal((5, cells))
+        y = np.sin(2 * z[0]) + 0.6 * z[1] * z[2] + 0.4 * z[1] + 0.4 * z[4]
+        table = pd.DataFrame(z[:4].T).add_prefix("m").assign(y=y)
+        request = {"kind": "markers", "dataset": client.upload_dataset(table).id, "target": "y"}
+        request |= {"max_size": 4, "transform": "none", "seed": 1}
+        untuned = client.run(request | {"tune": False})
+        default, _ = timed(partial(client.run, request), repeats=3)
+        ours, result = timed(partial(client.run, request | {"tune": True}), repeats=3)
+        text = f"{default:.2f} s by default, and {ours:.2f} s with every set tuned"
+        yield Figure(f"Markers, regression on {cells:,} rows", text)
+    compared = untuned.scores[::2]
+    peer, theirs = peers.time_warm(pool, peers.tuned, tasks_of(table, untuned, compared))
+    observed = {each.name: each.observed for each in result.scores}
+    own = np.mean([observed[each.name] for each in compared])
+    yield Comparison(
+        name=f"Markers, regression with every set tuned on {cells:,} rows",
         ours=ours,
-        peer_name=f"scikit-learn-intelex{timing}",
-        peer=peer * len(result.scores) / len(sets),
-        target=target,
-        # The two draw different test cells, so single scores differ by chance.
-        accurate=leads.mean() > -0.005 and leads.min() > -0.02,
-        accuracy=f"our lead in {figure}: mean {leads.mean():+.4f}, least {leads.min():+.4f}",
+        peer_name=f"scikit-learn's GridSearchCV, timed on {len(compared)} of {len(observed)} sets",
+        peer=peer * len(observed) / len(compared),
+        target=None,
+        accurate=own > np.mean(theirs) - 0.02,
+        accuracy=f"mean R²: ours {own:.3f}, theirs {np.mean(theirs):.3f}",
     )
 
 
@@ -131,7 +169,7 @@ def scaling(client: Client) -> Comparison:
     request = {"kind": "markers", "target": "died", "seed": 1}
     small, large = (
         {**request, "dataset": simulate(client, cells + TEST), "train_size": cells}
-        for cells in (100_000, 1_000_000)
+        for cells in SCALING_CELLS
     )
     client.run(small)
     short, fewer = timed(lambda: client.run(small), repeats=3)
@@ -149,13 +187,23 @@ def scaling(client: Client) -> Comparison:
     )
 
 
-def compare(client: Client) -> Iterator[Comparison]:
-    caspase = {"dataset": simulate(client, 100_000), "max_size": 5}
-    yield against_peer(client, "Markers, all 31 subsets", {**caspase, "target": "died"}, 20)
-    yield against_peer(
-        client, "Markers, regression of the time of death", {**caspase, "target": "t_death"}, 10
-    )
-    yield against_peer(
-        client, "Markers, all pairs among 30 features", thirty_features(client), 10, PAIR_STRIDE
-    )
+def compare(client: Client) -> Iterator[Comparison | Figure]:
+    caspase = {"dataset": simulate(client, 10 * TRAIN), "max_size": 5}
+    cases = [
+        ("all 31 subsets", {**caspase, "target": "died"}, 20, 2),
+        ("regression of the time of death", {**caspase, "target": "t_death"}, 10, 2),
+        ("all pairs among 30 features", thirty_features(client), 10, 22),
+        ("15 subsets under a narrow kernel", narrow_kernel(client), None, 1),
+    ]
+    found = []
+    with peers.one_thread_each() as pool:
+        for name, *case in cases:
+            found.append(against_peers(client, pool, f"Markers, {name}", *case))
+            yield from found[-1]
+        yield from small_tables(client, pool)
     yield scaling(client)
+    exact, at_equal, at_defaults = zip(*found, strict=True)
+    yield ratio_range("markers against scikit-learn-intelex", exact)
+    yield ratio_range("markers against Nystroem at its defaults", at_defaults)
+    fastest = [min(pair, key=lambda each: each.peer) for pair in zip(exact, at_equal, strict=True)]
+    yield ratio_range("markers against the fastest peer at equal accuracy", fastest)

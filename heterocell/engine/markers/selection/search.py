@@ -9,6 +9,7 @@ from heterocell.engine.markers.data.roles import Roles
 from heterocell.engine.markers.scores.metrics import FitArrays
 from heterocell.engine.markers.selection.analysis import Analysis
 from heterocell.engine.markers.selection.study import TUNING_CELLS
+from heterocell.engine.markers.selection.tuning import default_hyperparameters
 from heterocell.engine.markers.svm.trainer import estimated_seconds
 from heterocell.schemas.marker_results import Search
 from heterocell.schemas.markers import MAX_SETS, MarkersRequest
@@ -25,7 +26,6 @@ EVERY_FOLD = -1
 # Estimated processor time, for all exhaustive sizes together and for one size of a beam.
 _EXHAUSTIVE_SECONDS, _BEAM_SECONDS = 120, 20
 _BEAM_WIDTH = 20
-_TUNING_FITS = 40
 _CHUNK_SECONDS, _LONGEST_CHUNK_SECONDS = 0.08, 4.0
 _CHUNKS = 32
 
@@ -135,10 +135,11 @@ class SetSearch:
         study = self._analysis.studies[group]
         classes = self._analysis.table.target.classes
         functions = len(classes) if len(classes) > 2 else 1
-        seconds = estimated_seconds(study.pool.stop, n_dimensions)
+        default = default_hyperparameters(study.train_size, n_dimensions, bool(classes)).gamma
+        narrowing = (self._analysis.request.svm.gamma or default) / default
+        seconds = estimated_seconds(study.pool.stop, n_dimensions, narrowing)
         if self._analysis.request.tune not in (False, "auto"):
-            cells = min(study.pool.stop, TUNING_CELLS)
-            seconds += _TUNING_FITS * estimated_seconds(cells, 2 * n_dimensions)
+            seconds += 3e-3 + 1.5e-8 * min(study.pool.stop, TUNING_CELLS) ** 2
         return len(study.fitted_sets) * functions * seconds
 
     def _seconds_of_size(self, size: int) -> float:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from scipy.linalg import blas, lapack
 
 from heterocell.engine.arrays import Floats, Ints
-from heterocell.engine.native.machine import compiled, inner
+from heterocell.engine.native.machine import WIDTH, compiled, inner, lane_array
 
 Singles = NDArray[np.float32]
 
@@ -19,6 +19,11 @@ Singles = NDArray[np.float32]
 _BLOCK_VALUES = 65_536
 # From here on, distances come faster from a matrix product.
 _MANY_DIMENSIONS = 24
+_MANY_FUNCTIONS = 5
+# So many cells of a row stay in the fastest cache.
+_ROW_CELLS = 512
+# A factor that leaves this much out of the diagonal is not made good by four times its rank.
+_HOPELESS_ERROR = 0.15
 _CACHED_VALUES = 125_000_000
 
 
@@ -34,7 +39,10 @@ def _exp_negative(row: Floats, gamma: float) -> None:
         u = row[i] * (-gamma / 64)
         u = u if u > -0.75 else -0.75
         e = 1 / 24 + u * (1 / 120 + u * (1 / 720 + u * (1 / 5040)))
-        e = 1 + u * (1 + u * (1 / 2 + u * (1 / 6 + u * e)))
+        row[i] = 1 + u * (1 + u * (1 / 2 + u * (1 / 6 + u * e)))
+    # Two short chains of operations overlap better in the processor than one long one.
+    for i in range(len(row)):
+        e = row[i]
         for _ in range(6):
             e *= e
         row[i] = e
@@ -43,13 +51,11 @@ def _exp_negative(row: Floats, gamma: float) -> None:
 @inner
 def _fill_row(row: Floats, x: Floats, start: int, centres: Floats, j: int, gamma: float) -> None:
     """Fill `row` with the kernel between centre j and the points of x from `start` on."""
-    for i in range(len(row)):
-        row[i] = 0.0
     for dimension in range(len(x)):
         values, centre = x[dimension, start:], centres[dimension, j]
         for i in range(len(row)):
             difference = values[i] - centre
-            row[i] += difference * difference
+            row[i] = difference * difference + (row[i] if dimension else 0.0)
     _exp_negative(row, gamma)
 
 
@@ -57,6 +63,21 @@ def _fill_row(row: Floats, x: Floats, start: int, centres: Floats, j: int, gamma
 def _fill(block: Floats, x: Floats, start: int, centres: Floats, gamma: float) -> None:
     for j in range(len(block)):
         _fill_row(block[j], x, start, centres, j, gamma)
+
+
+@compiled
+def _add_gaussians(
+    sums: Floats, x: Floats, centres: Floats, weights: Floats, gamma: float, scratch: Floats
+) -> None:
+    """Add weights @ kernel(centres, x) to `sums`, a `scratch` row of cells at a time."""
+    for start in range(0, x.shape[1], len(scratch)):
+        row = scratch[: x.shape[1] - start]
+        for j in range(centres.shape[1]):
+            _fill_row(row, x, start, centres, j, gamma)
+            for function in range(len(sums)):
+                part, weight = sums[function, start:], weights[function, j]
+                for i in range(len(row)):
+                    part[i] += weight * row[i]
 
 
 @compiled
@@ -151,14 +172,15 @@ class KernelModel:
         Single precision hides rounding errors, so that equal cells tie.
         """
         x = np.ascontiguousarray(x[:, cells])
-        values = np.empty((len(self.bias), x.shape[1]), dtype=np.float32)
-        for block in _blocks(x.shape[1], self.centres.shape[1]):
-            matrix = kernel(self.centres, x, self.gamma, block)
-            # For so few rows, BLAS is faster on each alone.
-            few = len(self.weights) <= 2
-            sums = [row @ matrix for row in self.weights] if few else self.weights @ matrix
-            values[:, block] = sums + self.bias[:, None]
-        return values
+        sums = self.bias[:, None].repeat(x.shape[1], axis=1)
+        if len(x) < _MANY_DIMENSIONS and len(sums) < _MANY_FUNCTIONS:
+            centres, weights = map(np.ascontiguousarray, (self.centres, self.weights))
+            scratch = lane_array(_ROW_CELLS // WIDTH).ravel()
+            _add_gaussians(sums, x, centres, weights, self.gamma, scratch)
+        else:
+            for block in _blocks(x.shape[1], self.centres.shape[1]):
+                sums[:, block] += self.weights @ kernel(self.centres, x, self.gamma, block)
+        return sums.astype(np.float32)
 
 
 @compiled
@@ -224,10 +246,12 @@ class CholeskyFactor:
     """A pivoted Cholesky factor of the kernel matrix (Fine and Scheinberg 2001, JMLR 2:243).
 
     Rows are added until `error`, the mean of the residual diagonal, is within `tolerance`, or until
-    there are `max_rank`.
+    there are `max_rank`. If it `may_give_up`, it also stops once `tolerance` is far out of reach.
     """
 
-    def __init__(self, x: Floats, gamma: float, tolerance: float, max_rank: int) -> None:
+    def __init__(
+        self, x: Floats, gamma: float, tolerance: float, max_rank: int, may_give_up: bool = False
+    ) -> None:
         self._x = x
         self._gamma = gamma
         n = x.shape[1]
@@ -241,7 +265,8 @@ class CholeskyFactor:
             points = columns_at(x, cells)
             rank = _pivoted_cholesky(points, weights, gamma, tolerance * n, rows, residual, pivots)
             self.error = float(weights @ residual) / n
-            if rank < most or most == max_rank or len(cells) == n:
+            is_hopeless = may_give_up and self.error > _HOPELESS_ERROR
+            if is_hopeless or rank < most or most == max_rank or len(cells) == n:
                 break
         self._centres = columns_at(x, cells[pivots[:rank]])
         self._rows = rows[:rank] if len(cells) == n else None
@@ -256,9 +281,13 @@ class CholeskyFactor:
         if self._rows is not None:
             basis[:rank] = self._rows
             return basis
+        # Single precision is twice as fast, and will do if its rounding is far below `error`.
+        rounding = np.finfo(np.float32).eps * np.linalg.norm(self._inverse)
+        inverse = self._inverse.astype(np.float32 if rounding**2 < self.error / 100 else float)
+        multiply = blas.get_blas_funcs("trmm", [inverse])
         for cells in _blocks(n, rank):
             block = kernel(self._centres, self._x, self._gamma, cells).T
-            basis[:rank, cells] = blas.dtrmm(1.0, self._inverse, block, side=1, overwrite_b=1).T
+            basis[:rank, cells] = multiply(1.0, inverse, block, side=1, overwrite_b=1).T
         return basis
 
     def model(self, solutions: Floats) -> KernelModel:

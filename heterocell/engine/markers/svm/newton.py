@@ -18,6 +18,7 @@ from heterocell.engine.native.machine import compiled
 _HINGE_WIDTHS = (4.0, 1.0, 0.25, 0.06, 0.015)
 _TUBE_WIDTHS = (1.0, 0.25, 0.06, 0.015, 0.004)
 _MAX_STEPS = 60
+_SINGLE_PRECISION_CURVATURE = 1e5
 
 
 class Loss(NamedTuple):
@@ -66,7 +67,7 @@ def _find_corners(values: Singles, loss: Loss, width: float, found: Ints) -> int
 
 
 @compiled
-def _gather(basis: Singles, cells: Ints, costs: Singles, roots: Floats, taken: Floats) -> None:
+def _gather(basis: Singles, cells: Ints, costs: Singles, roots: Singles, taken: Singles) -> None:
     """Fill `taken` with the cells' columns of the basis, times the roots of their costs."""
     for k in range(len(cells)):
         roots[k] = np.sqrt(costs[cells[k]])
@@ -126,9 +127,13 @@ class _NewtonSolver:
         # Among many cells a sample gives the curvature well enough.
         stride = 1 + count // (12 * len(self.basis) + 300)
         cells = np.ascontiguousarray(self.corners[:count:stride])
-        taken = np.empty((len(self.basis), len(cells)))
-        _gather(self.basis, cells, self.loss.costs, np.empty(len(cells)), taken)
-        hessian: Floats = blas.dsyrk(stride / width, taken.T, 1.0, self.identity, 1, 1)
+        taken = np.empty((len(self.basis), len(cells)), dtype=np.float32)
+        roots = np.empty(len(cells), dtype=np.float32)
+        _gather(self.basis, cells, self.loss.costs, roots, taken)
+        # Single precision is twice as fast, and will do if its rounding is far below the identity.
+        is_mild = stride / width * (roots @ roots) < _SINGLE_PRECISION_CURVATURE
+        product = blas.ssyrk if is_mild else blas.dsyrk
+        hessian: Floats = self.identity + product(stride / width, taken.T, trans=1, lower=1)
         return hessian
 
     def _line_search(

@@ -47,8 +47,10 @@ def fit_ridge(basis: Singles, y: Floats, training: Bools) -> RidgeFit:
         moments += block @ centred[start : start + _BLOCK_CELLS]
     total = float(np.square(centred, dtype=float).sum()) + 1e-30
     best = RidgeFit(np.zeros(rank), mean, -(n - 1) / 2 * np.log(total), np.inf, total / n)
+    identity = np.eye(rank)
     for penalty in _PENALTIES:
-        factor, coefficients, failed = lapack.dposv(gram + penalty * np.eye(rank), moments)
+        # The transpose is in LAPACK's order, so that it is factored in place.
+        factor, coefficients, failed = lapack.dposv((gram + penalty * identity).T, moments, 1, 1)
         residual = total - moments @ coefficients
         if failed or residual <= 0:
             break

@@ -47,11 +47,11 @@ def _max_rank(n_cells: int) -> int:
     return int(min(max(128, 7 * n_cells**0.5), _MAX_RANK, _MAX_BASIS_VALUES / n_cells))
 
 
-def estimated_seconds(n_cells: int, n_dimensions: int) -> float:
-    """Return the rough CPU time of one fit with the default gamma and C, for planning work."""
-    rank = 6 * 2.7 ** (min(n_dimensions, 8) - 1)
+def estimated_seconds(n_cells: int, n_dimensions: int, narrowing: float) -> float:
+    """Return the rough CPU time of one fit, with `narrowing` times the default gamma."""
+    rank = 6 * 2.7 ** (min(n_dimensions, 8) - 1) * narrowing ** (min(n_dimensions, 8) / 3)
     if rank > 2 * _max_rank(n_cells) and n_cells <= _MAX_DUAL_CELLS:
-        return 2e-3 + 2e-8 * n_cells**2
+        return 1e-3 + 2e-9 * n_cells**2
     rank = min(rank, _max_rank(n_cells))
     return float(4e-4 + n_cells * (1e-7 + rank * (6e-9 + rank * 8e-11)))
 
@@ -130,8 +130,9 @@ class Trainer:
             max(min(trace / min(n, _AMPLE_CELLS), mean) / max(self._params.C, 1), _FINEST_TOLERANCE)
             for trace, mean in (_WANTED, _ACCEPTED)
         )
-        factor = CholeskyFactor(self._x, self._params.gamma, tolerance, _max_rank(n))
-        if factor.error > accepted and n <= _MAX_DUAL_CELLS:
+        has_dual = n <= _MAX_DUAL_CELLS
+        factor = CholeskyFactor(self._x, self._params.gamma, tolerance, _max_rank(n), has_dual)
+        if factor.error > accepted and has_dual:
             return None
         self.approximate |= factor.error > _NOTICEABLE_ERROR
         return factor, factor.basis()
