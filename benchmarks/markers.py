@@ -86,7 +86,7 @@ def against_peers(
     at_equal = peers.time_warm(pool, peers.nystroem, tasks, fewest)
     short = int((np.subtract(exact[1], at_equal[1]) > peers.EQUAL_SCORE).sum())
     ladder = f"Nystroem with the fewest components for each set ({min(fewest)} to {max(fewest)}"
-    ladder += f"; {short} sets never reach the exact score)" if short else ")"
+    ladder += f"; it stays below the exact score on {short})" if short else ")"
     at_defaults = peers.time_warm(pool, peers.nystroem_at_defaults, tasks)
     return [
         comparison("scikit-learn-intelex", exact, target),

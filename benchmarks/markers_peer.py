@@ -83,10 +83,10 @@ def fewest_components(task: Task, exact_score: float) -> int:
     for components in COMPONENTS:
         scores[components] = nystroem(task, components)
         latest = list(scores.values())[-3:]
-        is_level = components >= 80 and np.ptp(latest) < EQUAL_SCORE / 10
+        is_level = components >= 80 and np.ptp(latest) < EQUAL_SCORE / 2
         if latest[-1] >= exact_score - EQUAL_SCORE or is_level:
             break
-    wanted = min(exact_score, max(scores.values()) + EQUAL_SCORE / 2) - EQUAL_SCORE
+    wanted = min(exact_score, max(scores.values())) - EQUAL_SCORE
     return next(components for components, score in scores.items() if score >= wanted)
 
 
