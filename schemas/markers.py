@@ -56,22 +56,35 @@ class MarkersRequest(JobRequest):
     kind: Literal["markers"] = "markers"
     dataset: Name = Field(description="A dataset, or a job that yields one.")
     where: Where | None = None
-    target: Name
+    target: Name = Field(description="The column to predict, such as whether the cell died.")
     task: Task | None = Field(None, description="By default, follows the target's values.")
     positive: Label | None = Field(
         None,
         description="By default true, 1 or the rarer of two labels. "
         "Among more classes, it sets this one against the rest.",
     )
-    features: Names | None = None
+    features: Names | None = Field(
+        None,
+        description="The columns that could be markers. By default, all that are suitable.",
+        examples=[["area", "GFP"]],
+    )
     categorical: list[Name] = Field(
-        [], max_length=MAX_FEATURES, description="Features whose numbers are labels."
+        [],
+        max_length=MAX_FEATURES,
+        description="Features whose numbers are labels.",
+        examples=[["clone"]],
     )
     transform: Literal["auto", "log", "none"] = Field(
         "auto", description="`auto` takes the logarithm, asinh or neither, by a column's shape."
     )
-    sets: list[Names] | None = Field(None, min_length=1, max_length=MAX_SETS)
-    max_size: int = Field(3, ge=1)
+    sets: list[Names] | None = Field(
+        None,
+        min_length=1,
+        max_length=MAX_SETS,
+        description="Scores just these sets of features, with no search.",
+        examples=[[["area"], ["area", "GFP"]]],
+    )
+    max_size: int = Field(3, ge=1, description="The most markers in one set.")
     search: Literal["auto", "exhaustive", "beam"] = Field(
         "auto", description="`auto` tries all sets of a size while that is cheap."
     )
@@ -81,8 +94,12 @@ class MarkersRequest(JobRequest):
         le=1000,
         description="How many sets of a size are extended; by default up to 20.",
     )
-    train_size: int | None = Field(None, ge=4, le=MAX_TRAIN_SIZE)
-    test_size: int | None = Field(None, ge=4, le=MAX_TRAIN_SIZE)
+    train_size: int | None = Field(
+        None, ge=4, le=MAX_TRAIN_SIZE, description="How many cells a predictor learns from."
+    )
+    test_size: int | None = Field(
+        None, ge=4, le=MAX_TRAIN_SIZE, description="How many other cells it is scored on."
+    )
     folds: int | None = Field(None, ge=2, le=20, description="Asks for cross-validation.")
     groups: Name | Literal[False] | None = Field(
         None,
@@ -90,7 +107,7 @@ class MarkersRequest(JobRequest):
         "By default the job looks for rows of one cell; false says that there are none.",
     )
     by: Name | None = Field(None, description="Scores within each value of this column.")
-    svm: Svm = Svm()
+    svm: Svm = Field(Svm(), examples=[{"gamma": 0.25, "C": 1}])
     tune: Tune = Field(
         "auto", description="`auto` tunes the sets that the default kernel is too smooth for."
     )
@@ -127,7 +144,9 @@ class ApplyRequest(JobRequest):
 
     kind: Literal["apply"] = "apply"
     predictor: Name = Field(description="The id of a markers job.")
-    markers: Names | None = Field(None, description="A set that it scored; by default the best.")
+    markers: Names | None = Field(
+        None, description="A set that it scored; by default the best.", examples=[["area", "GFP"]]
+    )
     group: Label | None = Field(None, description="If that job has `by`: whose predictor to use.")
     dataset: Name = Field(description="A dataset, or a job that yields one.")
     where: Where | None = None

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from markers.samples import request, score, shifted
+from threadpoolctl import threadpool_limits
 
 import heterocell
 from heterocell.demo import SIMULATION
@@ -19,7 +20,9 @@ def test_two_workers_give_what_one_process_gives(client):
     frame = shifted(900, [1, 0.5, 0, 0.7, 0, 0, 0.2, 0])
     dataset = client.upload_dataset(frame.to_pandas()).id
     served = client.run(request(dataset=dataset, search="beam", seed=1))
-    alone = score(frame, search="beam")
+    # As in every worker: the rounding of BLAS depends on its number of threads.
+    with threadpool_limits(1):
+        alone = score(frame, search="beam")
     assert served.model_copy(update={"provenance": None}) == alone
 
 

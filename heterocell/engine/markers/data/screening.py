@@ -104,15 +104,16 @@ def clusters_of(
         if len(np.unique(own * (codes.max() + 1) + codes)) > own.max() + 1:
             message = (
                 f"Some values of {units.column!r} occur in several groups of {name!r}. If such "
-                "rows are one cell, it both trains and tests, and the scores are too high: "
-                f"set groups to {units.column!r}."
+                "rows are one cell, it is used both to train and to test, and the scores are "
+                f"too high: set groups to {units.column!r}."
             )
             notices.append(Notice(code="units_cross_groups", message=message))
     elif not roles.groups and not (roles.identity and roles.identity.name == name):
         message = (
             f"The {len(frame):,} rows are taken as repeats of {codes.max() + 1:,} cells or other "
-            f"units, told apart by {name!r}. A unit's rows stay together in every split and "
-            "interval. To state otherwise, set groups to another column or to false."
+            f"units, told apart by {name!r}. So that no cell is used both to train and to test, "
+            "its rows stay together. If every row is a different cell, set groups to false; if "
+            "another column names the cells, set groups to that."
         )
         notices.append(Notice(code="repeated_units", message=message))
     return codes, name

@@ -81,7 +81,10 @@ class FeatureTable:
         time = self._roles.tracked_time(column)
         if time is None or not (lost := lost_early(selection.frame, time.name)).any():
             return values
-        message = f"{column.name!r} is unknown for {lost.sum():,} cells whose track ends early."
+        message = (
+            f"{column.name!r} is unknown for {lost.sum():,} cells whose track ends early, so they "
+            "are left out."
+        )
         self._warn("tracks_lost", message)
         return np.where(lost, np.nan, values)
 
@@ -137,8 +140,8 @@ class FeatureTable:
             if variable.censored:
                 known = "reached its threshold"
             message = (
-                f"{variable.name!r} is regressed among the {len(self.y):,} cells that {known}. "
-                f"The other {self.not_reached:,} are left out."
+                f"{variable.name!r} is predicted only for the {len(self.y):,} cells that {known}. "
+                f"The other {self.not_reached:,} are left out, as their value is not known."
             )
             self._warn("target_censored", message)
         return selection

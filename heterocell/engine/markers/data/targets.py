@@ -154,7 +154,8 @@ def define_classes(
         if rare := [level for level in present if level not in kept]:
             message = (
                 f"The classes {quoted(rare)} have under {MIN_CLASS_CELLS} cells each. Their "
-                f"{sum(counts[level] for level in rare)} rows are left out, and counted as missing."
+                f"{sum(counts[level] for level in rare)} rows are left out, and counted as "
+                "missing. To keep them, merge rare classes into one."
             )
             notices.append(Notice(code="classes_left_out", message=message))
     _check_classes(column.name, members, counts)
@@ -175,7 +176,8 @@ def _check_classes(name: str, members: list[list[str]], counts: dict[str, int]) 
         if (count := sum(counts[level] for level in levels)) < MIN_CLASS_CELLS:
             raise InvalidInputError(
                 f"target: column {name!r} has {quoted(levels)} in only {count} of the rows that "
-                f"are used. A class needs at least {MIN_CLASS_CELLS} cells."
+                f"are used. A class needs at least {MIN_CLASS_CELLS} cells. Measure more, or "
+                "leave that class out with where."
             )
 
 

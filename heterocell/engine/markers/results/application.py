@@ -94,13 +94,13 @@ class Application:
                 values[-1] = np.where(lost_early(selection.frame, column.name), np.nan, values[-1])
         message = (
             f"The markers {quoted(unusable)} have labels that the predictor has not seen, "
-            "or numbers that cannot be transformed as its own were."
+            "or numbers that do not fit its scale, such as 0 where it takes logarithms."
         )
         missing = np.logical_or.reduce(np.isnan(values))
         if unusable and missing.all():
             raise InvalidInputError(f"dataset: no row can be predicted. {message}")
         if unusable:
-            message += " Those rows are left out."
+            message += " Those rows are left out. Check their spelling and their units."
             self.warnings.append(Notice(code="values_unusable", message=message))
         self.selection = selection.without_missing(missing)
         self._values = [own[~missing] for own in values]

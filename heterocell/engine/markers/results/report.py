@@ -166,8 +166,10 @@ def _warnings(analysis: Analysis, ranking: Ranking, result: MarkersResult) -> di
     if not _beats_chance(result.scores[0]):
         together = _beats_chance(result.all_features)
         more = " Raise max_size." * (len(analysis.table.features) > analysis.request.max_size)
-        found["no_marker_found"] = "The best set cannot be told from chance" + (
-            f", but all features together can.{more}" if together else "."
+        found["no_marker_found"] = "The best set predicts no better than chance could" + (
+            f", but all features together do.{more}"
+            if together
+            else ". Measure more cells, or try other features."
         )
     if n_clipped := sum(study.n_clipped for study in analysis.studies):
         found["target_clipped"] = (
@@ -177,18 +179,21 @@ def _warnings(analysis: Analysis, ranking: Ranking, result: MarkersResult) -> di
     if (fewest := int(ranking.class_sizes.min())) < _FEW_TEST_CELLS:
         label = result.classes[ranking.class_sizes.argmin()].label if result.classes else None
         which = "" if label is None else f" of class {label!r}"
-        found["few_test_cells"] = f"The scores rest on only {fewest} test cells{which}."
+        found["few_test_cells"] = (
+            f"The scores rest on only {fewest} test cells{which}, so they are uncertain. "
+            "Read their intervals, and measure more cells if those are too wide."
+        )
     if result.validation.groups and (n_groups := ranking.design.n_blocks) < _FEW_GROUPS:
         found["few_groups"] = (
             f"The test cells are in only {n_groups} of the groups of {result.validation.groups!r}, "
-            "so the intervals are rough."
+            "so the intervals are rough. Measure more groups to make them reliable."
         )
     if names := [
         analysis.name(ranking.sets[k]) for k in ranking.record["approximate"].nonzero()[0]
     ]:
         found["machine_approximate"] = (
-            f"The machines of {quoted(names, 5)} were not solved exactly, and may score too low. "
-            "Lower train_size, gamma or C."
+            f"The predictors of {quoted(names, 5)} were not trained to full accuracy, and may "
+            "score too low. Lower train_size, svm.gamma or svm.C."
         )
     if analysis.skipped:
         found["groups_skipped"] = (
@@ -197,6 +202,7 @@ def _warnings(analysis: Analysis, ranking: Ranking, result: MarkersResult) -> di
     if result.by and result.by.concordance is not None and result.by.concordance < _UNSTABLE:
         found["ranking_unstable"] = (
             f"The groups of {result.by.column!r} rank the sets differently "
-            f"(Kendall's W is {result.by.concordance:.2f}). See each set's spread."
+            f"(their agreement is {result.by.concordance:.2f}, where 1 is full). "
+            "See each set's spread, or choose markers for each group from by.groups."
         )
     return found

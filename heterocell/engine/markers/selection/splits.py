@@ -58,11 +58,15 @@ def split(
     counts = np.bincount(strata)
     if n < MIN_CELLS:
         raise InvalidInputError(
-            f"dataset: {n} rows can be used, and scoring needs at least {MIN_CELLS}."
+            f"dataset: {n} rows can be used, and scoring needs at least {MIN_CELLS}. "
+            "Give more rows, or leave out features that have empty values."
         )
     n_clusters = n if clusters is None else len(np.unique(clusters))
     if n_clusters < 2:
-        raise InvalidInputError("groups: all cells are in one group, so none can be held out.")
+        raise InvalidInputError(
+            "groups: all cells are in one group, so none can be set aside for the test. "
+            "Name a column with several values, or set groups to false."
+        )
     # Balanced weights undo any enrichment, so a sample can take more of a rare class.
     share = 1 / (10 * len(counts)) if request.svm.class_weight == "balanced" else 0
     small = n <= _FEW_CELLS or counts.min() <= _FEW_IN_CLASS or n_clusters <= _FEW_CLUSTERS
