@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from heterocell.engine.arrays import Ints
+from heterocell.engine.arrays import Floats, Ints
 from heterocell.engine.formulas import expression as ex
 from heterocell.engine.formulas.derivatives import gradients
 from heterocell.engine.formulas.expression import ONE, ZERO, Expr, apply, select
@@ -31,7 +31,7 @@ from heterocell.engine.solvers.pruning import without_unused_states
 from heterocell.engine.solvers.pulses import breakpoints, state_terms
 from heterocell.engine.solvers.searches import with_searches
 from heterocell.engine.solvers.steps.code import SteppedSystem, record_step
-from heterocell.engine.solvers.switches import Switches
+from heterocell.engine.solvers.switches import Guard, Switches
 from heterocell.engine.solvers.workspace import (
     Batch,
     Code,
@@ -115,101 +115,140 @@ class _Loop(NamedTuple):
     idle: list[tuple[Space, Events]]
 
 
+class _Tracked(NamedTuple):
+    """The values that the loops follow through each step.
+
+    `values` holds the readouts, the guards of switches and the `centres` of pulses, in this order.
+    `sizes` holds the size of the terms in each. They are `curved` if any is nonlinear.
+    """
+
+    values: list[Expr]
+    sizes: list[Expr]
+    readouts: list[Expr]
+    guards: list[Guard]
+    centres: list[Expr]
+    windows: Floats
+    curved: bool
+
+
+def _tracked(
+    system: System, watched: Watched, rates: list[Expr], switches: Switches, has_noise: bool
+) -> _Tracked:
+    """Return what is tracked. The readouts and the triggers add their own switches first."""
+    states = list(system.rates)
+    searched = [(value, window) for value, _, window in watched.crossings] + watched.peaks
+    readouts = switches.latch([value for value, _ in searched])
+    switches.latch([event.trigger for event in system.events])
+    guards = list(switches.guards)
+    centres = [] if has_noise else breakpoints(rates, states)
+    # A count can land exactly on a switch, so the stochastic methods look too early instead.
+    lateness = -1 if has_noise else 1
+    values = [*readouts, *(g.excess - lateness * g.margin() for g in guards), *centres]
+    sizes = [size for _, size, _ in watched.crossings]
+    sizes += [abs(peak) for peak, _ in watched.peaks]
+    sizes += [*(guard.size for guard in guards), *map(abs, centres)]
+    windows = np.array([window for _, window in searched], dtype=float).reshape(-1, 2)
+    plain = [*readouts, *(guard.excess for guard in guards), *centres]
+    curved = not has_noise and _any_nonlinear(plain, [*states, TIME])
+    return _Tracked(values, sizes, readouts, guards, centres, windows, curved)
+
+
 class Program:
     """The code of one system. Each kernel, and each method's step, is compiled on first use."""
 
     def __init__(self, observed: ObservedSystem) -> None:
-        noise = observed.noise
-        system = with_searches(observed.equations, noise is not None)
-        self._delays = Delays(system, observed.watched, noise is not None)
-        system, watched = self._delays.system, observed.watched.rewritten(self._delays.looked_up)
-        if not (noise or self._delays.times or system.guesses):
-            system = without_unused_states(system, watched.expressions())
-        self._system = system
-        self._noise = noise
+        self._noise = noise = observed.noise
         self._inputs = observed.inputs
         self._jumps = bool(noise and noise.jumps)
-        states = list(system.rates)
+        self._delays, self._system, watched = _prepared(observed)
+        system, states = self._system, list(self._system.rates)
         switches = Switches(states)
         rates = _without_negative_bases(switches.latch(list(system.rates.values())), system)
         channels = noise.channels if noise else []
         channels = [replace(c, propensity=switches.latch([c.propensity])[0]) for c in channels]
-        searched = [(value, window) for value, _, window in watched.crossings] + watched.peaks
-        readouts = switches.latch([value for value, _ in searched])
-        self.windows = np.array([window for _, window in searched], dtype=float).reshape(-1, 2)
+        tracked = _tracked(system, watched, rates, switches, noise is not None)
+        self.windows = tracked.windows
         self.first_edge = float(self.windows[self.windows > 0].min(initial=math.inf))
-        switches.latch([event.trigger for event in system.events])
-        guards = list(switches.guards)
-        centres = [] if noise else breakpoints(rates, states)
-        # A count can land exactly on a switch, so the stochastic methods look too early instead.
-        lateness = -1 if noise else 1
-        tracked = [*readouts, *(g.excess - lateness * g.margin() for g in guards), *centres]
-        sizes = [size for _, size, _ in watched.crossings]
-        sizes += [abs(peak) for peak, _ in watched.peaks]
-        sizes += [*(guard.size for guard in guards), *map(abs, centres)]
-        plain = [*readouts, *(guard.excess for guard in guards), *centres]
-        curved = not noise and _any_nonlinear(plain, [*states, TIME])
         self.depends_on_time = TIME in ex.symbols_in(rates)
-        by_state = dict(zip(states, rates, strict=True))
+
         # The tracked states come first, so that one short loop fits their dense output.
-        followed = set(ex.symbols_in(tracked + sizes))
+        followed = set(ex.symbols_in(tracked.values + tracked.sizes))
         self.states = sorted(states, key=lambda state: state not in followed)
-        self.tracked_states = self._used(tracked + sizes)
+        self.tracked_states = self._used(tracked.values + tracked.sizes)
         self.sampled_states = self._used(watched.sampled)
-        step: list[Expr] = [by_state[state] for state in self.states]
-        step_inputs: list[Expr] = []
-        if noise:
-            _refuse_smooth_time(channels, [*rates, *readouts])
-            by_state = dict(zip(self.states, step, strict=True))
-            step, step_inputs = step_kernel(
-                Noise(channels, noise.jumps), by_state, system.species, guards
-            )
         self._discrete = [name for name in system.initial if name not in system.rates]
         self._base = [*self._inputs, *self._discrete, *switches.latches]
-        self._outputs = {
-            "step": step,
-            "track": tracked + (sizes if curved else []),
-            "sample": watched.sampled,
-            "denominators": [] if noise else saturation.denominators(rates, states),
-            "state_terms": state_terms(centres, states),
-            "inspect": [*switches.latches.values(), *self._event_values(switches)],
-        }
-        rare = {"guesses": list(system.guesses.values()), "lags": self._delays.times}
-        self._outputs |= {name: outputs for name, outputs in rare.items() if outputs}
+
+        step, step_inputs = self._step(rates, channels, tracked)
+        self._outputs = {"step": step, **self._other_outputs(rates, watched, tracked, switches)}
         self._derived = hoist(self._outputs, self._base, _HOT)
         self._variables = [*self.states, TIME, *step_inputs]
         self._constants = [*self._base, *self._derived.values()]
-        self._sizes = Code(
-            n=len(states),
-            n_guesses=len(system.guesses),
-            n_inputs=len(self._inputs),
-            latch_row=len(self._inputs) + len(self._discrete),
-            derived_row=len(self._base),
-            n_step_inputs=len(step_inputs),
-            n_denominators=len(self._outputs["denominators"]),
-            n_crossings=len(watched.crossings),
-            n_peaks=len(watched.peaks),
-            n_guards=len(guards),
-            n_breakpoints=len(centres),
-            n_tracked=len(tracked),
-            curved=curved,
-            jumps=self._jumps,
-        )
+        self._sizes = self._sizes_of(watched, tracked, len(step_inputs))
         widest = max(2 * len(states) + len(self._discrete), *map(len, self._outputs.values()))
         self._rows = first_rows(self._sizes, len(self._constants), widest, len(system.events))
+
         self._procedures: dict[str, Procedure] = {}
         self._operations: dict[str, tuple[int, int]] = {}
         self._loops: dict[tuple[str, bool], _Loop] = {}
         if not noise:
-            self._stepped = SteppedSystem(
-                rates=dict(zip(self.states, self._outputs.pop("step"), strict=True)),
-                constants=self._constants,
-                n_tracked_states=len(self.tracked_states),
-                linear=[] if curved else self._outputs["track"],
-                rows=self._rows,
-                shares_levels=bool(self._delays.times),
-            )
+            self._stepped = self._stepped_system(self._outputs.pop("step"))
             self._procedure(DEFAULT_METHOD)
+
+    def _step(
+        self, rates: list[Expr], channels: list[Channel], tracked: _Tracked
+    ) -> tuple[list[Expr], list[Expr]]:
+        """Return the rates in the order of `states`, or else a stochastic step and its inputs."""
+        given = dict(zip(self._system.rates, rates, strict=True))
+        by_state = {state: given[state] for state in self.states}
+        if not self._noise:
+            return list(by_state.values()), []
+        _refuse_smooth_time(channels, [*rates, *tracked.readouts])
+        noise = Noise(channels, self._jumps)
+        return step_kernel(noise, by_state, self._system.species, tracked.guards)
+
+    def _other_outputs(
+        self, rates: list[Expr], watched: Watched, tracked: _Tracked, switches: Switches
+    ) -> dict[str, list[Expr]]:
+        """Return what each kernel but the step computes, by its name in `Code`."""
+        states = list(self._system.rates)
+        rare = {"guesses": list(self._system.guesses.values()), "lags": self._delays.times}
+        return {
+            "track": tracked.values + (tracked.sizes if tracked.curved else []),
+            "sample": watched.sampled,
+            "denominators": [] if self._noise else saturation.denominators(rates, states),
+            "state_terms": state_terms(tracked.centres, states),
+            "inspect": [*switches.latches.values(), *self._event_values(switches)],
+            **{name: outputs for name, outputs in rare.items() if outputs},
+        }
+
+    def _sizes_of(self, watched: Watched, tracked: _Tracked, n_step_inputs: int) -> Code:
+        return Code(
+            n=len(self.states),
+            n_guesses=len(self._system.guesses),
+            n_inputs=len(self._inputs),
+            latch_row=len(self._inputs) + len(self._discrete),
+            derived_row=len(self._base),
+            n_step_inputs=n_step_inputs,
+            n_denominators=len(self._outputs["denominators"]),
+            n_crossings=len(watched.crossings),
+            n_peaks=len(watched.peaks),
+            n_guards=len(tracked.guards),
+            n_breakpoints=len(tracked.centres),
+            n_tracked=len(tracked.values),
+            curved=tracked.curved,
+            jumps=self._jumps,
+        )
+
+    def _stepped_system(self, rates: list[Expr]) -> SteppedSystem:
+        return SteppedSystem(
+            rates=dict(zip(self.states, rates, strict=True)),
+            constants=self._constants,
+            n_tracked_states=len(self.tracked_states),
+            linear=[] if self._sizes.curved else self._outputs["track"],
+            rows=self._rows,
+            shares_levels=bool(self._delays.times),
+        )
 
     def _procedure(self, method: str) -> Procedure:
         if method not in self._procedures:
@@ -311,6 +350,16 @@ class Program:
                 whole = self._jumps and stored(name) in self._system.species
                 values += [apply("floor", value * factor + 0.5), ONE] if whole else [value, factor]
         return values
+
+
+def _prepared(observed: ObservedSystem) -> tuple[Delays, System, Watched]:
+    """Return the system with its searches and look-ups, and without states that nothing needs."""
+    has_noise = observed.noise is not None
+    delays = Delays(with_searches(observed.equations, has_noise), observed.watched, has_noise)
+    system, watched = delays.system, observed.watched.rewritten(delays.looked_up)
+    if not (has_noise or delays.times or system.guesses):
+        system = without_unused_states(system, watched.expressions())
+    return delays, system, watched
 
 
 def _without_negative_bases(rates: Sequence[Expr], system: System) -> list[Expr]:
