@@ -10,5 +10,7 @@ RUN pip install --no-cache-dir --constraint /source/requirements.lock /source \
     && install --directory --owner heterocell /home/heterocell/.cache
 USER 1000
 WORKDIR /home/heterocell
+# The code serves processors of the builder's type. Any other compiles its own as it starts.
+RUN heterocell compile
 EXPOSE 8000
 CMD ["heterocell", "serve", "--host", "0.0.0.0"]

@@ -1,7 +1,6 @@
 """The long-running commands: the API with its workers, and workers alone."""
 
 import fcntl
-import gc
 import os
 import signal
 import socket
@@ -14,6 +13,7 @@ from alembic.util import CommandError
 from sqlalchemy.exc import DBAPIError
 
 from heterocell import migrations
+from heterocell.loading import loading_code
 from heterocell.schemas.problems import RefusalError
 from heterocell.sdk.discovery import announced
 from heterocell.service.helpers.pool import HelperPool
@@ -77,14 +77,14 @@ def serve(settings: Settings, host: str, port: int, workers: int) -> None:
         closing(HelperPool(set_up_encryption(database, settings), folder)) as helpers,
     ):
         # Imported after the other processes have been started, so that all load at the same time.
-        import uvicorn
+        with loading_code():
+            import uvicorn
 
-        from heterocell.service.access import admin_key, admin_key_file
-        from heterocell.service.context import Services
-        from heterocell.service.front import create_front
+            from heterocell.service.access import admin_key, admin_key_file
+            from heterocell.service.context import Services
+            from heterocell.service.front import create_front
 
-        app = create_front(Services(settings, database), wake, helpers)
-        gc.freeze()
+            app = create_front(Services(settings, database), wake, helpers)
         config = uvicorn.Config(
             app,
             log_config=None,

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from celery import signals
 
+from heterocell.loading import loading_code
 from heterocell.store.settings import Settings
 from heterocell.workers import logs
 from heterocell.workers.broker import TASK, Waker, celery_app
@@ -21,7 +22,8 @@ app = celery_app(Settings())
 @cache
 def _worker() -> "Worker":
     # Imported here, so that Celery's parent process loads no numerics.
-    from heterocell.workers.loop import Worker
+    with loading_code():
+        from heterocell.workers.loop import Worker
 
     return Worker(Settings(), os.environ[GROUP_VARIABLE], Waker(app))
 

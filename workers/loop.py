@@ -11,6 +11,7 @@ from http import HTTPStatus
 
 from sqlalchemy.exc import OperationalError
 
+from heterocell.loading import loading_code
 from heterocell.schemas.problems import Problem, RefusalError
 from heterocell.store import chunks
 from heterocell.store.chunks import Claim, LostClaimError
@@ -65,7 +66,9 @@ class Worker:
             while self._drain_waiting.is_set():
                 time.sleep(_LINGER_POLL_SECONDS)
             with self._busy:
-                kind_named(name).warm_up()
+                with loading_code():
+                    kind = kind_named(name)
+                kind.warm_up()
                 # Or else each full collection walks all that has been loaded, for about 0.2 s.
                 gc.freeze()
 

@@ -17,10 +17,14 @@ from heterocell.workers.supervisor import when_parent_ends
 _SPARE_DELAY_SECONDS, _SPARE_RESTART_SECONDS = 5, 0.5
 
 
+def _run(module: str) -> None:
+    subprocess.run([sys.executable, "-P", "-m", f"heterocell.workers.{module}"], check=False)
+
+
 def _keep_spare_running() -> None:
     time.sleep(_SPARE_DELAY_SECONDS)
     while True:
-        subprocess.run([sys.executable, "-P", "-m", "heterocell.workers.spare"], check=False)
+        _run("spare")
         time.sleep(_SPARE_RESTART_SECONDS)
 
 
@@ -31,6 +35,7 @@ if __name__ == "__main__":
     warnings.simplefilter("ignore", SecurityWarning)
     # So that the API still answers at once while every core is at work.
     os.nice(5)
+    threading.Thread(target=_run, args=["precompiling"], daemon=True).start()
     threading.Thread(target=_keep_spare_running, daemon=True).start()
     quiet = ["--without-gossip", "--without-mingle", "--without-heartbeat"]
     app.worker_main(["--quiet", "worker", "--concurrency", sys.argv[1], *quiet])

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from heterocell.cli.console import plain_errors
+from heterocell.loading import loading_code
 
 if TYPE_CHECKING:
     from heterocell.store.settings import Settings
@@ -37,7 +38,8 @@ def serve(
     workers: Annotated[int, typer.Option(min=0, help="Local worker processes.")] = _CORES,
 ) -> None:
     """Migrate, serve the API, and supervise local workers."""
-    from heterocell.service import commands
+    with loading_code():
+        from heterocell.service import commands
 
     with plain_errors():
         commands.serve(_settings(data_dir), host, port, workers)
@@ -71,6 +73,15 @@ def migrate(data_dir: DataDir = None) -> None:
 
     with plain_errors():
         commands.open_database(_settings(data_dir))
+
+
+@app.command("compile")
+def compile_ahead() -> None:
+    """Compile for this processor now, so that no first job has to wait for it."""
+    from heterocell.workers.precompiling import compile_all
+
+    with plain_errors():
+        compile_all()
 
 
 @app.command()

@@ -17,11 +17,14 @@ from importlib import import_module
 from pathlib import Path
 from typing import NoReturn
 
-from fastapi import FastAPI
+from heterocell.loading import loading_code
 
-from heterocell.service.app import create_app
-from heterocell.service.helpers.answering import answer_calls
-from heterocell.workers import kinds, logs
+with loading_code():
+    from fastapi import FastAPI
+
+    from heterocell.service.app import create_app
+    from heterocell.service.helpers.answering import answer_calls
+    from heterocell.workers import kinds, logs
 
 # One of these is loaded whenever no helper has been asked for during a pause.
 LATER_MODULES = [
@@ -40,7 +43,8 @@ def _fork_helpers(control: socket.socket, folder: Path) -> None:
         # Or else a helper's garbage collector would copy all the memory that it shares.
         gc.freeze()
         if modules and not select.select([control], [], [], _PAUSE_SECONDS)[0]:
-            import_module(modules.pop(0))
+            with loading_code():
+                import_module(modules.pop(0))
             continue
         message, handles, *_ = socket.recv_fds(control, 1, 1)
         if not message:

@@ -3,14 +3,19 @@
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 
+import numpy as np
+import polars as pl
+
 from heterocell.engine.mixtures.modelling.specification import Specification
 from heterocell.engine.multivariate.fitting.fit import MultivariateFit
 from heterocell.engine.multivariate.fitting.report import report
 from heterocell.engine.multivariate.fitting.study import solve
 from heterocell.engine.multivariate.modelling.sample import MultivariateSample
+from heterocell.engine.multivariate.modelling.specification import MultivariateSpecification
 from heterocell.engine.subpopulations.columns import MembershipTable
-from heterocell.engine.tables.selection import SelectedRows
+from heterocell.engine.tables.selection import RowFilter, SelectedRows
 from heterocell.schemas.base import Notice
+from heterocell.schemas.mixture import MixtureRequest
 from heterocell.schemas.mixture_results import FittedMixture
 from heterocell.schemas.observations import Censoring
 from heterocell.schemas.resources import Column
@@ -62,6 +67,16 @@ class MultivariateJob(MixtureKind):
         if current.state["step"] == "groups":
             return self._gather(list(outputs))
         return self._after_rows(current)
+
+    @classmethod
+    def warm_up(cls) -> None:
+        frame = pl.DataFrame({"a": np.sin(np.arange(24.0)), "b": np.cos(np.arange(24.0) ** 2)})
+        columns = [Column(name=name, type="number") for name in frame.columns]
+        selection = RowFilter(None, columns).select(lambda _: frame, frame.columns)
+        given = {"observe": frame.columns, "family": "normal", "components": 1}
+        request = MixtureRequest.model_validate({"dataset": "any", **given})
+        sample = MultivariateSample(MultivariateSpecification(request, columns), selection)
+        solve(sample, 0, np.zeros(1, dtype=np.int64))
 
     def _layout(
         self, components: Sequence[str], subpopulations: Sequence[str], outliers: bool

@@ -23,7 +23,7 @@ from heterocell.schemas.population import Fitted
 from heterocell.schemas.problems import InvalidInputError, suggestion
 from heterocell.schemas.readouts import Crossing
 from heterocell.schemas.resources import Column
-from heterocell.schemas.simulation import SimulationRequest, SimulationResult
+from heterocell.schemas.simulation import Method, SimulationRequest, SimulationResult
 from heterocell.workers.contract import Arrays, Finished, Kind, Output, Reference, Round
 
 if TYPE_CHECKING:
@@ -124,11 +124,7 @@ class SimulationJob(Kind[SimulationRequest]):
 
     @classmethod
     def warm_up(cls) -> None:
-        readouts = {"death": Crossing(type="time_to", of="C3a", threshold=5000)}
-        request = SimulationRequest(model="caspase", cells=1, t_end=1, readouts={**readouts})
-        design = Design(request, built_in_sbml(request.model))
-        experiment = Experiment(design, CellSampler(request, design.network, {}), 1, None)
-        experiment.run(0, 1, None, np.zeros(1, dtype=np.int64))
+        simulate_one_cell(built_in_sbml("caspase"), "C3a")
 
     @cached_property
     def _datasets(self) -> dict[str, str]:
@@ -227,6 +223,15 @@ class SimulationJob(Kind[SimulationRequest]):
         self.design.check_size(cells, conditions)
         table = self.inputs.frame(self._datasets["conditions"]) if "conditions" in rows else None
         return Experiment(self.design, self._sampler(fits), cells, table)
+
+
+def simulate_one_cell(sbml: str, symbol: str, method: Method = "ode") -> None:
+    """Run a model briefly, so that the code which it needs is compiled or loaded."""
+    readouts = {"reached": Crossing(type="time_to", of=symbol, threshold=5000)}
+    request = SimulationRequest(model="any", cells=1, t_end=1, readouts={**readouts}, method=method)
+    design = Design(request, sbml)
+    experiment = Experiment(design, CellSampler(request, design.network, {}), 1, None)
+    experiment.run(0, 1, None, np.zeros(1, dtype=np.int64))
 
 
 KIND = SimulationJob

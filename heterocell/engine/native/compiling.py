@@ -1,7 +1,6 @@
 """Shortens the wait for numba when a function is not on disk yet."""
 
 import fcntl
-import gc
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -12,8 +11,10 @@ from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
 from numba.core.compiler_lock import global_compiler_lock
 
+from heterocell.loading import collector_paused
+
 # The process that holds a lock may be frozen, so nobody waits for it longer than this.
-_LONGEST_WAIT_SECONDS, _POLL_SECONDS = 15.0, 0.02
+_LONGEST_WAIT_SECONDS, _POLL_SECONDS = 10.0, 0.02
 
 
 class _IntermediateLibrary(JITCodeLibrary):  # type: ignore[misc]
@@ -65,7 +66,7 @@ def compile_in_turn(dispatcher: Any) -> None:
         with global_compiler_lock:
             if any(folder.glob(f"*.{name}-*.nbc")):
                 return load_or_compile(signature)
-            with _locked(folder / f"{name}.lock"), _without_garbage_collection():
+            with _locked(folder / f"{name}.lock"), collector_paused():
                 return _with_room_for_frames(load_or_compile, signature)
 
     dispatcher.compile = in_turn
@@ -83,18 +84,6 @@ def _locked(file: Path) -> Iterator[None]:
                 break
             time.sleep(_POLL_SECONDS)
         yield
-
-
-@contextmanager
-def _without_garbage_collection() -> Iterator[None]:
-    """numba makes so many lasting objects that collections would take a tenth of its time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 def _with_room_for_frames(function: Callable[[Any], Any], argument: Any) -> Any:

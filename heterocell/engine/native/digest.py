@@ -2,10 +2,23 @@
 
 import hashlib
 import re
+from functools import cache
 from pathlib import Path
+
+import platformdirs
 
 # The linter allows no relative import. A pattern is far quicker than parsing at every start.
 _IMPORT = re.compile(r"^ *(?:from ([\w.]+) import (\([^)]*|.*)|import ([\w.]+))", re.MULTILINE)
+
+
+@cache
+def cache_folder(module: str) -> Path:
+    """Return a folder named after the source of a module and of all that it imports.
+
+    numba checks only a function's own file, but its callees and constants may be in others.
+    """
+    digest = source_digest(module, Path(__file__).parents[3])
+    return platformdirs.user_cache_path("heterocell") / digest
 
 
 def source_digest(module: str, root: Path) -> str:

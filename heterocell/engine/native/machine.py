@@ -2,18 +2,16 @@
 
 from collections.abc import Callable
 from functools import cache
-from pathlib import Path
 from threading import RLock
 from typing import Any, TypeVar, cast
 
 import llvmlite.binding as llvm
 import numba
 import numpy as np
-import platformdirs
 
 from heterocell.engine.arrays import Floats
 from heterocell.engine.native.compiling import CalleeCompiler, compile_in_turn
-from heterocell.engine.native.digest import source_digest
+from heterocell.engine.native.digest import cache_folder
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -26,20 +24,10 @@ _OPTIONS = {"error_model": "numpy", "fastmath": {"contract"}, "no_cfunc_wrapper"
 _choosing_folder = RLock()
 
 
-@cache
-def _cache_folder(module: str) -> str:
-    """Return a folder named after the source of a module and of all that it imports.
-
-    numba checks only a function's own file, but its callees and constants may be in others.
-    """
-    digest = source_digest(module, Path(__file__).parents[3])
-    return str(platformdirs.user_cache_path("heterocell") / digest)
-
-
 def compiled(function: Function) -> Function:
     """Compile a function on first use and keep it on disk. It frees the GIL; 1/0 is infinity."""
     with _choosing_folder:
-        numba.config.CACHE_DIR = _cache_folder(function.__module__)
+        numba.config.CACHE_DIR = str(cache_folder(function.__module__))
         dispatcher = numba.njit(cache=True, nogil=True, **_OPTIONS)(function)
     compile_in_turn(dispatcher)
     return cast(Function, dispatcher)
@@ -63,7 +51,7 @@ def with_fixed_types(function: Function) -> Function:
 def c_function(function: Callable[..., None]) -> Callable[..., Any]:
     """Return what compiles `function` for some argument types, to a C function kept on disk."""
     # The source is hashed now, while it is still the source that was imported.
-    folder = _cache_folder(function.__module__)
+    folder = str(cache_folder(function.__module__))
 
     @cache
     def compile_for(*arguments: Any) -> Any:
