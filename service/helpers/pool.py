@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import math
 import os
 import shutil
 import signal
@@ -32,8 +33,12 @@ _FILE_LIMITS = {
 _CHECK_SECONDS = 0.1
 # A helper that has loaded all the code takes most of this before it does any work.
 _LEAST_LIMIT_BYTES = 768 * 2**20
-# An idle helper ends if it holds this much, or if it is not among the last few in use.
+# An idle helper ends at once if it holds this much, or after a while if it is not among the last
+# few in use.
 _IDLE_BYTES, _IDLE_SECONDS, _ALWAYS_KEPT = 1536 * 2**20, 60, 3
+# A process keeps much of what it has freed. So an idle helper that is this much larger than the
+# template ends at the next look, unless it holds columns that the explorer has lately drawn.
+_GROWTH_BYTES, _LOOK_SECONDS, _DRAWN_SECONDS = 256 * 2**20, 10, 300
 _REMEMBERED_PATHS = 64
 
 
@@ -50,6 +55,12 @@ class ParserCrashError(InvalidInputError):
         super().__init__("The file made its parser crash. Is it damaged?")
 
 
+def _memory_of(pid: int) -> int:
+    with suppress(psutil.NoSuchProcess):
+        return int(psutil.Process(pid).memory_info().rss)
+    return 0
+
+
 class _Helper:
     def __init__(
         self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, pid: int, folder: Path
@@ -61,12 +72,11 @@ class _Helper:
         # It may still have the code and the columns that these needed.
         self.paths: deque[str] = deque(maxlen=_REMEMBERED_PATHS)
         self.last_used = time.monotonic()
+        self.last_drawn = -math.inf
 
     @property
     def memory(self) -> int:
-        with suppress(psutil.NoSuchProcess):
-            return int(self._process.memory_info().rss)
-        return 0
+        return _memory_of(self._process.pid)
 
     def familiarity(self, path: str) -> tuple[bool, bool]:
         """Tell whether it has lately answered this path, and whether one that ends alike."""
@@ -185,20 +195,29 @@ class HelperPool:
         if path not in helper.paths:
             helper.paths.append(path)
         helper.last_used = time.monotonic()
+        if path.endswith("/density"):
+            helper.last_drawn = helper.last_used
         self._idle.append(helper)
         if helper.memory > min(_IDLE_BYTES, self._most_bytes):
             self._retire(helper)
-        if len(self._idle) > _ALWAYS_KEPT and not self._trimming:
-            self._trim()
+        self._trim_later()
+
+    def _trim_later(self) -> None:
+        if not self._trimming:
+            self._trimming = True
+            asyncio.get_running_loop().call_later(_LOOK_SECONDS, self._trim)
 
     def _trim(self) -> None:
-        """End the helpers that have long been idle, and look again later if more may be."""
-        for helper in self._idle[:-_ALWAYS_KEPT]:
-            if time.monotonic() - helper.last_used > _IDLE_SECONDS:
-                self._retire(helper)
-        self._trimming = len(self._idle) > _ALWAYS_KEPT
-        if self._trimming:
-            asyncio.get_running_loop().call_later(_IDLE_SECONDS, self._trim)
+        """End the helpers that are large or have long been idle, and look again if more may be."""
+        now, bound = time.monotonic(), _memory_of(self._template.pid) + _GROWTH_BYTES
+        large = [each for each in self._idle if each.memory > bound]
+        ending = {each for each in large if now - each.last_drawn > _DRAWN_SECONDS}
+        ending |= {e for e in self._idle[:-_ALWAYS_KEPT] if now - e.last_used > _IDLE_SECONDS}
+        for helper in ending:
+            self._retire(helper)
+        self._trimming = False
+        if len(self._idle) > _ALWAYS_KEPT or not ending.issuperset(large):
+            self._trim_later()
 
     def _retire(self, helper: _Helper) -> None:
         self._idle.remove(helper)
