@@ -14,11 +14,10 @@ import polars as pl
 from pydantic_core import to_json
 
 from heterocell.engine.tables.formats.export import as_csv
-from heterocell.schemas.jobs import RESULTS
 from heterocell.schemas.resources import Dataset
 from heterocell.sdk.result_tables import Row, tables_of
 from heterocell.service.context import Context
-from heterocell.service.routes.jobs import get_result, read_job
+from heterocell.service.routes.jobs import read_job, read_result
 from heterocell.service.routes.plots import plots_of
 from heterocell.store import datasets, tables
 
@@ -37,8 +36,8 @@ class Report:
     def __init__(self, call: Context, job: str) -> None:
         self._call = call
         self.job = read_job(call, job)
-        self._json = bytes(get_result(call, job).body)
-        self.tables = tables_of(RESULTS.validate_json(self._json))
+        self._result = read_result(call, job)
+        self.tables = tables_of(self._result)
         self.title = f"heterocell {self.job.kind} job {job}"
         with call.database.read() as connection:
             made = connection.execute(tables.datasets.select().where(tables.datasets.c.job == job))
@@ -66,7 +65,7 @@ class Report:
         drawings = plots_of(self._call, self.job.id)
         return {
             "request.json": lambda: [to_json(self.job.request, indent=2)],
-            "result.json": lambda: [self._json],
+            "result.json": lambda: [self._result.model_dump_json(by_alias=True).encode()],
             **{f"{name}.csv": partial(table, name) for name in self.tables},
             **{f"{name}-rows.csv": partial(rows, name) for name in self.datasets},
             **{f"{name}.png": partial(plot, name) for name in drawings},

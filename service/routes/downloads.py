@@ -10,18 +10,17 @@ from fastapi.responses import StreamingResponse
 
 from heterocell.engine.tables.formats.export import as_csv
 from heterocell.engine.tables.selection import RowFilter
-from heterocell.schemas.jobs import RESULTS, AnyResult
 from heterocell.schemas.plots import FlatTable, FlatTables
 from heterocell.schemas.problems import ConflictError, NotFoundError, suggestion
 from heterocell.sdk.display import header_of
 from heterocell.sdk.result_tables import Row, tables_of
 from heterocell.sdk.summary import main_columns
 from heterocell.service import routing
-from heterocell.service.context import Call, Context
+from heterocell.service.context import Call
 from heterocell.service.lims.report import frame_of
 from heterocell.service.routes.brushes import Brush, where_of
 from heterocell.service.routes.datasets import get_dataset
-from heterocell.service.routes.jobs import get_result
+from heterocell.service.routes.jobs import read_result
 from heterocell.store import datasets
 from heterocell.workers.inputs import StoredInputs
 
@@ -32,10 +31,6 @@ _CSV: dict[str, Any] = {
 }
 
 
-def _result(call: Context, job: str) -> AnyResult:
-    return RESULTS.validate_json(bytes(get_result(call, job).body))
-
-
 @of_jobs.get("/{id}/tables")
 def list_tables(
     call: Call,
@@ -43,7 +38,7 @@ def list_tables(
     limit: Annotated[int, Query(ge=1, le=10_000, description="Rows of each table.")] = 200,
 ) -> FlatTables:
     """Return a job's result as flat tables, the main one first; 409 unless it has succeeded."""
-    result = _result(call, id)
+    result = read_result(call, id)
 
     def flat(name: str, rows: list[Row]) -> FlatTable:
         first = rows[:limit]
@@ -58,7 +53,7 @@ def list_tables(
 @of_jobs.get("/{id}/tables/{name}.csv", **_CSV)
 def get_table(call: Call, id: str, name: str) -> Response:
     """Return all rows of one of a result's tables."""
-    tables = {key: rows for key, rows in tables_of(_result(call, id)).items() if rows}
+    tables = {key: rows for key, rows in tables_of(read_result(call, id)).items() if rows}
     if name not in tables:
         raise NotFoundError(f"The result has no table {name[:100]!r}. {suggestion(name, tables)}")
     return Response(b"".join(as_csv(iter([frame_of(tables[name])]))), media_type="text/csv")

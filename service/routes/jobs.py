@@ -7,7 +7,16 @@ from typing import Annotated, Any
 import sqlalchemy as sa
 from fastapi import Body, Query, Response
 
-from heterocell.schemas.jobs import KINDS, UNFINISHED, AnyRequest, AnyResult, Job, JobPage, Status
+from heterocell.schemas.jobs import (
+    KINDS,
+    RESULTS,
+    UNFINISHED,
+    AnyRequest,
+    AnyResult,
+    Job,
+    JobPage,
+    Status,
+)
 from heterocell.schemas.problems import ConflictError, InvalidInputError, TooManyError, suggestion
 from heterocell.schemas.resources import Renaming
 from heterocell.service import routing
@@ -121,6 +130,12 @@ def rename_job(call: Call, id: str, request: Renaming) -> Job:
 @router.get("/{id}/result", response_model=AnyResult)
 def get_result(call: Call, id: str) -> Response:
     """Return a job's result; 409 unless the job has succeeded."""
+    text = read_result(call, id).model_dump_json(by_alias=True)
+    return Response(text, media_type="application/json")
+
+
+def read_result(call: Context, id: str) -> AnyResult:
+    """Return a job's result. One from an earlier version gets the defaults of newer fields."""
     own = tables.results.c
     with call.database.read() as connection:
         job = _job(catalogue.find(connection, tables.jobs, call.project, id))
@@ -130,7 +145,7 @@ def get_result(call: Call, id: str) -> Response:
         cause = job.error.detail if job.error else remedy
         message = f"There is no result: the job's status is {job.status}. {cause}"
         raise ConflictError(message.strip())
-    return Response(text, media_type="application/json")
+    return RESULTS.validate_json(text)
 
 
 @router.post("/{id}/cancel")

@@ -72,6 +72,9 @@ def test_a_released_database_opens_and_its_results_can_be_built_on(stored, backe
         assert opened.keys() == results.keys()
         for job, result in opened.items():
             assert contains(result.model_dump(mode="json", by_alias=True), json.loads(results[job]))
+            # The command prints this text, and fills in no defaults of its own.
+            served = client._transport.call("GET", f"/v1/jobs/{job}/result").json()
+            assert served == result.model_dump(mode="json", by_alias=True)
             assert all(result.plot(name).content() for name in result.plots()[:1])
         assert {each.id: len(client.table(each)) for each in client.datasets()} == sizes
         assert [each.project for each in (*client.keys(), *client.connections())] == ["lab"] * 2
