@@ -1,9 +1,12 @@
 """The `heterocell` command. The light client has only the commands that call a service."""
 
-import typer
+from heterocell.loading import loading_code
 
-from heterocell.cli import remote, server
-from heterocell.sdk.installation import has_service
+with loading_code():
+    import typer
+
+    from heterocell.cli import remote, server
+    from heterocell.sdk.installation import has_service
 
 app = typer.Typer(
     help="Which subpopulations a clone has, and what causes them.",

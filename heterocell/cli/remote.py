@@ -1,9 +1,12 @@
-"""The commands that call a service. They import the SDK late, so that help comes at once."""
+"""The commands that call a service.
+
+Imports would take most of a call's time. So these work on plain JSON, and import httpx late.
+"""
 
 import json
 import sys
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
@@ -11,12 +14,12 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import typer
 
 from heterocell.cli.console import plain_errors
+from heterocell.loading import hidden, loading_code
 from heterocell.sdk.display import as_text, printable
 from heterocell.sdk.summary import summary_text
 
 if TYPE_CHECKING:
-    from heterocell.sdk.client import Client
-    from heterocell.sdk.results import Result
+    from heterocell.sdk.json_calls import Json, JsonCalls
 
 app = typer.Typer()
 keys = typer.Typer(
@@ -43,11 +46,16 @@ _FILTERED = {"status": ("jobs", "deliveries"), "metadata": ("jobs", "datasets")}
 
 
 @contextmanager
-def _client() -> Iterator["Client"]:
-    from heterocell.sdk.client import Client
+def _client() -> Iterator["JsonCalls"]:
+    # httpx would load those two, which only async code needs.
+    with loading_code(), hidden("anyio", "trio"):
+        from heterocell.sdk.json_calls import JsonCalls
+        from heterocell.sdk.transport import Transport
 
-    with plain_errors(), Client(retries=4) as client:
-        yield client
+        with plain_errors():
+            transport = Transport(retries=4)
+    with plain_errors(), closing(transport):
+        yield JsonCalls(transport)
 
 
 def _pairs(given: list[str] | None, form: str = "metadata as NAME=VALUE") -> dict[str, str]:
@@ -56,14 +64,18 @@ def _pairs(given: list[str] | None, form: str = "metadata as NAME=VALUE") -> dic
     return dict(each.split("=", 1) for each in given or ())
 
 
-def _print_result(result: "Result", as_json: bool) -> None:
-    fields = result.model_dump(mode="json", by_alias=True)
+def _print_result(job: "Json", content: bytes, as_json: bool) -> None:
+    fields = json.loads(content)
     if as_json:
-        typer.echo(json.dumps({"job": result.id, **fields}))
+        typer.echo(json.dumps({"job": job["id"], **fields}))
         return
-    typer.echo(f"job: {result.id}\n{summary_text(fields)}")
-    for warning in result.warnings:
-        typer.echo(f"Warning: {printable(warning.message)}", err=True)
+    typer.echo(f"job: {job['id']}\n{summary_text(fields)}")
+    for warning in fields["warnings"]:
+        typer.echo(f"Warning: {printable(warning['message'])}", err=True)
+
+
+def _print_field(item: "Json", field: str, as_json: bool) -> None:
+    typer.echo(json.dumps(item) if as_json else item[field])
 
 
 @app.command(rich_help_panel=_PANEL)
@@ -101,12 +113,11 @@ def upload(
     options["metadata"] = _pairs(metadata)
     with _client() as client:
         if model or file.suffix.lower() in _MODEL_SUFFIXES:
-            stored = client.upload_model(file)
-            typer.echo(stored.model_dump_json() if as_json else stored.id)
+            _print_field(client.upload_model(file), "id", as_json)
             return
         dataset = client.upload_dataset(file, **options)
-        typer.echo(dataset.model_dump_json() if as_json else dataset.id)
-        for note in dataset.reading.notes if dataset.reading and not as_json else ():
+        _print_field(dataset, "id", as_json)
+        for note in dataset["reading"]["notes"] if dataset["reading"] and not as_json else ():
             typer.echo(f"Note: {printable(note)}", err=True)
 
 
@@ -124,10 +135,9 @@ def submit(
         content = sys.stdin.buffer.read() if file == Path("-") else file.read_bytes()
         request = client.with_uploads(_request_in(content), file.parent)
         if wait:
-            _print_result(client.run(request, timeout), as_json)
+            _print_result(*client.run(request, timeout), as_json)
         else:
-            job = client.submit(request)
-            typer.echo(job.model_dump_json() if as_json else job.id)
+            _print_field(client.submit(request), "id", as_json)
 
 
 def _request_in(content: bytes) -> dict[str, Any]:
@@ -150,11 +160,11 @@ def _request_in(content: bytes) -> dict[str, Any]:
 def result(job: str, timeout: Timeout = None, as_json: AsJson = False) -> None:
     """Follow a job to its end, and print its result."""
     with _client() as client:
-        _print_result(client.result(job, timeout), as_json)
+        _print_result(*client.result(job, timeout), as_json)
 
 
-def _print_list(collection: str, items: Iterable[Any], as_json: bool) -> None:
-    rows = [item.model_dump(mode="json") for item in items]
+def _print_list(collection: str, items: Iterable["Json"], as_json: bool) -> None:
+    rows = list(items)
     if as_json:
         typer.echo(json.dumps(rows))
     else:
@@ -175,15 +185,14 @@ def list_stored(
     if any(what not in _FILTERED[name] for name in filters):
         raise typer.BadParameter(f"That filter is not for {what}.")
     with _client() as client:
-        _print_list(what, islice(getattr(client, what)(**filters), limit or None), as_json)
+        _print_list(what, islice(client.items(f"/v1/{what}", **filters), limit or None), as_json)
 
 
 @app.command(rich_help_panel=_PANEL)
 def cancel(job: str, as_json: AsJson = False) -> None:
     """Cancel a job, and print its status."""
     with _client() as client:
-        ended = client.cancel(job)
-        typer.echo(ended.model_dump_json() if as_json else ended.status)
+        _print_field(client.cancel(job), "status", as_json)
 
 
 def _of_plot(help: str) -> Any:
@@ -248,15 +257,14 @@ def create_key(
 ) -> None:
     """Print a new key of a project. It is shown this once."""
     with _client() as client:
-        key = client.create_key(project, name, access)
-        typer.echo(key.model_dump_json() if as_json else key.secret)
+        _print_field(client.create_key(project, name, access), "secret", as_json)
 
 
 @keys.command("list")
 def list_keys(project: str | None = None, as_json: AsJson = False) -> None:
     """List the keys, without their secrets."""
     with _client() as client:
-        _print_list("keys", client.keys(project), as_json)
+        _print_list("keys", client.items("/v1/keys", project=project), as_json)
 
 
 @keys.command("revoke")

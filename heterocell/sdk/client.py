@@ -1,8 +1,6 @@
 """The Python SDK."""
 
-import os
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypeVar
 
 from heterocell.schemas.base import Label
@@ -14,7 +12,8 @@ from heterocell.schemas.population import Distribution, VaryAll
 from heterocell.schemas.resources import Dataset, Model
 from heterocell.schemas.simulation import Readout
 from heterocell.sdk import results
-from heterocell.sdk.calls import AnyJobRequest, Calls, FilePath
+from heterocell.sdk.calls import AnyJobRequest, Calls
+from heterocell.sdk.json_calls import FilePath
 from heterocell.sdk.results import (
     Calibration,
     Description,
@@ -34,9 +33,6 @@ Data: TypeAlias = "Dataset | Job | Result | FilePath | pd.DataFrame | pl.DataFra
 """A dataset or what yields one, its id, a file's path, or a DataFrame."""
 Fields = Mapping[str, Any]
 Kind = TypeVar("Kind", bound=Result)
-
-_DATASET_FIELDS = ("dataset", "datasets", "cells_from", "conditions")
-_IDS = ("dataset_", "job_", "model_")
 
 
 class Client(Calls):
@@ -163,47 +159,11 @@ class Client(Calls):
 
     def run(self, request: AnyJobRequest, timeout: float | None = None) -> Any:
         """Submit, wait, and return the result. Ctrl-C cancels the job."""
-        job = self.submit(self.with_uploads(request) if isinstance(request, Mapping) else request)
-        try:
-            return self.result(job, timeout)
-        except KeyboardInterrupt:
-            self.cancel(job)
-            raise
+        stored = self.with_uploads(request) if isinstance(request, Mapping) else request
+        job, content = self._json.run(stored, timeout)
+        return results.bound(self, job["id"], job["kind"], content)
 
     def result(self, job: Job | str, timeout: float | None = None) -> Any:
         """Wait for a job and return its result. Raises `JobError` unless it succeeds."""
-        ended, content = self._result_json(job, timeout)
-        return results.bound(self, ended.id, ended.kind, content)
-
-    def with_uploads(self, request: Fields, folder: FilePath = ".") -> dict[str, Any]:
-        """Return the request with its files and DataFrames uploaded and replaced by their ids."""
-        uploaded: dict[Path, str] = {}
-
-        def stored(value: Any, is_model: bool) -> Any:
-            if isinstance(value, list):
-                return [stored(each, is_model) for each in value]
-            if hasattr(value, "to_frame"):
-                value = value.to_frame()
-            if hasattr(value, "to_parquet") or hasattr(value, "write_parquet"):
-                return self.upload_dataset(value).id
-            if not isinstance(value, str | os.PathLike):
-                return value
-            path = Path(folder, value).expanduser()
-            is_word = isinstance(value, str) and not path.suffix
-            if is_word and (str(value).startswith(_IDS) or not path.is_file()):
-                return value
-            if path not in uploaded:
-                uploaded[path] = (self.upload_model if is_model else self.upload_dataset)(path).id
-            return uploaded[path]
-
-        def within(part: Any) -> Any:
-            if not isinstance(part, Mapping):
-                return part
-            named = (name for name in (*_DATASET_FIELDS, "model") if name in part)
-            return {**part, **{name: stored(part[name], name == "model") for name in named}}
-
-        nested = {name: within(request[name]) for name in ("join", "ode") if name in request}
-        for name in ("stack", "data"):
-            if isinstance(request.get(name), list):
-                nested[name] = list(map(within, request[name]))
-        return {**within(request), **nested}
+        ended, content = self._json.result(job, timeout)
+        return results.bound(self, ended["id"], ended["kind"], content)

@@ -9,10 +9,10 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from heterocell.sdk.calls import FilePath
 from heterocell.sdk.client import Client
 from heterocell.sdk.errors import UnreachableError
 from heterocell.sdk.installation import has_service
+from heterocell.sdk.json_calls import FilePath
 
 _SHARED_WITH_OTHERS = ("HETEROCELL_DATABASE_URL", "HETEROCELL_BROKER_URL")
 

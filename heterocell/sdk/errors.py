@@ -7,8 +7,11 @@ HeterocellError
 └── UnreachableError  no service answered
 """
 
-from heterocell.schemas.jobs import Job
-from heterocell.schemas.problems import Problem
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from heterocell.schemas.jobs import Job
+    from heterocell.schemas.problems import Problem
 
 
 class HeterocellError(Exception):
@@ -18,7 +21,7 @@ class HeterocellError(Exception):
 class RequestError(HeterocellError):
     """The service refused a call, with an HTTP `status` and a `detail`."""
 
-    def __init__(self, problem: Problem) -> None:
+    def __init__(self, problem: "Problem") -> None:
         super().__init__(problem.detail)
         self.status, self.detail = problem.status, problem.detail
 
@@ -26,7 +29,7 @@ class RequestError(HeterocellError):
 class JobError(HeterocellError):
     """A job failed or was cancelled."""
 
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: "Job") -> None:
         self.job = job
         self.detail = job.error.detail if job.error else "It was cancelled."
         super().__init__(f"Job {job.id} has no result. {self.detail}")
@@ -35,7 +38,7 @@ class JobError(HeterocellError):
 class WaitTimeoutError(HeterocellError, TimeoutError):
     """The time to wait is over, and the job is still queued or running."""
 
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: "Job") -> None:
         super().__init__(f"Job {job.id} is still {job.status}. Wait again, or cancel it.")
         self.job = job
 

@@ -21,8 +21,8 @@ from heterocell.schemas.sensitivity import SensitivityResult
 from heterocell.schemas.simulation import SimulationResult
 from heterocell.schemas.table_jobs import DescribeResult, TransformResult
 from heterocell.sdk import frames
-from heterocell.sdk.calls import FilePath
 from heterocell.sdk.display import printable
+from heterocell.sdk.json_calls import FilePath
 from heterocell.sdk.plot import Plot
 from heterocell.sdk.result_tables import Row, tables_of
 from heterocell.sdk.summary import brief, summary_html, summary_text

@@ -2,20 +2,26 @@
 
 import os
 import secrets
+import ssl
 import time
 from collections.abc import Iterator
 from contextlib import closing
 from ipaddress import ip_address
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, TYPE_CHECKING, Any
 
-import httpx
-from pydantic import ValidationError
-
-from heterocell.schemas.problems import Problem
+from heterocell.loading import hidden
 from heterocell.sdk.discovery import local_service
 from heterocell.sdk.errors import RequestError, UnreachableError
 
+# httpx would load its own command too, with click and rich.
+with hidden("httpx._main"):
+    import httpx
+
+if TYPE_CHECKING:
+    from heterocell.schemas.problems import Problem
+
+TIMEOUT_SECONDS = 300
 _TRANSIENT = (429, 502, 503, 504)
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 5.0
 
@@ -25,11 +31,11 @@ class Transport:
 
     def __init__(
         self,
-        url: str | None,
-        api_key: str | None,
-        timeout: float,
-        retries: int,
-        transport: httpx.BaseTransport | None,
+        url: str | None = None,
+        api_key: str | None = None,
+        timeout: float = TIMEOUT_SECONDS,
+        retries: int = 0,
+        transport: httpx.BaseTransport | None = None,
     ) -> None:
         url = url or os.getenv("HETEROCELL_URL")
         key = api_key or os.getenv("HETEROCELL_API_KEY")
@@ -39,16 +45,20 @@ class Transport:
                 "No service is known. Run `heterocell serve`, or set HETEROCELL_URL."
             )
         self.url = url.rstrip("/")
+        self.timeout = timeout
         self._retries = retries
         # The local key goes to the local service only.
         is_local = self.url.replace("//localhost", "//127.0.0.1") == local_url
         key = key or (local_key if is_local else None)
+        address = httpx.URL(self.url)
         self._http = httpx.Client(
             base_url=self.url,
             headers={"Authorization": f"Bearer {key.strip()}"} if key else {},
             timeout=httpx.Timeout(timeout, connect=10),
             transport=transport,
-            trust_env=not _is_loopback(httpx.URL(self.url).host),
+            trust_env=not _is_loopback(address.host),
+            # Loading certificates is slow. Plain HTTP gets a context that trusts none.
+            verify=address.scheme != "http" or ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT),
         )
 
     def close(self) -> None:
@@ -119,7 +129,12 @@ def _is_relayed(reply: httpx.Response) -> bool:
     return reply.status_code == 502 and "problem" in reply.headers.get("content-type", "")
 
 
-def _problem_in(reply: httpx.Response) -> Problem:
+def _problem_in(reply: httpx.Response) -> "Problem":
+    # Imported here, so that the command builds this model only for a refusal.
+    from pydantic import ValidationError
+
+    from heterocell.schemas.problems import Problem
+
     try:
         return Problem.model_validate_json(reply.content)
     except ValidationError:

@@ -1,4 +1,6 @@
 import json
+import subprocess
+import sys
 import zipfile
 
 import pandas as pd
@@ -92,3 +94,18 @@ def test_keys_are_made_and_revoked(run):
     [key] = json.loads(run("keys list --project visitors --json"))
     run(f"keys revoke {key['id']}")
     assert "revoked" in run("list", code=3, env={"HETEROCELL_API_KEY": secret})
+
+
+def test_a_call_loads_neither_the_schemas_nor_the_optional_parts_of_httpx(run, tmp_path):
+    (tmp_path / "x.csv").write_text("x\n1\n2\n")
+    script = """if True:
+        import atexit, sys
+        from heterocell.cli import app
+        atexit.register(lambda: print(*sys.modules))
+        app(["result", sys.argv[1]])"""
+    request = json.dumps({"kind": "transform", "dataset": "x.csv", "derive": {"y": "2 * x"}})
+    job = json.loads(run("submit - --json", input=request))["job"]
+    ran = subprocess.run([sys.executable, "-c", script, job], capture_output=True, check=True)
+    printed = ran.stdout.decode().split()
+    assert {job, "httpx"} <= set(printed)
+    assert not {"heterocell.schemas.base", "rich", "click", "anyio", "trio"} & set(printed)
