@@ -51,9 +51,11 @@ from heterocell.workers.inputs import StoredInputs
 from heterocell.workers.titles import dataset_titles, fit_titles
 
 
-def gallery(job: str, result: AnyResult, inputs: StoredInputs) -> dict[str, Drawing]:
-    """Return a job's plots by name. Each is drawn only when it is called."""
-    return by_name(_plots(job, result, inputs))
+def gallery(
+    job: str, result: AnyResult, inputs: StoredInputs, until: str | None = None
+) -> dict[str, Drawing]:
+    """Return a job's plots by name, up to `until`. Each is drawn only when it is called."""
+    return by_name(_plots(job, result, inputs), until)
 
 
 def _plots(job: str, result: AnyResult, inputs: StoredInputs) -> Plots:

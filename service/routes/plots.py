@@ -30,12 +30,12 @@ def _documented(format: str) -> dict[str, Any]:
     return {"response_class": Response, "responses": {200: {"content": content}}}
 
 
-def plots_of(call: Context, job: str) -> "dict[str, Drawing]":
-    """Return a job's plots by name."""
+def plots_of(call: Context, job: str, until: str | None = None) -> "dict[str, Drawing]":
+    """Return a job's plots by name, up to `until`."""
     result = RESULTS.validate_json(bytes(get_result(call, job).body))
     from heterocell.service.galleries import gallery
 
-    return gallery(job, result, StoredInputs(call.database, call.project))
+    return gallery(job, result, StoredInputs(call.database, call.project), until)
 
 
 def _plot(call: Context, job: str, name: str, format: PlotFormat, options: PlotOptions) -> Response:
@@ -43,7 +43,7 @@ def _plot(call: Context, job: str, name: str, format: PlotFormat, options: PlotO
     from heterocell.engine.plots.rendering import render
 
     with chosen(options):
-        plots = plots_of(call, job)
+        plots = plots_of(call, job, until=name)
         if name not in plots:
             raise NotFoundError(f"The job has no plot {name[:100]!r}. {suggestion(name, plots)}")
         content = render(plots[name], format)

@@ -14,8 +14,11 @@ PANELS = 20
 ROWS = 40
 
 
-def by_name(plots: Iterable[tuple[str, Drawing]]) -> dict[str, Drawing]:
-    """Return the plots under names that are safe in URLs and distinct as file names in any case."""
+def by_name(plots: Iterable[tuple[str, Drawing]], until: str | None = None) -> dict[str, Drawing]:
+    """Return the plots under names that are safe in URLs and distinct as file names in any case.
+
+    Those after the name `until` are left out, since finding them may take a pass over the cells.
+    """
     named: dict[str, Drawing] = {}
     taken: dict[str, int] = {}
     for wanted, drawing in plots:
@@ -25,6 +28,8 @@ def by_name(plots: Iterable[tuple[str, Drawing]]) -> dict[str, Drawing]:
             name = f"{plain}_{taken[plain.lower()]}"
         named[name] = drawing
         taken[name.lower()] = 1
+        if name == until:
+            break
     return named
 
 

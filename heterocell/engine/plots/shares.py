@@ -19,6 +19,7 @@ from heterocell.schemas.mixture_results import Estimate, GroupedComponents
 _COLUMNS = 4
 # So many of a dataset's columns are tried as doses.
 _MOST_DOSES = 12
+_FIRST_ROWS = 10_000
 Doses = Mapping[str, float]
 """A column's value in each condition."""
 
@@ -92,13 +93,20 @@ def dose_columns(
     # The fit renames an input column whose name it needs.
     if set(keys) - {column.name for column in cells.columns if column.role != "membership"}:
         return {}
-    conditions = condition_labels(cells.frame(keys), keys)
+    frame = cells.frame([*keys, *numeric[:_MOST_DOSES]])
     found: dict[str, Doses] = {}
-    for series in cells.frame(numeric[:_MOST_DOSES]):
-        pairs = pl.DataFrame({"condition": conditions, "value": series}).unique()
+    for name in numeric[:_MOST_DOSES]:
+        own = frame[list(dict.fromkeys([*keys, name]))]
+        # The first rows rule most columns out.
+        if not own.head(_FIRST_ROWS).unique()[list(keys)].is_unique().all():
+            continue
+        distinct = own.unique()
+        pairs = pl.DataFrame(
+            {"condition": condition_labels(distinct, keys), "value": distinct[name]}
+        )
         known = pairs.drop_nulls().drop_nans()
         if pairs["condition"].is_unique().all() and known["value"].n_unique() > 1:
-            found[series.name] = dict(known.iter_rows())
+            found[name] = dict(known.iter_rows())
     return found
 
 

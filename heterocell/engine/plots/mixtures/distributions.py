@@ -143,10 +143,11 @@ def _observed(panel: Panel, edges: Floats) -> Floats:
     # Each is placed within its range as the estimate places all cells.
     below, above = -panel.survival(rows.lower), -panel.survival(rows.upper)
     exact = above <= below
-    counted = []
-    for edge, level in zip(edges, -panel.survival(edges), strict=True):
-        part = (level - below) / np.where(exact, 1, above - below)
-        counted.append(rows.cells @ np.where(exact, rows.upper <= edge, part.clip(0, 1)))
+    order = np.argsort(rows.upper[exact])
+    reached = np.append(0, rows.cells[exact][order].cumsum())
+    counted = reached[np.searchsorted(rows.upper[exact][order], edges, "right")].astype(float)
+    cells, starts, widths = rows.cells[~exact], below[~exact], (above - below)[~exact]
+    counted += [(cells * ((k - starts) / widths).clip(0, 1)).sum() for k in -panel.survival(edges)]
     return np.asarray(np.diff(counted) / panel.rows.cells.sum())
 
 
