@@ -1,15 +1,24 @@
 """Every kind of plot with long names: no text is cut off, and none hides another."""
 
+import numpy as np
+import polars as pl
 import pytest
 from plots import every_kind
 from plots.extents import drawn_texts, faults
 
 import heterocell
 from heterocell.engine.plots import figures
+from heterocell.engine.plots.gallery import pages
+from heterocell.engine.plots.grid import GridFigure, NoRoomError
 from heterocell.engine.plots.options import chosen
+from heterocell.engine.plots.parallel.cells import PlottedCells
+from heterocell.engine.plots.parallel.figure import parallel_figure
 from heterocell.engine.plots.rendering import finished
+from heterocell.engine.plots.scales import padded
 from heterocell.engine.plots.wrapping import width_of, wrapped, wrapped_names
 from heterocell.schemas.plots import PlotOptions
+from heterocell.schemas.resources import Column
+from heterocell.sdk.results import result_classes
 from heterocell.service.galleries import gallery
 from heterocell.store.database import Database
 from heterocell.workers.inputs import StoredInputs
@@ -58,6 +67,46 @@ def test_all_text_lies_inside_the_figure_and_none_collides(made, job, options):
     assert found == {name: [] for name in found}
 
 
+def _many_axes():
+    names = [f"{every_kind.MARKER} {k}" for k in range(40)]
+    table = pl.DataFrame(np.random.default_rng(0).lognormal(8, 2, (300, 40)), names)
+    table = table.with_columns(pl.format("well {}", pl.int_range(300) % 96).alias(names[3]))
+    columns = [Column(name=k, type="text" if k == names[3] else "number") for k in names]
+    return parallel_figure(PlottedCells(columns, 300, table.select), names, names[3])
+
+
+def _many_fields():
+    figure, names = GridFigure(figures.WIDTH), [f"{k} {every_kind.VALUE}" for k in range(40)]
+    figures.colour_bar(figure, figures.heat_map(figure, np.eye(40), (names, names), {}), "AUC")
+    return figure
+
+
+def _many_rows():
+    figure, (axes,) = figures.row_panels([f"{'W' * 200} {k}" for k in range(40)], ["x"])
+    figures.legend(figure, {f"{k} {every_kind.FATE}": axes.axvline(k) for k in range(30)})
+    return figure
+
+
+@pytest.mark.parametrize("drawing", [_many_axes, _many_fields, _many_rows])
+def test_a_plot_with_many_names_grows_or_else_is_refused(drawing):
+    with finished(drawing, 50) as figure:
+        assert not faults(figure)
+    small = PlotOptions(width="85mm", height="60mm")
+    with chosen(small), pytest.raises(NoRoomError), finished(drawing, 50):
+        pass
+
+
+def test_pages_go_on_to_the_last_item():
+    *_, (name, last) = pages("fit", range(5000))
+    assert (name, last[-1]) == ("fit-page250", 4999)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("log", [False, True])
+def test_an_axis_around_extreme_values_has_finite_ends(log):
+    assert np.isfinite(padded(np.array([1e-300 if log else -1e308, 1e308]), log, 0.1)).all()
+
+
 def test_the_check_finds_what_is_cut_off_and_what_collides():
     with finished(lambda: figures.single_panel("x", "y")[0], 100) as figure:
         assert not faults(figure)
@@ -69,9 +118,7 @@ def test_the_check_finds_what_is_cut_off_and_what_collides():
 def test_every_kind_of_job_is_among_those_drawn(made):
     results, _ = made
     assert list(results) == JOBS
-    assert {
-        each.kind for each in results.values()
-    } == heterocell.sdk.results.result_classes().keys()
+    assert {each.kind for each in results.values()} == result_classes().keys()
 
 
 @pytest.mark.parametrize(

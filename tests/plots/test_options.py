@@ -94,7 +94,7 @@ def test_legends_and_tables_name_the_datasets_and_the_fits(client, fit):
     others = [client.run(same | {"components": 1}), client.run(same | {"metadata": {"name": "A"}})]
     compared = fit.compare(*others, tests=False)
     shown = [text.split(" (")[0] for text in texts(compared.plot()) if "parameters" in text]
-    assert shown == ["2 components", "1 component", "A"]
+    assert shown == list(compared.table()["name"]) == ["2 components", "1 component", "A"]
 
 
 @pytest.mark.parametrize(

@@ -87,7 +87,7 @@ class _Panel:
     def fit(self, width: float, height: float, room: float) -> None:
         self.x.fit(width, room)
         self.y.fit(height, room)
-        self.title = wrapped(self._full_title, width, font_size(8))
+        self.title = wrapped(self._full_title, width, font_size())
         self.note = wrapped(self._full_note, width, font_size(6), 12)
 
     @property
@@ -96,7 +96,7 @@ class _Panel:
 
     @property
     def title_height(self) -> float:
-        return height_of(self.title, font_size(8)) + _TITLE_PAD * bool(self.title)
+        return height_of(self.title, font_size()) + _TITLE_PAD * bool(self.title)
 
 
 class _Layout:

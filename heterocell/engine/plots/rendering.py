@@ -62,7 +62,7 @@ def finished(drawing: Drawing, dpi: int) -> Iterator[GridFigure]:
     check_pixels(width or 0, height or 0, dpi)
     small = ("xtick.labelsize", "ytick.labelsize", "legend.fontsize", "legend.title_fontsize")
     sizes: dict[Any, Any] = {"figure.dpi": dpi, **dict.fromkeys(small, font_size())}
-    sizes |= dict.fromkeys(["font.size", "axes.titlesize"], font_size(8))
+    sizes |= {"font.size": font_size(8), "axes.titlesize": font_size()}
     sizes |= {f"{x}tick.major.pad": TICK_PAD * font_size() for x in "xy"}
     with _drawing, mpl.rc_context(_STYLE | sizes):
         for factor in _WIDENINGS:

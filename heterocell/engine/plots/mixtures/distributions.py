@@ -16,7 +16,8 @@ from heterocell.engine.plots.scales import AxisRange, bin_count, spelled, suits_
 from heterocell.schemas.observations import CensorType
 
 _POINTS = 400
-_MOST_MARKS = 300
+# Marks of censored cells: under a histogram, and on a curve, which more of them would hide.
+_MOST_MARKS, _MOST_ON_CURVE = 300, 30
 # Of many cells, this share at each end is left outside the axis.
 _TAIL = 0.0005
 _FULLEST_BIN = 0.35
@@ -166,13 +167,13 @@ def _tail_notes(panel: Panel) -> list[str]:
 
 
 def _censoring_marks(
-    axes: Axes, panel: Panel, height: Callable[[Floats], Floats]
+    axes: Axes, panel: Panel, height: Callable[[Floats], Floats], most: int = _MOST_MARKS
 ) -> dict[str, Any]:
     entries = {}
     kinds = (CensorType.LEFT, "<", "Left-censored"), (CensorType.RIGHT, "|", "Censored")
     for kind, mark, label in kinds:
         at = np.unique(panel.rows.lower[(panel.rows.censor_type == kind) & (panel.rows.cells > 0)])
-        if len(at := at[:: 1 + len(at) // _MOST_MARKS]):
+        if len(at := at[:: 1 + len(at) // most]):
             (entries[f"{label} here"],) = axes.plot(at, height(at), mark, c="#555555", mew=0.5)
     return entries
 
@@ -192,7 +193,7 @@ def survival_figure(fit: Measurements, conditions: Sequence[str]) -> GridFigure:
         curve = x[known], panel.survival(x[known])
         (entries[f"{name} estimate"],) = axes.plot(*curve, color=colours.INK, lw=0.8, zorder=3)
         (entries["Model"],) = axes.plot(x[::5], 1 - panel.cdf(x[::5]), color=colours.RED, lw=1.7)
-        entries |= _censoring_marks(axes, panel, panel.survival)
+        entries |= _censoring_marks(axes, panel, panel.survival, _MOST_ON_CURVE)
         figures.share_axis(axes.yaxis)
     figures.legend(figure, entries)
     return figure

@@ -28,7 +28,8 @@ class Panel:
     @cached_property
     def steps(self) -> Steps:
         """Return Turnbull's estimate. On a log scale, a range that reaches 0 counts as open."""
-        steps = turnbull(self.rows)
+        # Rows in order are looked up several times as fast.
+        steps = turnbull(self.rows[np.argsort(self.rows.lower)])
         if not self.log:
             return steps
         return steps._replace(lower=np.where(steps.lower > 0, steps.lower, -np.inf))
