@@ -104,7 +104,7 @@ def _comparison(result: Row) -> Row:
     return {
         "models": [each | {"name": names[each["fit"]]} for each in result["models"]],
         "tests": [
-            each | {f"{side}_name": names[each[side]] for side in ("smaller", "larger")}
+            each | {f"{side}_name": names.get(each[side]) for side in ("smaller", "larger")}
             for each in result["tests"]
         ],
     }
