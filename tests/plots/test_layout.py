@@ -57,7 +57,7 @@ def figures_of(made, job, **options):
         {"width": "85mm", "font_size": 7},
         pytest.param({}, marks=pytest.mark.study),
         pytest.param({"width": "120mm", "font_size": 9, **LABELLED}, marks=pytest.mark.study),
-        pytest.param({"width": "double", "height": "120mm"}, marks=pytest.mark.study),
+        pytest.param({"width": "100mm", "height": "90mm", "font_size": 7}, marks=pytest.mark.study),
     ],
     ids=["narrow", "usual", "labelled", "fixed"],
 )

@@ -25,7 +25,7 @@ TICK_LENGTH = 2.5
 # In multiples of the font's size: the gap after a tick, and the one between two tick labels.
 TICK_PAD, _GAP = 0.4, 0.6
 _LABEL_PAD = 3
-_LABEL_LINES, _NAME_LINES = 4, 6
+_LABEL_LINES, _NAME_LINES = 5, 6
 # The longest line of a name on the x axis, in multiples of the font's size.
 _NAME_LENGTH = 15
 
@@ -55,10 +55,12 @@ class RoundValues(Locator):
 class AxisText:
     """Chooses the texts of an axis for a length, says what room they take, and then writes them.
 
-    An axis with `names` shows them all. Any other shows as many numbers as fit.
+    An axis with `names` shows them all. Any other shows as many numbers as fit. Its label
+    has one line more than `lines` at most.
     """
 
-    def __init__(self, axis: Axis, names: Sequence[str] | None) -> None:
+    def __init__(self, axis: Axis, names: Sequence[str] | None, lines: int) -> None:
+        self._label_lines = min(lines + 1, _LABEL_LINES)
         self._axis = axis
         self._is_x = axis is axis.axes.xaxis
         self._names = None if names is None else [axis_label(name) for name in names]
@@ -91,9 +93,9 @@ class AxisText:
         self._label_upright = self._is_x and longest_word(label, size) > length < 8 * size
         if self._label_upright:
             lines = max(int(length / (LINE * size)), 1)
-            self._label = wrapped(label, _NAME_LENGTH * size, size, lines)
+            self._label = wrapped(label, min(room, _NAME_LENGTH * size), size, lines)
         else:
-            self._label = wrapped(label, length, size, _LABEL_LINES + self._is_x)
+            self._label = wrapped(label, length, size, self._label_lines)
         if self._names is None:
             self._fit_numbers()
         else:
@@ -105,17 +107,18 @@ class AxisText:
         self._values = np.arange(len(names), dtype=float)
         if self._is_x:
             width = min(step - _GAP * size, _NAME_LENGTH * size)
-            self._texts = [wrapped(name, width, size, _NAME_LINES + 1) for name in names]
+            most = max(min(int(room / (LINE * size)), _NAME_LINES), 1)
+            self._texts = [wrapped(name, width, size, most + 1) for name in names]
             self._upright = (
                 any(
-                    longest_word(name, size) > width or text.count("\n") >= _NAME_LINES
+                    longest_word(name, size) > width or text.count("\n") >= most
                     for name, text in zip(names, self._texts, strict=True)
                 )
                 and width < _NAME_LENGTH * size / 2
             )
             # Upright names are longer where there is room for few lines of them.
             longest = _NAME_LENGTH * size * (2 if step < 3 * LINE * size else 1)
-            room = min(2 * room, longest)
+            room = min(room, longest)
         lines = min(int(step / (LINE * size)), _NAME_LINES)
         self.fits = lines > 0 or (self._is_x and not self._upright)
         if self._upright or not self._is_x:

@@ -37,13 +37,20 @@ def single_panel(
     return figure, axes
 
 
-def fitting_columns(count: int, usual: int, narrowest: float = _NARROWEST) -> int:
+def chosen_width() -> float:
+    """Return the width in inches that the user chose, or else that of two columns."""
+    width = current().width
+    return inches(width) if width else WIDTH
+
+
+def fitting_columns(count: int, usual: int) -> int:
     """Return how many of `count` panels stand side by side, at the size that the user chose."""
-    options = current()
-    width = inches(options.width) if options.width else WIDTH
+    options, width, narrowest = current(), chosen_width(), float(_NARROWEST)
     if options.height:
         # Panels that are half again as wide as high.
-        usual = round(math.sqrt(count * width / inches(options.height) / 1.5))
+        usual = math.ceil(math.sqrt(count * width / inches(options.height) / 1.5))
+        # Panels may be narrower where the figure cannot grow downwards.
+        narrowest *= 0.7
     most = int(width * POINTS_PER_INCH / (narrowest * font_size()))
     return math.ceil(count / math.ceil(count / max(min(usual, most), 1)))
 

@@ -5,7 +5,7 @@ text several times. Lengths are in points.
 """
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -15,13 +15,24 @@ from heterocell.engine.plots.axis_text import AxisText, is_on_right
 from heterocell.engine.plots.grid import POINTS_PER_INCH, GridFigure, NoRoomError
 from heterocell.engine.plots.legends import FittedLegend
 from heterocell.engine.plots.options import axis_label, current, font_size, named
-from heterocell.engine.plots.wrapping import height_of, wrapped
+from heterocell.engine.plots.wrapping import height_of, wrapped, wrapped_names
 
 _EDGE, _GAP, _TITLE_PAD = 3, 6, 3
-# The most of a figure's width that the names of its rows take.
-_SHARE_OF_NAMES = 0.42
-# The least side of a panel, in multiples of the font's size.
-_SMALLEST = 2
+
+
+class _Allowance(NamedTuple):
+    """How much room texts may take."""
+
+    # Of each title, note and label.
+    lines: int
+    # Of the figure's width for the names of rows, and of its height for upright names.
+    share: float
+    # The least side of a panel, in multiples of the font's size.
+    smallest: float
+
+
+# Texts are shortened only if the size that the user chose leaves the panels too little room.
+_ALLOWANCES = _Allowance(6, 0.42, 3.5), _Allowance(2, 0.33, 3), _Allowance(1, 0.22, 1.5)
 _MOST_PASSES = 12
 _UPRIGHT = {"ha": "center", "va": "top", "rotation": "vertical", "rotation_mode": "anchor"}
 
@@ -31,12 +42,17 @@ def arrange(figure: GridFigure, width: float, height: float | None) -> None:
     _set_title(figure)
     for side in "xy":
         _set_labels(figure, side)
-    layout = _Layout(figure, width * POINTS_PER_INCH, height and height * POINTS_PER_INCH)
-    # The room for texts and the size of the panels depend on each other. Margins only grow.
-    for _ in range(_MOST_PASSES):
-        layout.size_panels()
-        if not layout.widen_margins():
+    allowances = _ALLOWANCES if current().width or height else _ALLOWANCES[:1]
+    for allowance in allowances:
+        size = width * POINTS_PER_INCH, height and height * POINTS_PER_INCH
+        layout = _Layout(figure, *size, allowance)
+        try:
+            layout.settle()
             break
+        except NoRoomError:
+            if allowance is allowances[-1]:
+                raise
+            figure.legends.clear()
     layout.write()
     for step in figure.after_layout:
         step()
@@ -75,20 +91,23 @@ def _set_labels(figure: GridFigure, side: str) -> None:
 class _Panel:
     """The texts around one pair of axes."""
 
-    def __init__(self, figure: GridFigure, axes: Axes) -> None:
+    def __init__(self, figure: GridFigure, axes: Axes, lines: int) -> None:
         self.axes, self.place = axes, figure.places[axes]
-        self.x, self.y = (AxisText(a, figure.tick_names.get(a)) for a in (axes.xaxis, axes.yaxis))
+        self.x, self.y = (
+            AxisText(a, figure.tick_names.get(a), lines) for a in (axes.xaxis, axes.yaxis)
+        )
         # 1 if the y axis is on the right.
         self.side = int(is_on_right(axes.yaxis))
-        self._full_title = named(axes.get_title("left"))
+        self._lines = lines
+        self.full_title = named(axes.get_title("left"))
         self._full_note = self.place.note.get_text() if self.place.note else ""
         self.title = self.note = ""
 
-    def fit(self, width: float, height: float, room: float) -> None:
-        self.x.fit(width, room)
-        self.y.fit(height, room)
-        self.title = wrapped(self._full_title, width, font_size())
-        self.note = wrapped(self._full_note, width, font_size(6), 12)
+    def fit(self, size: tuple[float, float], room: tuple[float, float]) -> None:
+        """Fit the texts to a panel of this size. Names have `room` below it and on its left."""
+        self.x.fit(size[0], room[0])
+        self.y.fit(size[1], room[1])
+        self.note = wrapped(self._full_note, size[0], font_size(6), 2 * self._lines - 1)
 
     @property
     def note_height(self) -> float:
@@ -100,9 +119,12 @@ class _Panel:
 
 
 class _Layout:
-    def __init__(self, figure: GridFigure, width: float, height: float | None) -> None:
+    def __init__(
+        self, figure: GridFigure, width: float, height: float | None, allowance: _Allowance
+    ) -> None:
+        self._allowance = allowance
         self._figure, self._width, self._fixed_height = figure, width, height
-        self._panels = [_Panel(figure, axes) for axes in figure.places]
+        self._panels = [_Panel(figure, axes, allowance.lines) for axes in figure.places]
         rows, columns = np.max([(p.place.row + 1, p.place.column + 1) for p in self._panels], 0)
         # By column: left and right. By row: below and above.
         self._margins, self._row_margins = np.zeros((columns, 2)), np.zeros((rows, 2))
@@ -112,9 +134,10 @@ class _Layout:
         self._widths, self._heights = np.zeros(columns), np.zeros(rows)
         self._size = font_size(8)
         inner = width - 2 * _EDGE
-        self._title = wrapped(figure.title, inner, self._size)
-        self._legend = FittedLegend(figure, inner, 0.85 * (height or 0.7 * width))
-        self._room = _SHARE_OF_NAMES * (inner - self._legend.width * self._legend.beside)
+        self._title = wrapped(figure.title, inner, self._size, allowance.lines + 1)
+        self._legend = FittedLegend(figure, inner, 0.85 * (height or 0.7 * width), allowance.lines)
+        beside = self._legend.width * self._legend.beside
+        self._room = allowance.share * (height or 2 * width), allowance.share * (inner - beside)
         self._labels = {"x": "", "y": ""}
         # Around the grid, for the shared labels: on the left and below.
         self._label_room = np.zeros(2)
@@ -134,35 +157,51 @@ class _Layout:
         gaps = _GAP * (len(self._heights) - 1)
         return float(self._top + self._row_margins.sum() + gaps + self._label_room[1] + _EDGE)
 
-    def size_panels(self) -> None:
+    def settle(self) -> None:
+        """Find the sizes of the panels and the room for texts, which depend on each other."""
+        for _ in range(_MOST_PASSES):
+            self._size_panels()
+            if not self._widen_margins():
+                break
+        for length, side in (("width", "x"), ("height", "y")):
+            if not all(getattr(panel, side).fits for panel in self._panels):
+                raise NoRoomError(length)
+
+    def _size_panels(self) -> None:
         """Share out among the panels what the margins leave."""
         figure, fixed = self._figure, self._figure.column_widths
         beside = (self._legend.width + _GAP) * self._legend.beside
         taken = 2 * _EDGE + self._label_room[0] + self._margins.sum() + beside
         taken += _GAP * (len(self._widths) - 1) + sum(fixed.values())
         each = (self._width - taken) / (len(self._widths) - len(fixed))
-        if each < _SMALLEST * font_size():
+        if each < self._allowance.smallest * font_size():
             raise NoRoomError("width")
         self._widths[:] = [fixed.get(column, each) for column in range(len(self._widths))]
         least = [figure.row_heights.get(row, 4 * font_size()) for row in range(len(self._heights))]
         self._heights[:] = np.maximum(least, figure.aspect * each)
         for panel in self._panels:
-            needed = panel.y.needed_length(self._room, figure.name_spacing)
+            needed = panel.y.needed_length(self._room[1], figure.name_spacing)
             self._heights[panel.place.row] = max(self._heights[panel.place.row], needed)
         if figure.aspect:
             self._heights[:] = self._heights.max()
         legend = (self._head + self._legend.height + _EDGE) * self._legend.beside
         height = self._fixed_height or max(self._taken_height + self._heights.sum(), legend)
         self._heights *= (height - self._taken_height) / self._heights.sum()
-        if self._heights.min() < _SMALLEST * font_size() or height < legend:
+        if self._heights.min() < self._allowance.smallest * font_size() or height < legend:
             raise NoRoomError("height")
 
-    def widen_margins(self) -> bool:
+    def _widen_margins(self) -> bool:
         """Fit the texts to the panels, and tell whether they need more room than they have."""
         before = self._margins.sum() + self._taken_height + self._label_room[0]
+        titled = [panel for panel in self._panels if panel.full_title]
+        width = min((self._widths[panel.place.column] for panel in titled), default=1)
+        full = [panel.full_title for panel in titled]
+        titles = wrapped_names(full, width, font_size(), self._allowance.lines)
+        for panel, title in zip(titled, titles, strict=True):
+            panel.title = title
         for panel in self._panels:
             row, column = panel.place.row, panel.place.column
-            panel.fit(self._widths[column], self._heights[row], self._room)
+            panel.fit((self._widths[column], self._heights[row]), self._room)
             labelled = bool(panel.y.label_depth)
             _raise(self._y_ticks, (column, panel.side), panel.y.tick_depth * labelled)
             _raise(self._notes, row, panel.note_height)
@@ -182,16 +221,15 @@ class _Layout:
             _span(self._heights, self._row_margins[:, ::-1]),
         )
         for place, (side, length) in enumerate(zip("xy", lengths, strict=True)):
-            text = wrapped(self._figure.shared_labels[side], length, self._size)
+            text = wrapped(
+                self._figure.shared_labels[side], length, self._size, self._allowance.lines + 1
+            )
             self._labels[side] = text
             _raise(self._label_room, 1 - place, height_of(text, self._size) + 4 * bool(text))
         return bool(self._margins.sum() + self._taken_height + self._label_room[0] > before + 0.1)
 
     def write(self) -> None:
         """Give the figure its size, and the panels and texts their places."""
-        for length, side in (("width", "x"), ("height", "y")):
-            if not all(getattr(panel, side).fits for panel in self._panels):
-                raise NoRoomError(length)
         figure, width = self._figure, self._width
         height = self._fixed_height or math.ceil(self._taken_height + self._heights.sum())
         figure.set_size_inches(width / POINTS_PER_INCH, height / POINTS_PER_INCH)

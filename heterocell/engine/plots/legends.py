@@ -19,9 +19,12 @@ _NARROW = 42
 
 
 class FittedLegend:
-    """A legend for a figure of this size. It has no size if there is nothing to show."""
+    """A legend for a figure of this size, with up to `lines` to an entry.
 
-    def __init__(self, figure: GridFigure, width: float, height: float) -> None:
+    It has no size if there is nothing to show.
+    """
+
+    def __init__(self, figure: GridFigure, width: float, height: float, lines: int) -> None:
         options, entries, size = current(), figure.entries, font_size()
         self.width = self.height = 0.0
         self.beside = False
@@ -39,11 +42,13 @@ class FittedLegend:
         by_default = entries.beside and fits and is_brief and width > _NARROW * size
         self.beside = options.legend == "right" if options.legend else by_default
         room = room if self.beside else width
-        labels = [wrapped(label, room - _MARK * size, size) for label in labels]
+        # Where each entry has one line, two stand side by side.
+        widest = room if self.beside or lines > 1 else (room - _BETWEEN_COLUMNS * size) / 2
+        labels = [wrapped(label, widest - _MARK * size, size, lines) for label in labels]
         self._legend = figure.legend(
             list(entries.marks.values()),
             labels,
-            title=wrapped(title, room, size),
+            title=wrapped(title, room, size, lines),
             ncols=1 if self.beside else _columns(labels, room / size),
             loc="upper left",
             alignment="left",

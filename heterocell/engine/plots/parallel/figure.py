@@ -15,7 +15,7 @@ from matplotlib.patches import Patch
 from PIL import Image
 
 from heterocell.engine.plots import colours, figures
-from heterocell.engine.plots.grid import GridFigure
+from heterocell.engine.plots.grid import POINTS_PER_INCH, GridFigure
 from heterocell.engine.plots.options import font_size, named, ordered
 from heterocell.engine.plots.parallel.cells import PlottedCells
 from heterocell.engine.plots.parallel.classes import ColourClasses, classes_of, one_class
@@ -160,13 +160,17 @@ def _panel(
     figure.row_heights[row] = max(13 * font_size(), LINE * size * min(max(lines, default=0), 24))
     axes.tick_params("x", pad=1 + 0.6 * size)
     left, right = (
-        _OFFSET
-        + min(max((width_of(text, size) for text in _texts(each)), default=0), _WIDEST_LABEL)
+        _OFFSET + min(max((width_of(text, size) for text in _texts(each)), default=0), _widest())
         for each in (every[0], every[-1])
     )
     figure.places[axes].margins = left, right
     figure.after_layout.append(partial(_draw_axes, figure, axes, every, size))
     return axes
+
+
+def _widest() -> float:
+    """Return the widest line of a tick's label, in points."""
+    return min(figures.chosen_width() * POINTS_PER_INCH / 5, _WIDEST_LABEL)
 
 
 def _texts(axis: ParallelAxis) -> list[str]:
@@ -183,7 +187,7 @@ def _draw_axes(figure: GridFigure, axes: Axes, every: Sequence[ParallelAxis], si
     for x, axis in enumerate(every):
         segments.append([(x, 0.0), (x, 1.0)])
         side = 1 if 0 < x == len(every) - 1 else -1
-        room = _WIDEST_LABEL if x == 0 or side > 0 else min(step - 1.5 * _OFFSET, _WIDEST_LABEL)
+        room = _widest() if x == 0 or side > 0 else min(step - 1.5 * _OFFSET, _widest())
         marks, texts = [*axis.slots, *axis.ticks], _texts(axis)
         lines = max(int(height / max(len(marks), 1) / (LINE * size)), 1)
         # A number is never broken, and a word not into single letters.
