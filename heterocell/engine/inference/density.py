@@ -36,7 +36,11 @@ class PosteriorDensity:
         self.unreplicated = [name for name, factor in factors.items() if np.isnan(factor)]
         self._parameters = parameters = fit.objective.parameters
         self._lower, self._upper = parameters.lower, parameters.upper
-        self._closed = np.isfinite(self._lower), np.isfinite(self._upper)
+        self._closed = low, high = np.isfinite(self._lower), np.isfinite(self._upper)
+        self._between, self._one_sided = np.flatnonzero(low & high), np.flatnonzero(low ^ high)
+        self._widths = (self._upper - self._lower)[self._between]
+        self._ends = np.where(low, self._lower, self._upper)[self._one_sided]
+        self._signs = np.where(low, 1, -1)[self._one_sided]
         # Searched on the log scale, but with a prior on the value itself.
         stated = [spec.stated for spec in parameters.specs]
         on_value = np.array([bool(s and (s.prior or s.scale != "log")) for s in stated])
@@ -44,13 +48,13 @@ class PosteriorDensity:
 
     def point(self, u: Floats) -> tuple[Floats, Floats]:
         """Return the points x at coordinates u, and the log of the Jacobian determinant."""
-        (low, high), lower, upper = self._closed, self._lower, self._upper
+        both, one = self._between, self._one_sided
+        x, inner, outer = u.copy(), u[..., both], u[..., one]
         with np.errstate(all="ignore"):
-            between = lower + (upper - lower) * special.expit(u)
-            choices = [between, lower + np.exp(u), upper - np.exp(u)]
-            x = np.select([low & high, low, high], choices, u)
-            inner = np.log(upper - lower) + special.log_expit(u) + special.log_expit(-u)
-        return x, np.select([low & high, low | high], [inner, u], 0).sum(axis=-1)
+            x[..., both] = self._lower[both] + self._widths * special.expit(inner)
+            x[..., one] = self._ends + self._signs * np.exp(outer)
+            log_slopes = np.log(self._widths) + 2 * special.log_expit(inner) - inner
+        return x, log_slopes.sum(axis=-1) + outer.sum(axis=-1)
 
     def coordinates(self, x: Floats) -> Floats:
         """Return the coordinates u of points x, moved a little inside their bounds."""
@@ -70,6 +74,10 @@ class PosteriorDensity:
         values[possible] += self.widening.values(objective, x[possible])
         values[possible] += self._log_prior(x[possible])
         return values
+
+    def approximations(self) -> list[Objective]:
+        """Return objectives whose `values` may stand for the fit's, from the cheapest to that."""
+        return self.fit.approximations()
 
     def allows(self, x: Floats) -> Bools:
         """Return which of the points x lie in the region that is sampled."""

@@ -1,5 +1,6 @@
 """An objective at its optimum: what profiles, posteriors and comparisons start from."""
 
+from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
@@ -49,9 +50,17 @@ class ObjectiveFit:
 
     def holds_at(self, approximation: Objective, x: Floats) -> bool:
         """Return whether an approximation agrees with the objective at all of the points x."""
-        return approximation is self.objective or np.allclose(
-            approximation.values(x), self.objective.values(x), rtol=0, atol=_TOLERANCE
-        )
+        return self.first_holding([approximation, self.objective], x) == 0
+
+    def first_holding(self, approximations: Sequence[Objective], x: Floats) -> int:
+        """Return the place of the first that holds at the points x. The last is the fit's own."""
+        if approximations[0] is self.objective:
+            return 0
+        exact = self.objective.values(x)
+        for place, each in enumerate(approximations[:-1]):
+            if np.allclose(each.values(x), exact, rtol=0, atol=_TOLERANCE):
+                return place
+        return len(approximations) - 1
 
     def other_optima(self, seed: int) -> list[Optimum]:
         """Return where some new starts end, best first, to look for other modes."""

@@ -1,8 +1,8 @@
 """Samples a posterior with emcee, and estimates its evidence by bridge sampling.
 
 Each chain is an ensemble. Its walkers move by differential evolution (ter Braak 2006, Statistics
-and Computing 16:239), and jump to draws from a proposal that was fitted to the round before, which
-also carries them between modes.
+and Computing 16:239), and jump to draws from a proposal that was fitted to the round before, or at
+first to the walkers. That also carries them between modes.
 """
 
 import math
@@ -29,9 +29,11 @@ CHAINS = 4
 # As Vehtari et al. (2021, Bayesian Analysis 16:667) recommend.
 GOOD_RHAT = 1.01
 Arrays = dict[str, np.ndarray]
-# The steps of the warm-up, and of the longest round.
-_FIRST_STEPS, _MOST_STEPS = 150, 10_000
-_MOST_ROUNDS = 6
+# The steps of the warm-up, the most of the round after it, and the most of any round.
+_FIRST_STEPS, _SECOND_STEPS, _MOST_STEPS = 40, 150, 10_000
+_MOST_ROUNDS = 7
+# The round after the warm-up aims at this many times the effective sample size.
+_MARGIN = 1.6
 # The draws that are kept of each walker in a round, that bridge sampling takes from the proposal,
 # and that the proposal is fitted to.
 _KEPT = 150
@@ -59,15 +61,22 @@ class _Proposal:
         self._log_peaks = log_peak + np.log(self._weights) - np.linalg.slogdet(self._roots)[1]
 
     @staticmethod
-    def fitted(draws: Floats) -> Arrays:
-        """Return the state of a proposal that suits draws of shape (draws, parameters)."""
+    def fitted(draws: Floats, most: int = 4) -> Arrays:
+        """Return the state of a proposal that suits draws of shape (draws, parameters).
+
+        It has one component, or twice as many for as long as that helps, up to `most`.
+        """
         draws = draws[np.linspace(0, len(draws) - 1, min(len(draws), _FITTED_DRAWS)).astype(int)]
         centre, spread = draws.mean(axis=0), draws.std(axis=0) + 1e-12
         scaled = (draws - centre) / spread
-        with catch_warnings(action="ignore"):
-            tried = [GaussianMixture(k, random_state=0, max_iter=30).fit(scaled) for k in (1, 2, 4)]
-        # Draws repeat one another, so each counts for less than one.
-        best = min(tried, key=lambda m: m.bic(scaled) + 2 * (m.bic(scaled) - m.aic(scaled)))
+        least, count = np.inf, 1
+        while count <= most:
+            with catch_warnings(action="ignore"):
+                model = GaussianMixture(count, random_state=0, max_iter=30).fit(scaled)
+            # Draws repeat one another, so each counts for less than one.
+            if (criterion := 3 * model.bic(scaled) - 2 * model.aic(scaled)) >= least:
+                break
+            best, least, count = model, criterion, 2 * count
         roots = spread[:, None] * np.linalg.cholesky(best.covariances_)
         return {"weights": best.weights_, "means": centre + spread * best.means_, "roots": roots}
 
@@ -116,7 +125,7 @@ class PosteriorSampler:
         self._seed = seed
         self._ess = ess
         self._has_evidence = not self._fit.without_priors() and density.widening.is_identity
-        self._approximations = self._fit.approximations()
+        self._approximations = density.approximations()
         alone = set(density.unreplicated)
         if alone and alone.issuperset(density.quantities(self._fit.x[None])):
             raise InvalidInputError(
@@ -135,8 +144,9 @@ class PosteriorSampler:
                 modes += [each] if density.allows(each.x[None])[0] else []
         count = max(24, 2 * len(fit.x) + 2)
         root, _, steps = fit.uncertainty.covariance
+        level = self._level(fit.x + (root @ random.standard_normal((root.shape[1], count))).T, 0)
         walkers = []
-        log_density = partial(density, objective=self._approximations[0])
+        log_density = partial(density, objective=self._approximations[level])
         for chain in range(CHAINS):
             x = modes[min(max(chain - max(CHAINS - len(modes), 1), 0), len(modes) - 1)].x
             moves = (root @ random.standard_normal((root.shape[1], count))).T
@@ -151,17 +161,21 @@ class PosteriorSampler:
                     break
                 moves[lost] *= -0.5
             walkers.append(u + 0.1 * fit.uncertainty.at_bound * random.standard_normal(u.shape))
-        counts = {"round": np.array(0), "steps": np.array(_FIRST_STEPS), "level": np.array(0)}
-        return {"walkers": np.array(walkers), **counts}
+        counts = {"round": np.array(0), "steps": np.array(_FIRST_STEPS), "level": np.array(level)}
+        proposal = _Proposal.fitted(np.vstack(walkers), len(modes))
+        return {"walkers": np.array(walkers), **counts, **proposal}
+
+    def _level(self, x: Floats, first: int) -> int:
+        """Return the first approximation, from this one on, that holds at some points."""
+        return first + self._fit.first_holding(self._approximations[first:], x[:_CHECKED_DRAWS])
 
     def run_chain(self, state: Arrays, chain: int) -> Arrays:
         """Return one chain's draws of a round, or nothing if it was cancelled."""
         walkers = state["walkers"][chain]
         steps = int(state["steps"])
         random = np.random.default_rng([self._seed, int(state["round"]), chain])
-        proposal = _Proposal(state) if "roots" in state else None
-        moves = [(emcee.moves.DEMove(), 1)]
-        moves += [(emcee.moves.MHMove(proposal), 2)] if proposal else []
+        proposal = _Proposal(state)
+        moves = [(emcee.moves.DEMove(), 1), (emcee.moves.MHMove(proposal), 2)]
         density = partial(self._density, objective=self._approximations[int(state["level"])])
         sampler = emcee.EnsembleSampler(*walkers.shape, density, moves=moves, vectorize=True)
         seeded = np.random.RandomState(random.integers(2**32))
@@ -175,7 +189,7 @@ class PosteriorSampler:
                     return {}
         found = {"draws": sampler.get_chain()}
         found["walkers"] = _without_strays(found["draws"], sampler.get_log_prob(), random)
-        if proposal and self._has_evidence:
+        if state["round"] and self._has_evidence:
             drawn = proposal.draw(_BRIDGE_DRAWS, random)
             own = proposal.log_density(found["draws"].reshape(-1, walkers.shape[1]))
             on_proposal = density(drawn) - proposal.log_density(drawn)
@@ -192,14 +206,19 @@ class PosteriorSampler:
         pooled = draws.reshape(-1, draws.shape[-1])
         some = np.random.default_rng(number).choice(pooled, _CHECKED_DRAWS)
         read = self._density.widening.narrowed(self._density.point(some)[0])
-        if not self._fit.holds_at(self._approximations[level], read):
-            return {**state, "level": np.array(level + 1)}
+        if (needed := self._level(read, level)) > level:
+            return {**state, "level": np.array(needed)}
         if number:
             summary = self._summary(draws, chains)
             if not summary.unconverged(self._ess) or number == _MOST_ROUNDS or steps == _MOST_STEPS:
                 return summary
             least = min((each.ess for each in summary.parameters.values() if each.ess), default=1)
             steps = min(int(steps * min(max(1.3 * self._ess / least, 1.5), 3)), _MOST_STEPS)
+        else:
+            # If jumps are accepted with a chance a, a draw is worth a / (2 - a) independent ones.
+            moved = np.diff(draws, axis=1).any(axis=-1).mean()
+            worth = CHAINS * draws.shape[2] * moved / (2 - moved)
+            steps = int(np.clip(_MARGIN * self._ess / max(worth, 1), steps, _SECOND_STEPS))
         late = draws[:, draws.shape[1] // 2 :].reshape(-1, draws.shape[-1])
         counts = {"round": np.array(number + 1), "steps": np.array(steps)}
         walkers = np.array([each["walkers"] for each in chains])

@@ -168,3 +168,27 @@ class QuadraticObjective(Objective):
     def derivatives(self, x: Floats) -> Derivatives:
         gradient, curvature = self.value_and_gradient(x)[1], sparse.csr_array(self._curvature)
         return Derivatives(gradient, curvature, self.parameters.least_curvature)
+
+
+class CorrectedObjective(Objective):
+    """A cheap objective plus the quadratic that makes it agree with an exact one around x.
+
+    The two then have the same value, gradient and Hessian there, given as `value` and `exact`.
+    """
+
+    def __init__(self, cheap: Objective, x: Floats, value: float, exact: Derivatives) -> None:
+        super().__init__(cheap.parameters, cheap.cancelled)
+        self._cheap, self._x = cheap, x
+        own = cheap.derivatives(x)
+        self._offset = value - float(cheap.values(x)[0])
+        self._slope = exact.gradient - own.gradient
+        self._curvature = (exact.curvature - own.curvature).toarray()
+
+    def value_and_gradient(self, x: Floats) -> tuple[float, Floats]:
+        gradient = self._cheap.value_and_gradient(x)[1] + self._slope
+        return float(self.values(x)[0]), gradient - self._curvature @ (x - self._x)
+
+    def values(self, x: Floats) -> Floats:
+        moves = np.atleast_2d(x).clip(self.lower, self.upper) - self._x
+        added = np.sum(moves * (self._slope - moves @ self._curvature / 2), axis=1)
+        return np.asarray(self._cheap.values(x) + self._offset + added)

@@ -43,9 +43,11 @@ class _Stratum(NamedTuple):
 
 
 class BinCounts(CellCounts):
-    """Counts in narrow bins, for a family whose intervals cost many times what its density does."""
+    """Counts in narrow bins, which are searched as exact values since intervals cost more."""
 
-    def thinned(self, condition: Ints, covariates: Collection[Floats] = ()) -> CellCounts:
+    def thinned(
+        self, condition: Ints, covariates: Collection[Floats] = (), sampled: int = 0
+    ) -> CellCounts:
         """Return a copy in which each bin is an exact value at its middle."""
         rows = self.rows
         bins = _is_closed(rows)

@@ -33,10 +33,10 @@ from heterocell.engine.tables.groups import places_by_code
 _LARGEST_RANK_CHECK = 1500
 # Draws are binned from so many cells on, if that leaves one row for so many cells or more.
 _FEWEST_BINNED_CELLS, _CELLS_FOR_BIN = 10_000, 8
-# In standard deviations of a component of the smaller model.
-_BIN_WIDTH = 0.1
-# The best chance cluster among n cells adds about 2 log(n) to the statistic, and hardly twice that.
-_CHANCE_GAIN = 4
+# In standard deviations of a component. Only in a single group does a fit seek tight clusters.
+_BIN_WIDTH, _BIN_WIDTH_IN_ONE_GROUP = 0.1, 0.03
+# A component has about so many parameters.
+_FEWEST_DF = 3
 
 
 class Pair(RatioPair[MixtureFit]):
@@ -179,7 +179,8 @@ class Pair(RatioPair[MixtureFit]):
             _nearest_optimum(fit, CellCounts.collapsed(own[group], each))
             for fit, own, each in zip(self._fits, self._own, rows, strict=True)
         )
-        beyond_chance = self._exact - _CHANCE_GAIN * math.log(self.n_cells)
+        # Among n cells, chance adds under log(n) / 3 for each parameter of such a cluster.
+        beyond_chance = self._exact - max(self.df, _FEWEST_DF) * math.log(self.n_cells) / 3
         return max(beyond_chance, self._statistic_of(group, rows, smaller, larger, -np.inf))
 
     def _statistic_of(
@@ -233,19 +234,15 @@ class Pair(RatioPair[MixtureFit]):
             return None
         # Each group is kept, since a formula's misfit depends on where its covariates lie.
         block = np.arange(len(self._own[0]))
-        return binned_draws(self._resampler, block, _BIN_WIDTH, self.n_cells / _CELLS_FOR_BIN)
-
-    def _cells_of(self, which: int, group: Ints, rows: Observations) -> CellCounts:
-        """Return drawn rows as the cells of the smaller (0) or the larger model."""
-        slow = any(part.family.shape for part in self._fits[which].spec.parts)
-        counts = BinCounts if slow and self._bins and self._bins.is_fine else CellCounts
-        return counts.collapsed(self._own[which][group], rows)
+        width = _BIN_WIDTH if len(block) > 1 else _BIN_WIDTH_IN_ONE_GROUP
+        return binned_draws(self._resampler, block, width, self.n_cells / _CELLS_FOR_BIN)
 
     def _drawn_statistic(self, random: np.random.Generator) -> float:
         conditions = self._conditions
         group, drawn = (self._bins or self._resampler).bootstrap(random)
         rows = self._for_both(drawn)
-        cells = [self._cells_of(k, group, rows[k]) for k in (0, 1)]
+        counts = BinCounts if self._bins and self._bins.is_fine else CellCounts
+        cells = [counts.collapsed(self._own[k][group], rows[k]) for k in (0, 1)]
         larger = refit(self.larger.objective_on(cells[1]), self.larger.x, random, conditions)
         # A search can only raise the smaller model, so a draw that falls short needs none.
         smaller = _nearest_optimum(self.smaller, cells[0])

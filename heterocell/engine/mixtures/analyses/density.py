@@ -8,9 +8,14 @@ from scipy.sparse import csgraph
 
 from heterocell.engine.arrays import Bools, Floats
 from heterocell.engine.inference.density import PosteriorDensity
+from heterocell.engine.inference.objective import CorrectedObjective, Objective
 from heterocell.engine.inference.scale import Scale
 from heterocell.engine.mixtures.fitting.fit import MixtureFit
 from heterocell.engine.mixtures.modelling.specification import CONDITION
+
+# The copies of the cells that are tried in turn: by their bins, or else by their rows.
+_BINS = (12, 32, 96, 384, 2048)
+_SUBSAMPLES = (400, 1500, 6000, 24_000)
 
 
 class MixtureDensity(PosteriorDensity):
@@ -35,6 +40,19 @@ class MixtureDensity(PosteriorDensity):
 
     def log_constant(self) -> float:
         return super().log_constant() + self._log_permutations
+
+    def approximations(self) -> list[Objective]:
+        fit, found = self.fit, []
+        cells, groups = fit.sample.cells, fit.model.groups
+        if cells.can_be_binned(groups.condition):
+            copies = [cells.binned(bins) for bins in _BINS]
+        else:
+            covariates = groups.covariates.values()
+            copies = [cells.thinned(groups.condition, covariates, rows) for rows in _SUBSAMPLES]
+        if copies := [each for each in copies if 2 * len(each) < len(cells)]:
+            exact = fit.x, fit.optimum.value, fit.objective.derivatives(fit.x)
+            found = [CorrectedObjective(fit.objective_on(each), *exact) for each in copies]
+        return [*found, fit.objective]
 
     def allows(self, x: Floats) -> Bools:
         if not self._order.shape[0]:

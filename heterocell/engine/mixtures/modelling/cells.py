@@ -16,6 +16,8 @@ from heterocell.schemas.observations import CensorType
 # The copy that is searched has this many bins in all, within these limits for each run.
 _BINS = 1024
 _FEWEST_BINS, _MOST_BINS = 48, 384
+# The copy on which optima are compared has this many times as many.
+_FINER = 6
 # With more groups than this it is a subsample: of this many cells, and some of each condition.
 _MOST_GROUPS = 2000
 _SUBSAMPLE, _FEWEST_SAMPLED = 1500, 200
@@ -140,18 +142,20 @@ class CellCounts:
         exact = replace(rows, lower=lower, upper=upper, kind=kind)
         return CellCounts(self.group, exact), np.log(np.where(narrow, widths, 1))
 
-    def thinned(self, condition: Ints, covariates: Collection[Floats] = ()) -> "CellCounts":
+    def thinned(
+        self, condition: Ints, covariates: Collection[Floats] = (), sampled: int = _SUBSAMPLE
+    ) -> "CellCounts":
         """Return a small copy with nearly the same likelihood, which keeps the rare cells.
 
-        `condition` and each covariate are by group.
+        `condition` and each covariate are by group. A subsample has about `sampled` rows.
         """
         if self.can_be_binned(condition):
-            return self.binned(self.search_bins)
+            return self.binned(self._search_bins())
         count = self.rows.cells.copy()
         total = count.sum()
         starts = np.flatnonzero(_changes([condition[self.group]]))
         for own in map(slice, starts, [*starts[1:], len(self)]):
-            wanted = max(_SUBSAMPLE * count[own].sum() / total, _FEWEST_SAMPLED)
+            wanted = max(sampled * count[own].sum() / total, _FEWEST_SAMPLED)
             if own.stop - own.start > 2 * wanted:
                 group = self.group[own]
                 trends = [each[group] for each in covariates]
@@ -163,9 +167,11 @@ class CellCounts:
             return self
         return CellCounts(self.group, replace(self.rows, count=count))[count > 0]
 
-    @property
-    def search_bins(self) -> int:
-        """Return how many bins each run has in the `thinned` copy, if that is a binned one."""
+    def finely_binned(self, condition: Ints) -> "CellCounts":
+        """Return a copy with finer bins than `thinned`, or all rows if they cannot be binned."""
+        return self.binned(_FINER * self._search_bins()) if self.can_be_binned(condition) else self
+
+    def _search_bins(self) -> int:
         assert self._window_runs is not None
         return int(np.clip(_BINS // (len(self._window_runs[1]) - 1), _FEWEST_BINS, _MOST_BINS))
 

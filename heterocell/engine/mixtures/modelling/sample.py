@@ -24,8 +24,6 @@ from heterocell.schemas.observations import Censoring, CensorType, Pile
 from heterocell.schemas.problems import InvalidInputError, suggestion
 
 MAX_REPLICATES = 200
-# How many times as many bins `finely_binned` has as `thinned`.
-_FINER = 6
 
 
 @dataclass
@@ -187,10 +185,8 @@ class Sample:
 
     @cached_property
     def finely_binned(self) -> CellCounts:
-        """Return a copy of `cells` with finer bins than `thinned`, or all if none can be made."""
-        cells = self.cells
-        binnable = cells.can_be_binned(self.groups.condition)
-        return cells.binned(_FINER * cells.search_bins) if binnable else cells
+        """Return the larger copy of `cells` on which the optima of a search are compared."""
+        return self.cells.finely_binned(self.groups.condition)
 
     @cached_property
     def axis(self) -> Callable[[bool], DataRange]:

@@ -10,6 +10,7 @@ from heterocell.engine.inference.optimum import (
     SAME,
     Optimum,
     Points,
+    distinct,
     optima,
     ranked,
 )
@@ -48,6 +49,8 @@ _SMALL_MOVE = 1.0
 _REFIT_STARTS = 12
 # How far below the best on the thinned cells an optimum may be, and yet be the best on all.
 _POLISH_MARGIN = 3.0
+# Optima are first polished on fine bins if all cells are this many times as many rows.
+_MUCH_FEWER = 4
 # The most starts in a block, and how many evaluations of a row make another block worthwhile.
 _BLOCK_STARTS = 64
 _BLOCK_WORK = 400_000
@@ -85,19 +88,18 @@ def _refines_last(model: MixtureModel, blocks: int) -> bool:
 
 
 class MixtureSearch:
-    """Searches `objective`, whose cells may be a thinned copy of `cells`."""
+    """Searches `objective`, whose cells may be a thinned copy of the `finer` ones."""
 
     def __init__(
-        self, objective: MixtureObjective, cells: CellCounts, random: np.random.Generator
+        self, objective: MixtureObjective, finer: CellCounts, random: np.random.Generator
     ) -> None:
         self.model = model = objective.model
         self.objective = with_damping_floor(objective)
-        sampled = objective.cells is not cells and not cells.can_be_binned(model.groups.condition)
-        mixed = len(model.spec.parts) > 1
-        self._exact = (
-            MixtureObjective(model, cells, objective.cancelled) if sampled and mixed else None
-        )
-        self._exact_values: dict[float, float] = {}
+        self._judge = None
+        if objective.cells is not finer and len(model.spec.parts) > 1:
+            self._judge = MixtureObjective(model, finer, objective.cancelled, rough=True)
+        self._binned = finer.can_be_binned(model.groups.condition)
+        self._judged: dict[float, float] = {}
         self._seeder = Seeder(objective, random)
         self._random = random
         self._alternatives = int(model.present.sum(axis=1).max()) - 1
@@ -130,17 +132,17 @@ class MixtureSearch:
         return self.refined(found, max(1, (2 if self._costly else _MOST_REFINED) // blocks))
 
     def evaluated(self, points: Points) -> list[Optimum]:
-        """Return the optima, with their values on all cells if the search is on a subsample.
+        """Return the optima, with their values on the finer cells if the search is on a copy.
 
-        In a subsample, a few heavy rows that lie close by chance look like a subpopulation.
+        In a copy, a few heavy rows that lie close together look like a subpopulation.
         """
         found = optima(points)
         for each in found:
-            if self._exact and each.value > -np.inf:
+            if self._judge and each.value > -np.inf:
                 key = round(each.value, 2)
-                if key not in self._exact_values:
-                    self._exact_values[key] = float(self._exact.values(each.x)[0])
-                each.value = self._exact_values[key]
+                if key not in self._judged:
+                    self._judged[key] = float(self._judge.values(each.x)[0])
+                each.value = self._judged[key]
         return found
 
     def _maximised(self, x: Floats) -> list[Optimum]:
@@ -217,7 +219,9 @@ class MixtureSearch:
     def _best_by_condition(self, x: Floats, known: list[Floats], chosen: Ints) -> Floats:
         """Return x with each chosen condition restarted until its best optimum has recurred."""
         seeder = self._seeder
-        restarts = ConditionRestarts(self.objective, seeder, x)
+        restarts = ConditionRestarts(
+            self.objective, seeder, x, self._judge if self._binned else None
+        )
         earlier = [x, *(np.where(self.model.home >= 0, other, x) for other in known)]
         for attempt in range(1 if self._costly else _MOST_ATTEMPTS):
             if not len(chosen):
@@ -232,7 +236,7 @@ class MixtureSearch:
 
 def _search_of(model: MixtureModel, seed: list[int], cancelled: Ints) -> MixtureSearch:
     objective = MixtureObjective(model, model.sample.thinned, cancelled, rough=True)
-    return MixtureSearch(objective, model.sample.cells, np.random.default_rng(seed))
+    return MixtureSearch(objective, model.sample.finely_binned, np.random.default_rng(seed))
 
 
 def search_block(model: MixtureModel, seed: int, block: int, cancelled: Ints) -> list[Optimum]:
@@ -277,6 +281,12 @@ def best_of_blocks(
         found = _search_of(model, [seed, blocks], cancelled).refined(found, 1)
     exact = MixtureObjective(model, model.sample.cells, cancelled)
     margin = 0 if exact.cells is model.sample.thinned else _POLISH_MARGIN
+    if _MUCH_FEWER * len(model.sample.finely_binned) < len(exact.cells):
+        # The steps along a ridge are then taken on few rows.
+        fine = MixtureObjective(model, model.sample.finely_binned, cancelled)
+        for each in distinct(found):
+            if each.value > found[0].value - margin:
+                each.x = polish(fine, each).x
     best, leading = polish_best(exact, found, margin)
     if -np.inf in (found[0].value, best.value):
         raise InvalidInputError(_no_start(model))
@@ -289,7 +299,7 @@ def best_of_blocks(
         best = moved
     spikes = [each for each in found if len(each.collapsed) > len(best.collapsed)]
     if leading and (spikes := [each for each in spikes if each.value > leading[0].value]):
-        # A spike gains much from a bin or a midpoint that it does not gain from the cells.
+        # A spike gains much from a midpoint that it does not gain from the interval.
         fine = MixtureObjective(model, model.sample.finely_binned, cancelled)
         values = fine.values(np.array([each.x for each in (best, *spikes)]))
         for each, value in zip(spikes, values[1:].tolist(), strict=True):
@@ -313,7 +323,7 @@ def refit(
     points = objective.maximise(x)
     best = optima(points)[0]
     if model.present.sum(axis=1).max() > 1 or best.value == -np.inf:
-        search = MixtureSearch(objective, exact.cells, random)
+        search = MixtureSearch(objective, exact.cells.finely_binned(model.groups.condition), random)
         best = search.evaluated(points)[0]
         if conditions is None or best.value == -np.inf:
             found = ranked([best, *search.run(_REFIT_STARTS)])
