@@ -120,3 +120,31 @@ class Family:
     def rescaled(self, scale: Expr, offset: Expr, *fields: Expr) -> tuple[Expr, ...]:
         """Return the fields of scale * value + offset. A positive family takes no offset."""
         return ()
+
+
+class ShapeScaleFamily(Family):
+    """A positive family whose standard variable is z = shape * log(x / scale).
+
+    Attributes:
+        z_mean: The mean of z.
+        z_sd: The standard deviation of z.
+    """
+
+    fields: ClassVar[dict[str, Role]] = {"shape": "positive", "scale": "positive"}
+    positive = True
+    centre = "scale"
+    width, spike = "shape", 1
+    z_mean: float
+    z_sd: float
+
+    def standard(self, x: Expr, *fields: Expr) -> Expr:
+        return fields[0] * log(x * (1 / fields[1]))
+
+    def from_moments(self, centre: Floats, spread: Floats) -> tuple[Any, ...]:
+        return self.z_sd / spread, np.exp(centre - self.z_mean * spread / self.z_sd)
+
+    def bounds(self, axis: DataRange) -> tuple[Bounds, ...]:
+        return (self.z_sd / axis.spreads[1], self.z_sd / axis.finest), axis.scales
+
+    def rescaled(self, scale: Expr, offset: Expr, *fields: Expr) -> tuple[Expr, ...]:
+        return fields[0], fields[1] * scale

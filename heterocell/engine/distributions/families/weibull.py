@@ -1,30 +1,21 @@
 """The Weibull family."""
 
 import math
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
-from heterocell.engine.arrays import Floats
-from heterocell.engine.distributions.family import Bounds, DataRange, Family, Role
-from heterocell.engine.formulas.expression import ZERO, Expr, exp, log, minimum, select
-
-_GUMBEL_SD = math.pi / math.sqrt(6)
+from heterocell.engine.distributions.family import ShapeScaleFamily
+from heterocell.engine.formulas.expression import ZERO, Expr, exp, minimum, select
 
 
-class WeibullFamily(Family):
+class WeibullFamily(ShapeScaleFamily):
     """F(x) = 1 - exp(-(x / scale)^shape), for x > 0.
 
     The standard variable is the logarithm of the cumulative hazard, which is Gumbel distributed.
     """
 
-    fields: ClassVar[dict[str, Role]] = {"shape": "positive", "scale": "positive"}
-    positive = True
-    centre = "scale"
-    width, spike = "shape", 1
-
-    def standard(self, x: Expr, *fields: Expr) -> Expr:
-        return fields[0] * log(x * (1 / fields[1]))
+    z_mean, z_sd = -np.euler_gamma, math.pi / math.sqrt(6)
 
     def log_density(self, z: Expr, shape: Expr) -> Expr:
         return z - self._hazard(z)
@@ -48,15 +39,6 @@ class WeibullFamily(Family):
     def quantile(self, p: Any, *fields: Any) -> Any:
         with np.errstate(divide="ignore", over="ignore"):
             return fields[1] * (-np.log1p(-p)) ** (1 / fields[0])
-
-    def from_moments(self, centre: Floats, spread: Floats) -> tuple[Any, ...]:
-        return _GUMBEL_SD / spread, np.exp(centre + np.euler_gamma * spread / _GUMBEL_SD)
-
-    def bounds(self, axis: DataRange) -> tuple[Bounds, ...]:
-        return (_GUMBEL_SD / axis.spreads[1], _GUMBEL_SD / axis.finest), axis.scales
-
-    def rescaled(self, scale: Expr, offset: Expr, *fields: Expr) -> tuple[Expr, ...]:
-        return fields[0], fields[1] * scale
 
 
 FAMILY = WeibullFamily()

@@ -12,11 +12,11 @@ from scipy import special
 
 from heterocell.engine.arrays import Floats, Ints
 from heterocell.engine.distributions.families import NEVER
+from heterocell.engine.distributions.family import DataRange
 from heterocell.engine.mixtures.fitting.fit import MixtureFit
 from heterocell.engine.mixtures.likelihood.fields import probabilities
 from heterocell.engine.mixtures.modelling.cells import CellCounts
 from heterocell.engine.mixtures.modelling.model import MixtureModel
-from heterocell.engine.mixtures.modelling.objective import MixtureObjective
 from heterocell.engine.mixtures.modelling.sample import Sample
 from heterocell.engine.mixtures.search.multistart import best_fit
 from heterocell.schemas.observations import CensorType
@@ -90,47 +90,62 @@ def confirmed(fit: MixtureFit, whole: Sample, suspected: Suspects) -> Ints:
 
     `whole` is the fit's sample with no cell set aside.
     """
-    included = np.setdiff1d(suspected.all, fit.sample.outliers)
+    fit = _without_unusual(fit, whole, np.setdiff1d(suspected.all, fit.sample.outliers))
+    rows = _unexplained(fit, whole, suspected.wild)
+    if _has_large_groups(whole):
+        return rows
+    return np.union1d(rows, _far_from_trend(fit, whole))
+
+
+def _without_unusual(fit: MixtureFit, whole: Sample, included: Ints) -> MixtureFit:
+    """Return the fit, refitted without those of some rows that it hardly expects."""
     # A cell that looks ordinary even though it helped to shape the fit needs no refit.
     # The more cells its group has, the less it has shaped the fit.
     influence = _MASKING * len(included) / np.maximum(fit.model.cells[whole.group[included]], 1)
     ordinary = np.minimum(_EXPECTED * np.exp(influence.clip(max=10)), _EXPECTED_IF_INCLUDED)
-    included = included[_expected_cells(fit, whole, included) < ordinary]
-    if len(included):
-        sample = whole.without(np.union1d(fit.sample.outliers, included))
-        model = MixtureModel(fit.spec, sample, fit.model.present, fit.model.sbml)
-        objective = MixtureObjective(model, sample.cells, fit.cancelled)
-        x = objective.maximise(model.point_from(fit.x, fit.model)).x[0]
-        fit = MixtureFit(model, x, fit.names, fit.cancelled)
+    unusual = included[_expected_cells(fit, whole, included) < ordinary]
+    if not len(unusual):
+        return fit
+    start = _moved_to(fit, whole.without(np.union1d(fit.sample.outliers, unusual)))
+    return fit.like(start.model, start.objective.maximise(start.x).x[0])
+
+
+def _unexplained(fit: MixtureFit, whole: Sample, wild: Ints) -> Ints:
+    """Return the rows that a fit set aside and does not expect, unless it can take them back."""
     rows = fit.sample.outliers
-    if len(rows):
-        model = MixtureModel(fit.spec, whole, fit.model.present, fit.model.sbml)
-        x = model.point_from(fit.x, fit.model)
-        with_all = MixtureFit(model, x, fit.names, fit.cancelled)
-        most = np.where(np.isin(rows, suspected.wild), _EXPECTED_IF_WILD, _EXPECTED)
-        rows = rows[_expected_cells(with_all, whole, rows) < most]
-        gain = len(rows) and _value_with_all_cells(model, x, fit.cancelled) - fit.optimum.value
-        if gain > log_background(fit, whole):
-            rows = rows[:0]
-    if not _has_large_groups(whole):
-        cells = fit.sample.cells
-        scores = _normal_scores(fit, cells)
-        present = fit.model.present[fit.model.groups.condition[cells.group]].T
-        nearest = np.where(present, np.abs(scores), np.inf).argmin(axis=0)
-        residuals = np.take_along_axis(scores, nearest[None], axis=0)[0]
-        found = _isolated(cells, residuals, 0 * cells.group, None).all
-        rows = np.union1d(rows, _rows_of(whole, cells, found))
-    return rows
+    if not len(rows):
+        return rows
+    with_all = _moved_to(fit, whole)
+    most = np.where(np.isin(rows, wild), _EXPECTED_IF_WILD, _EXPECTED)
+    rows = rows[_expected_cells(with_all, whole, rows) < most]
+    gain = len(rows) and _value_with_all_cells(with_all) - fit.optimum.value
+    return rows[:0] if gain > log_background(fit, whole) else rows
 
 
-def _value_with_all_cells(model: MixtureModel, x: Floats, cancelled: Ints) -> float:
-    """Return the log-likelihood that the model reaches from x once it has the suspects back."""
-    objective = MixtureObjective(model, model.sample.cells, cancelled)
-    value = float(objective.maximise(x, steps=_STEPS_BACK).values[0, 0])
+def _far_from_trend(fit: MixtureFit, whole: Sample) -> Ints:
+    """Return the rows whose residuals from the nearest component lie apart from the others."""
+    cells = fit.sample.cells
+    scores = _normal_scores(fit, cells)
+    present = fit.model.present[fit.model.groups.condition[cells.group]].T
+    nearest = np.where(present, np.abs(scores), np.inf).argmin(axis=0)
+    residuals = np.take_along_axis(scores, nearest[None], axis=0)[0]
+    return _rows_of(whole, cells, _isolated(cells, residuals, 0 * cells.group, None).all)
+
+
+def _moved_to(fit: MixtureFit, sample: Sample) -> MixtureFit:
+    """Return the same components on a sample that has other rows set aside."""
+    model = MixtureModel(fit.spec, sample, fit.model.present, fit.model.sbml)
+    return fit.like(model, model.point_from(fit.x, fit.model))
+
+
+def _value_with_all_cells(start: MixtureFit) -> float:
+    """Return the log-likelihood that a fit reaches once it has the suspects back."""
+    model = start.model
+    value = float(start.objective.maximise(start.x, steps=_STEPS_BACK).values[0, 0])
     if not any(part.family.has_fitted_tail for part in model.spec.components):
         return value
     # Without the suspects a tail may have been fitted so light that no step leads back from it.
-    searched = best_fit(model, 0, cancelled)[0]
+    searched = best_fit(model, 0, start.cancelled)[0]
     found = -math.inf if len(searched.collapsed) else searched.value
     return max(value, found) + _ODDS_OF_HEAVY_TAIL
 
@@ -140,19 +155,25 @@ def scattered(whole: Sample, rows: Ints, logarithm: bool) -> Ints:
     cells = CellCounts(whole.group[rows], whole.rows[rows])
     values = cells.midpoints(logarithm)
     distinct = np.unique(values)
-    low, high, _ = whole.without(rows).axis(logarithm)
-    distances = np.maximum(np.abs(values - (low + high) / 2), (high - low) / 2)
+    others = whole.without(rows).axis(logarithm)
+    distances = _distances(values, others)
     first, last = (np.searchsorted(distinct, values + side * distances / 2) for side in (-1, 1))
     near = last - first
     spreads = distinct[first + 3 * near // 4] - distinct[first + near // 4]
     # Values that scatter more widely than all the others, and than their own size, are debris.
-    clustered = (near >= 3) & (spreads < np.maximum(high - low, distances / 7))
+    clustered = (near >= 3) & (spreads < np.maximum(others.high - others.low, distances / 7))
     # Cells beyond a stated limit are tied, yet may be a subpopulation out of sight.
     censored = np.isin(cells.rows.censor_type, [CensorType.LEFT, CensorType.RIGHT])
     if whole.reading.pile is not None:
         censored &= whole.reading.pile[rows] < 0
     clustered |= censored & (cells.rows.cells[censored].sum() >= 3)
     return np.compress(~clustered, rows)
+
+
+def _distances(values: Floats, others: DataRange) -> Floats:
+    """Return each value's distance from the middle of the others, or at least half their range."""
+    low, high, _ = others
+    return np.asarray(np.maximum(np.abs(values - (low + high) / 2), (high - low) / 2))
 
 
 def _has_large_groups(sample: Sample) -> bool:
@@ -333,9 +354,8 @@ def log_background(fit: MixtureFit, whole: Sample) -> float:
         return 0.0
     logarithm = fit.spec.positive
     cells = CellCounts(whole.group[rows], whole.rows[rows])
-    low, high, _ = fit.sample.axis(logarithm)
     values = cells.midpoints(logarithm)
-    distances = np.maximum(np.abs(values - (low + high) / 2), (high - low) / 2)
+    distances = _distances(values, fit.sample.axis(logarithm))
     exact = np.exp(-values) if logarithm else np.ones(len(rows))
     extents = np.where(cells.rows.censor_type == CensorType.EXACT, exact, distances)
     ranged = cells.rows.censor_type == CensorType.INTERVAL
