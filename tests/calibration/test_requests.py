@@ -50,8 +50,9 @@ def test_a_dose_that_the_model_ignores_is_refused():
         cf.calibrate(cf.bench_of(cells=table), **request)
 
 
-def test_a_dose_column_that_nothing_uses_is_pointed_out():
-    request = cf.fate_request() | {"set": {}}
+@pytest.mark.parametrize("cell", [None, ["dose", "id"]])
+def test_a_dose_column_that_nothing_uses_is_pointed_out(cell):
+    request = labelled(cf.fate_request(), cell) | {"set": {}}
     result, _ = cf.calibrate(cf.bench_of(cells=cf.fates(100, 1)), **request)
     assert [each.code for each in result.warnings] == ["column_unused"]
 

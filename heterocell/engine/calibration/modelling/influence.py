@@ -75,6 +75,9 @@ def unused_columns(cells: MeasuredCells, table: pl.DataFrame) -> Iterator[Notice
     each cell, and holds columns of the data.
     """
     used = {name for item in cells.items for name in item.selection.frame.columns}
+    # A dose that only helps to name the cells is still unused.
+    covariates = {name.casefold() for name in cells.spec.covariates}
+    used -= {key for keys in cells.spec.keys for key in keys if key.casefold() not in covariates}
     for series in table.select(pl.selectors.numeric()).drop(used, strict=False):
         if not 1 < series.n_unique() <= min(_MOST_LEVELS, len(series) / 3):
             continue
