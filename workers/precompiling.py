@@ -7,11 +7,13 @@ import fcntl
 import os
 import socket
 from contextlib import suppress
+from pathlib import Path
 
 from heterocell.engine.native.digest import cache_folder
 from heterocell.loading import loading_code
 
 _DELAYED = b"A' = -delay(A, 0.5); A = 1"
+_DONE = "compiled\n"
 _DECAY = b"A -> ; A; A = 1"
 
 
@@ -19,6 +21,15 @@ def compile_all() -> None:
     """Compile whatever is not on disk yet."""
     _compile_common()
     _compile_others()
+    _record().write_text(_DONE)
+
+
+def _record() -> Path:
+    """Return the file that says whether this host has compiled all of this source."""
+    folder = cache_folder("heterocell.workers.precompiling")
+    folder.mkdir(parents=True, exist_ok=True)
+    # Hosts with different processors may share a home folder.
+    return folder / socket.gethostname()
 
 
 def _compile_common() -> None:
@@ -47,16 +58,13 @@ def _compile_others() -> None:
 
 def _compile_once() -> None:
     """Compile all, unless this host has done so for this source, or is doing so now."""
-    folder = cache_folder("heterocell.workers.precompiling")
-    folder.mkdir(parents=True, exist_ok=True)
-    # Hosts with different processors may share a home folder.
-    with (folder / socket.gethostname()).open("a") as done:
-        fcntl.flock(done, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        if not done.tell():
+    with _record().open("a") as record:
+        fcntl.flock(record, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        if not record.tell():
             _compile_common()
             os.nice(19)
             _compile_others()
-            done.write("compiled\n")
+            record.write(_DONE)
 
 
 if __name__ == "__main__":
