@@ -15,22 +15,16 @@ import pandas as pd
 
 from heterocell import Client
 
+from backends import caspase
 from harness import Comparison, Figure, ratio_range, timed
 
 TRAIN, TEST = 10_000, 20_000
-CENTRES = {"km8": 464, "km9": 507, "km10": 81.9, "km12": 40}
-VARY = {"C8a": {"median": 4000, "cv": 0.4}} | {
-    k: {"mean": v, "cv": 0.4} for k, v in CENTRES.items()
-}
-DEATH = {"of": "C3a", "threshold": 5000}
 SMALL_TABLES = (60, 2000, 300)
 SCALING_CELLS = (100_000, 1_000_000)
 
 
 def simulate(client: Client, cells: int) -> str:
-    readouts = {"died": {"type": "reaches", **DEATH}, "t_death": {"type": "time_to", **DEATH}}
-    request = {"kind": "simulation", "model": "caspase", "cells": cells, "t_end": 720}
-    return str(client.run({**request, "vary": VARY, "readouts": readouts, "seed": 1}).dataset)
+    return str(client.run(caspase(cells)).dataset)
 
 
 def tasks_of(table: pd.DataFrame, result: Any, scores: list[Any]) -> list[peers.Task]:
@@ -188,10 +182,10 @@ def scaling(client: Client) -> Comparison:
 
 
 def compare(client: Client) -> Iterator[Comparison | Figure]:
-    caspase = {"dataset": simulate(client, 10 * TRAIN), "max_size": 5}
+    cells = {"dataset": simulate(client, 10 * TRAIN), "max_size": 5}
     cases = [
-        ("all 31 subsets", {**caspase, "target": "died"}, 20, 2),
-        ("regression of the time of death", {**caspase, "target": "t_death"}, 10, 2),
+        ("all 31 subsets", {**cells, "target": "died"}, 20, 2),
+        ("regression of the time of death", {**cells, "target": "t_death"}, 10, 2),
         ("all pairs among 30 features", thirty_features(client), 10, 22),
         ("15 subsets under a narrow kernel", narrow_kernel(client), None, 1),
     ]

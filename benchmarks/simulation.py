@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from dataclasses import replace
 from importlib.resources import files
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -16,23 +15,10 @@ from heterocell import Client
 from heterocell.engine.models.model_files import to_sbml
 from heterocell.schemas.simulation import DEFAULT_ACCURACY
 
+from backends import caspase
 from harness import CORES, Comparison, descendants, timed
 
-_MEANS = {"km8": 464, "km9": 507, "km10": 81.9, "km12": 40}
-_CASPASE: dict[str, Any] = {
-    "kind": "simulation",
-    "model": "caspase",
-    "t_end": 720,
-    "seed": 1,
-    "readouts": {
-        "died": {"type": "reaches", "of": "C3a", "threshold": 5000},
-        "t_death": {"type": "time_to", "of": "C3a", "threshold": 5000},
-    },
-}
-_VARIED = {
-    "C8a": {"median": 4000, "cv": 0.4},
-    **{name: {"mean": mean, "cv": 0.4} for name, mean in _MEANS.items()},
-}
+_SYNTHESES = ["km8", "km9", "km10", "km12"]
 _GENE = b"""
 substanceOnly species mRNA = 0, protein = 0
 => mRNA; 2
@@ -51,13 +37,9 @@ def compare(client: Client) -> Iterator[Comparison]:
     yield _growth()
 
 
-def _population(cells: int) -> dict[str, Any]:
-    return {**_CASPASE, "cells": cells, "vary": _VARIED}
-
-
 def _caspase(client: Client, count: int, target: float) -> list[Comparison]:
     """Errors are those of the timed job's first cells, against the peer at rtol 1e-11."""
-    loop, request = _peer_loop(), _population(count)
+    loop, request = _peer_loop(), caspase(count)
     client.run(request)
     seconds, result = timed(lambda: client.run(request), 5)
     table = client.table(result.dataset)[:_PEER_CELLS]
@@ -91,14 +73,14 @@ def _peer_loop() -> Loop:
     lines += ["alive = 1; t_death = 0", "at C3a >= 5000: t_death = time, alive = 0", "end"]
     sbml = to_sbml("\n".join(lines).encode())
     species = ["C8a", "C3a", "C3a_IAP", "C8a_CARP", "IAP", "C8", "C3", "CARP"]
-    return Loop(sbml, [*_MEANS, "alive", "t_death"], species, ["t_death"], 720)
+    return Loop(sbml, [*_SYNTHESES, "alive", "t_death"], species, ["t_death"], 720)
 
 
 def _peer_cells(cells: pd.DataFrame) -> Floats:
     """The rows that `_peer_loop` takes."""
-    parameters = cells[list(_MEANS)].assign(alive=1, t_death=0)
+    parameters = cells[_SYNTHESES].assign(alive=1, t_death=0)
     species = cells[["C8a"]].assign(C3a=0, C3a_IAP=0, C8a_CARP=0)
-    resting = cells[list(_MEANS)] / [1.16e-2, 3.9e-3, 3.9e-3, 1e-3]
+    resting = cells[_SYNTHESES] / [1.16e-2, 3.9e-3, 3.9e-3, 1e-3]
     return np.hstack([parameters, species, resting], dtype=float)
 
 
@@ -141,9 +123,9 @@ def _growth() -> Comparison:
     others = descendants()
     with heterocell.local(workers=CORES, progress=False) as client:
         # Until the workers have loaded every kind of job, they are slower.
-        timed(lambda: client.run(_population(1_000_000)), 2)
-        small, _ = timed(lambda: client.run(_population(1_000_000)), 3)
-        large, _ = timed(lambda: client.run(_population(10_000_000)))
+        timed(lambda: client.run(caspase(1_000_000)), 2)
+        small, _ = timed(lambda: client.run(caspase(1_000_000)), 3)
+        large, _ = timed(lambda: client.run(caspase(10_000_000)))
         peak = max(map(_peak_bytes, descendants() - others))
     return Comparison(
         "10,000,000 caspase cells",

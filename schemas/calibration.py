@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, Tag, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from heterocell.schemas.base import (
     Formula,
@@ -12,11 +12,10 @@ from heterocell.schemas.base import (
     Range,
     Request,
     Where,
-    by_json_type,
     example,
 )
 from heterocell.schemas.mixture import ColumnOrColumns, NumberOrColumn, ObserveOrColumn, Parameter
-from heterocell.schemas.simulation import Interventions, SteadyState
+from heterocell.schemas.simulation import ComingToRest, JobInterventions
 
 MAX_VARIED = 20
 MAX_SUBPOPULATIONS = 8
@@ -236,15 +235,8 @@ class CalibrationRequest(JobRequest, UnknownCells):
         "number.",
         examples=[{"offset": {"min": 0}}],
     )
-    steady_state: Annotated[
-        Annotated[bool, Tag("number")] | Annotated[SteadyState, Tag("object")],
-        by_json_type('true, false, or the values at rest as in {"set": {"dose": 0}}'),
-    ] = Field(False, description="Lets each cell come to rest before time 0.")
-    interventions: Interventions = Field(
-        [],
-        description="Changes to each cell during the run, such as adding a drug.",
-        examples=[[{"at": 60, "set": {"drug": 1}}]],
-    )
+    steady_state: ComingToRest = False
+    interventions: JobInterventions = Field([])
     data: list[Measured] = Field(
         min_length=1,
         max_length=50,

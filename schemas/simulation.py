@@ -90,6 +90,20 @@ class SteadyState(Request):
     )
 
 
+ComingToRest = Annotated[
+    Annotated[bool, Tag("number")] | Annotated[SteadyState, Tag("object")],
+    by_json_type('true, false, or the values at rest as in {"set": {"dose": 0}}'),
+    Field(description="Lets each cell come to rest before time 0."),
+]
+JobInterventions = Annotated[
+    Interventions,
+    Field(
+        description="Changes to each cell during the run, such as adding a drug.",
+        examples=[[{"at": 60, "set": {"drug": 1}}]],
+    ),
+]
+
+
 class SimulationFields(JobRequest, Cells):
     """A population and an experiment on it, as the jobs that simulate cells take them."""
 
@@ -135,15 +149,8 @@ class SimulationFields(JobRequest, Cells):
         description="Treatments. The same cells are simulated under each.",
         examples=[{"low": {"set": {"dose": 1}}, "high": {"set": {"dose": 10}}}],
     )
-    steady_state: Annotated[
-        Annotated[bool, Tag("number")] | Annotated[SteadyState, Tag("object")],
-        by_json_type('true, false, or the values at rest as in {"set": {"dose": 0}}'),
-    ] = Field(False, description="Lets each cell come to rest before time 0.")
-    interventions: Interventions = Field(
-        [],
-        description="Changes to each cell during the run, such as adding a drug.",
-        examples=[[{"at": 60, "set": {"drug": 1}}]],
-    )
+    steady_state: ComingToRest = False
+    interventions: JobInterventions = Field([])
     readouts: dict[Name, Readout] = Field(
         {},
         max_length=1000,

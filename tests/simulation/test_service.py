@@ -4,16 +4,9 @@ import pytest
 
 import heterocell
 
-REQUEST = {
-    "kind": "simulation",
-    "model": "caspase",
-    "t_end": 720,
-    "seed": 1,
-    "readouts": {
-        "died": {"type": "reaches", "of": "C3a", "threshold": 5000},
-        "t_death": {"type": "time_to", "of": "C3a", "threshold": 5000},
-    },
-}
+from service_support import caspase
+
+REQUEST = caspase(None, vary={})
 
 
 def test_the_reference_cells_die_on_time(client, shared):
