@@ -35,6 +35,13 @@ Fields = Mapping[str, Any]
 Kind = TypeVar("Kind", bound=Result)
 
 
+def _vary_by_name(cells: Any) -> Any:
+    """Return a calibration's fields, in which a list of varied names has become an object."""
+    if not isinstance(cells, Mapping) or not isinstance(names := cells.get("vary"), Sequence):
+        return cells
+    return {**cells, "vary": {name: {} for name in ([names] if isinstance(names, str) else names)}}
+
+
 class Client(Calls):
     """A connection to a heterocell service.
 
@@ -72,14 +79,14 @@ class Client(Calls):
     ) -> Calibration:
         """Estimate how the names in `vary` differ between the cells that `data` measured.
 
-        The `dataset` of each item of `data` may also be a file or a DataFrame.
+        The `dataset` of each item of `data` may also be a file or a DataFrame. `vary` may be just
+        a list of names, also in a subpopulation.
         """
         items = [data] if isinstance(data, Mapping | Measured) else list(data)
-        if isinstance(vary, Sequence):
-            vary = {name: {} for name in ([vary] if isinstance(vary, str) else vary)}
-        return self.run_as(
-            Calibration, model=model, data=items, vary=vary, estimate=estimate, **fields
-        )
+        if isinstance(groups := fields.get("subpopulations"), Mapping):
+            fields["subpopulations"] = {name: _vary_by_name(each) for name, each in groups.items()}
+        fields = _vary_by_name({"vary": vary, **fields})
+        return self.run_as(Calibration, model=model, data=items, estimate=estimate, **fields)
 
     def sensitivity(
         self,
