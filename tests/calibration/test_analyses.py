@@ -45,6 +45,7 @@ def test_whether_a_rate_varies_is_tested_on_the_boundary(sd):
 
 
 @pytest.mark.parametrize("factor", [1, 5])
+@pytest.mark.study
 def test_a_second_subpopulation_is_tested_by_a_bootstrap(factor):
     table = cf.decays(150, 4, traced=False)
     table = table.with_columns(pl.col("x") * pl.when(pl.col("id") < 50).then(factor).otherwise(1))
@@ -105,6 +106,7 @@ def test_two_rates_that_can_swap_follow_the_order_of_the_model(fast, slow):
     assert result.population["all"][slow].median == pytest.approx(0.2, rel=0.12)
 
 
+@pytest.mark.study
 def test_intervals_cover_the_truth():
     covered = []
     for seed in range(8):

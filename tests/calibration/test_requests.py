@@ -126,6 +126,7 @@ def test_the_result_is_the_same_if_each_step_runs_in_a_new_worker(monkeypatch):
 
 
 @pytest.mark.parametrize("name", ["theophylline", "transfection", "ngf"])
+@pytest.mark.study
 def test_reference_study(client, shared, name):
     assert run_case(client, f"calibration-{name}") == []
 

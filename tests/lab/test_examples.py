@@ -49,6 +49,7 @@ def test_the_trackmate_example_finds_the_rate_that_kills(example):
     assert made["deaths"].quantiles["0.25"] == pytest.approx(7.7, abs=0.7)
 
 
+@pytest.mark.study
 def test_the_calibration_example_recovers_the_truth(example):
     made = example("calibration_loop")
     truth = {f"{k}.{field}": v for k, each in made["TRUTH"].items() for field, v in each.items()}

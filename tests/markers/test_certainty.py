@@ -19,6 +19,7 @@ def quick(frame, seed, **fields):
 @pytest.mark.parametrize(
     ("n", "shift", "share"), [(3000, 1, 0.5), (400, 1.5, 0.3), (400, 0, 0.5), (3000, 0, 0.2)]
 )
+@pytest.mark.study
 def test_intervals_cover_the_auc_of_a_gaussian_marker(n, shift, share):
     truth = norm.cdf(shift / 2**0.5)
     covered = [
@@ -29,6 +30,7 @@ def test_intervals_cover_the_auc_of_a_gaussian_marker(n, shift, share):
     assert 0.917 <= np.mean(covered) <= 0.983
 
 
+@pytest.mark.study
 def test_intervals_cover_the_r2_and_the_median_error():
     median = brentq(
         lambda e: norm.cdf(np.log1p(e) / 0.3) - norm.cdf(np.log1p(-e) / 0.3) - 0.5, 0, 0.9
@@ -57,6 +59,7 @@ def test_a_split_without_a_mistake_still_has_an_interval():
         (150, {"max_size": 3, "search": "beam", "beam_width": 1}),
     ],
 )
+@pytest.mark.study
 def test_the_winner_among_noise_scores_one_half(n, fields):
     results = [quick(shifted(n, [0] * 20, seed), seed, **fields) for seed in range(12)]
     winners = [result.scores[0] for result in results]
@@ -84,6 +87,7 @@ def test_the_winners_interval_holds_on_few_cells():
     assert sum(covered) >= 18
 
 
+@pytest.mark.study
 def test_equal_markers_are_tied_and_a_worse_one_is_not():
     results = [quick(shifted(3000, [1] * 6 + [0.5], seed), seed, max_size=1) for seed in range(40)]
     tied = [{each.name for each in result.scores if each.tied_with_best} for result in results]

@@ -62,6 +62,7 @@ def test_a_pure_interaction_is_found(n):
     assert [result.classes[int(digit)].label for digit in corners] == [True, False, False, True]
 
 
+@pytest.mark.study
 def test_a_planted_triple_that_no_pair_hints_at_is_found_among_30():
     x = normal(2400, 30)
     result = score(table(x, x[:, 4] * x[:, 17] * x[:, 22] > 0), train_size=1200)
@@ -187,6 +188,7 @@ def test_the_result_says_when_only_all_features_together_predict():
         (datasets.load_diabetes, None, [2, 8]),
     ],
 )
+@pytest.mark.study
 def test_defaults_keep_up_with_a_grid_search(load, positive, columns):
     x, y = load(return_X_y=True)
     x = x[:, columns]

@@ -14,6 +14,7 @@ def recorded(times, width, end):
     return {"x": np.minimum(x, end), "seen": x <= end}
 
 
+@pytest.mark.study
 def test_auto_finds_one_log_normal_at_every_interval_width_and_censoring_time():
     random, picked = np.random.default_rng(0), {}
     for width, end in itertools.product((0, 1, 5, 20), (60, 100, 200, np.inf)):
@@ -28,6 +29,7 @@ def test_auto_finds_one_log_normal_at_every_interval_width_and_censoring_time():
     assert by_design.mean(axis=(0, 2)).min() >= 0.95
 
 
+@pytest.mark.study
 def test_intervals_cover_the_truth():
     random, covered = np.random.default_rng(1), []
     truth = {"c1.mu": 4.5, "c1.sigma": 0.3, "c2.mu": 6.3, "c2.sigma": 0.45, "c1.weight": 0.35}

@@ -27,6 +27,7 @@ def test_reference_study(client, shared, name):
 
 
 @pytest.mark.parametrize("name", CASES)
+@pytest.mark.study
 def test_each_plain_fit_reaches_its_optimum_on_twenty_seeds(shared, name):
     bench, steps = reference_case(name)
     holds = runpy.run_path(str(shared / "run_cases.py"))["holds"]

@@ -103,6 +103,7 @@ def test_jobs_on_a_fit_leave_its_outliers_out():
 
 
 @pytest.mark.parametrize("family", LAWS)
+@pytest.mark.study
 def test_under_one_in_a_hundred_clean_tables_gains_an_outlier_or_a_pile(family):
     fields, law = LAWS[family]
     gained = 0

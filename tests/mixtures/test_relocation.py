@@ -54,6 +54,7 @@ def test_auto_finds_a_narrow_peak_inside_a_wide_one():
     assert found["c2.weight"].estimate == pytest.approx(40 / len(x), rel=0.25)
 
 
+@pytest.mark.study
 def test_a_test_for_a_second_component_keeps_its_level():
     """The measured cells must not get a better search than the drawn ones."""
     random, found = np.random.default_rng(5), []

@@ -183,6 +183,7 @@ def covered(seed, dishes):
 
 
 @pytest.mark.parametrize("dishes", [1, 6])
+@pytest.mark.study
 def test_intervals_of_joined_components_cover(dishes):
     assert (np.sum([covered(seed, dishes) for seed in range(40)], axis=0) >= 33).all()
 

@@ -122,6 +122,7 @@ def censored_fit(seed, count, **changes):
     return fitted(table(values), observe=observe, seed=seed, **changes)
 
 
+@pytest.mark.study
 def test_heavy_censoring_in_three_columns_leaves_intervals_that_cover():
     results = [censored_fit(seed, 1200) for seed in range(10)]
     read = results[0].observations

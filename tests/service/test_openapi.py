@@ -45,6 +45,7 @@ def test_every_json_body_is_typed_and_has_an_example(client):
     ] == []
 
 
+@pytest.mark.study
 def test_schemathesis_finds_no_server_error_and_no_schema_violation(service, sdk, tmp_path):
     conformance = ("status_code", "content_type", "response_schema")
     checks = ",".join(["not_a_server_error", *(f"{name}_conformance" for name in conformance)])

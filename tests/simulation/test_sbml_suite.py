@@ -71,6 +71,7 @@ def test_the_suite_is_whole(suite):
 
 
 @pytest.mark.parametrize("part", range(_PARTS))
+@pytest.mark.study
 def test_each_case_passes_or_is_refused_by_name(suite, simulate, part, step_method):
     wrong = []
     for case in cases_of(suite)[part::_PARTS]:
