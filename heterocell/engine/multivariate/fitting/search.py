@@ -58,9 +58,16 @@ class SplitMergeSearch:
         self._found: dict[int, list[EmFit]] = {}
         self._sample = self.cells
         self._points = np.zeros((0, 0))
+        # The last mixture that was split, and its splits.
+        self._split: tuple[Components | None, list[Components]] = None, []
 
-    def best(self, size: int, given: Sequence[Components] = ()) -> list[EmFit]:
-        """Return where the starts and the moves ended, best first. `given` are further starts."""
+    def best(
+        self, size: int, given: Sequence[Components] = (), worthwhile: float = -np.inf
+    ) -> list[EmFit]:
+        """Return where the starts and the moves ended, best first. `given` are further starts.
+
+        No moves are tried if the starts, on all cells, end below the log-likelihood `worthwhile`.
+        """
         if size in self._found:
             return self._found[size]
         wanted = max(_FEWEST_ROWS, _ROWS_PER_FIELD * size * len(self.cells.values.kind))
@@ -75,7 +82,8 @@ class SplitMergeSearch:
         leading = _LEADING_IF_SMALL if self._small else _LEADING
         found = self._fitted([each.components for each in found[:leading]]) + found[leading:]
         found.sort(key=lambda each: each.rank)
-        if size > 1:
+        hopeless = len(self._sample) == self._rows and found[0].value < worthwhile
+        if size > 1 and (found[0].collapsed or not hopeless):
             found = self._improved(found)
             for rows in (wanted, _ENLARGED * wanted):
                 if len(self._sample) == self._rows or (
@@ -162,6 +170,12 @@ class SplitMergeSearch:
 
     def _splits(self, mixture: Components) -> list[Components]:
         """Return the mixtures with one more component whose splits gain most."""
+        # The moves of one size end with the splits that the next size starts from.
+        if self._split[0] is not mixture:
+            self._split = mixture, self._best_splits(mixture)
+        return self._split[1]
+
+    def _best_splits(self, mixture: Components) -> list[Components]:
         shares = self._memberships(self._sample, mixture)[0]
         # Each half has a covariance of its own here, which shows groups better than a shared one.
         estimator = self._estimator._replace(

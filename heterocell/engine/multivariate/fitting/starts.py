@@ -1,7 +1,7 @@
 """Starts for a model of many conditions, from searches on all cells together and on each alone."""
 
 import math
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import combinations
 
 import numpy as np
@@ -9,6 +9,7 @@ from scipy.optimize import linear_sum_assignment
 
 from heterocell.engine.arrays import Bools, Floats, Ints
 from heterocell.engine.inference.optimum import SAME
+from heterocell.engine.mixtures.fitting.growth import PATIENCE
 from heterocell.engine.multivariate.fitting.em import EmFit, Estimator
 from heterocell.engine.multivariate.fitting.search import SplitMergeSearch
 from heterocell.engine.multivariate.likelihood.cells import CellValues, Components, RowTerms
@@ -27,6 +28,8 @@ _CLOSE, _MOST_TRIED = 3.0, 3
 _MISPLACED = 10.0
 # In BIC: what a parameter costs in each further replicate, as for one column.
 _REPLICATE_COST = 3.0
+# A condition's size is searched in full if its starts gain this share of what BIC asks for.
+_PROMISING = 0.4
 _STARTS_IF_DRAWN = 8
 _TABLE_ROWS, _TABLE_STEPS = 100_000, 4
 
@@ -87,31 +90,40 @@ class StartFinder:
     def _by_condition(self) -> list[SplitMergeSearch]:
         return self._apart(self._sample.groups.condition)
 
-    def _penalised(self, search: SplitMergeSearch, size: int, cost: float) -> tuple[bool, float]:
+    def _fields(self, size: int) -> int:
+        """Return how many numbers a mixture of so many components has."""
+        columns, form = len(self._sample.columns), self._request.covariance
+        entries = columns if form == "diagonal" else columns * (columns + 1) // 2
+        return size * (1 + columns) + entries * (1 if form == "shared" else size)
+
+    def _penalised(
+        self, search: SplitMergeSearch, size: int, cost: float, worthwhile: float = -np.inf
+    ) -> tuple[bool, float]:
         """Return whether a search's best mixture has collapsed, and its BIC at this `cost`."""
         key = id(search), size
         if key not in self._scored:
-            self._scored[key] = search.on_all_cells(search.best(size)[0].components)
-        columns, found = len(self._sample.columns), self._scored[key]
-        entries = (
-            columns if self._request.covariance == "diagonal" else columns * (columns + 1) // 2
-        )
-        fields = size * (1 + columns) + entries * (
-            1 if self._request.covariance == "shared" else size
-        )
-        return found.collapsed, cost * fields - 2 * found.value
+            best = search.best(size, worthwhile=worthwhile)[0]
+            self._scored[key] = search.on_all_cells(best.components)
+        found = self._scored[key]
+        return found.collapsed, cost * self._fields(size) - 2 * found.value
 
     def sizes_by_condition(self, most: int) -> Ints:
         """Return how many components, up to `most`, BIC gives each condition alone."""
+        return np.array([self._best_size(each, most) for each in self._by_condition])
+
+    def _best_size(self, search: SplitMergeSearch, most: int) -> int:
         cost = math.log(self._sample.n_cells)
-
-        def rank(search: SplitMergeSearch, size: int) -> tuple[bool, float]:
-            collapsed, bic = self._penalised(search, size, cost)
-            return collapsed, size if collapsed else bic
-
-        return np.array(
-            [min(range(1, most + 1), key=partial(rank, each)) for each in self._by_condition]
-        )
+        best, (collapsed, bic) = 1, self._penalised(search, 1, cost)
+        for size in range(2, most + 1):
+            # The log-likelihood at which a size has made up for a part of its further fields.
+            extra = _PROMISING * (self._fields(size) - self._fields(best))
+            worthwhile = -np.inf if collapsed else (cost * (self._fields(best) + extra) - bic) / 2
+            own = self._penalised(search, size, cost, worthwhile)
+            if not own[0] and own < (collapsed, bic):
+                best, (collapsed, bic) = size, own
+            elif not collapsed and size >= best + PATIENCE:
+                break
+        return best
 
     @cached_property
     def _by_replicate(self) -> list[list[SplitMergeSearch]]:

@@ -9,6 +9,7 @@ from heterocell.engine.arrays import Floats, Ints
 from heterocell.engine.inference.multistart import polish
 from heterocell.engine.inference.objective import FINE, ROUGH
 from heterocell.engine.inference.optimum import SAME, Optimum, optima
+from heterocell.engine.mixtures.fitting.growth import PATIENCE
 from heterocell.engine.multivariate.fitting import outliers
 from heterocell.engine.multivariate.fitting.fit import MultivariateFit
 from heterocell.engine.multivariate.fitting.starts import StartFinder
@@ -19,8 +20,6 @@ from heterocell.engine.multivariate.modelling.sample import MultivariateSample
 from heterocell.schemas.mixture_results import Candidate, Starts
 from heterocell.schemas.problems import InvalidInputError
 
-# `auto` stops once this many larger models have not improved on the best.
-_PATIENCE = 2
 # A sample is maximised first if it has this many rows for each parameter, and is so much smaller.
 _ROWS_PER_PARAMETER, _FEWEST_ROWS, _THINNING = 100, 20_000, 8
 _COARSE_GAIN = 5.0
@@ -132,7 +131,7 @@ def _searched(sample: MultivariateSample, seed: int, cancelled: Ints) -> SearchO
             if fit and (not fits or _rank(fit) < _rank(fits[0])):
                 fits = [fit, *fits[:1]]
             best, smaller = fits[0], fits[1] if fits[1:] else None
-            if size == len(best.names) + _PATIENCE or cancelled[0]:
+            if size == len(best.names) + PATIENCE or cancelled[0]:
                 break
     if best.optimum.value == -np.inf:
         raise InvalidInputError(
