@@ -1,4 +1,4 @@
-"""Made-up files for the guides. Each is drawn from a known truth, with the flaws of real data."""
+"""Made-up files for the README and the guides, each drawn from a known truth."""
 
 from pathlib import Path
 
