@@ -127,13 +127,14 @@ def test_the_values_for_tuning_are_close_to_libsvms(gamma):
         assert np.abs(found - expected).mean() < 0.05
 
 
-def test_where_every_cell_is_inside_the_margin_the_bias_is_in_the_middle():
-    x = np.random.default_rng(0).standard_normal((1000, 2))
-    y = x[:, 0] > 1
-    pulls = 0.01 * np.where(y, 0.5 / y.mean(), -0.5 / (1 - y.mean()))
-    sums = np.exp(-0.005 * cdist(x, x, "sqeuclidean")) @ pulls
+@pytest.mark.parametrize(("n", "gamma", "cut"), [(1000, 0.005, 1), (600, 2, 1.8), (300, 2, 1.5)])
+def test_where_every_cell_is_inside_the_margin_the_bias_is_in_the_middle(n, gamma, cut):
+    x = np.random.default_rng(0).standard_normal((n, 2))
+    y = x[:, 0] > cut
+    pulls = 0.005 * np.where(y, 0.5 / y.mean(), -0.5 / (1 - y.mean()))
+    sums = np.exp(-gamma * cdist(x, x, "sqeuclidean")) @ pulls
     expected = sums - (sums[y].max() + sums[~y].min()) / 2
-    found = values(Classes(y.astype(np.int64), 2), x, Hyperparameters(0.005, 0.01), x)
+    found = values(Classes(y.astype(np.int64), 2), x, Hyperparameters(gamma, 0.005), x)
     assert found == pytest.approx(expected, abs=0.005)
 
 

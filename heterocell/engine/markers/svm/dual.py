@@ -15,6 +15,8 @@ from heterocell.engine.native.machine import compiled, inner
 
 # The largest violation of the conditions for an optimum. The first is LIBSVM's default.
 _TOLERANCE, _ROUGH_TOLERANCE = 1e-3, 0.1
+# A weight counts as at its limit from this share on, or rounded costs would decide the bias.
+_AT_LIMIT = 0.9999
 # A key holds a cell's merit above its index, so that one maximum finds both.
 _INDEX_BITS = 32
 _LOWEST_KEY = np.int64(-(2**63))
@@ -30,7 +32,7 @@ def _sort_key(value: np.float32) -> np.int32:
 @inner
 def _set_targets(i: int, weight: float, loss: Loss, c: float, up: Singles, down: Singles) -> None:
     """Set the values below which cell i's weight should rise, and above which it should fall."""
-    lower, upper, limit = loss.lower[i], loss.upper[i], c * loss.costs[i]
+    lower, upper, limit = loss.lower[i], loss.upper[i], _AT_LIMIT * c * loss.costs[i]
     up[i] = -np.inf if weight >= limit else upper if weight < 0 else lower
     down[i] = np.inf if weight <= -limit else lower if weight > 0 else upper
 
