@@ -50,6 +50,16 @@ def test_labels_are_matched_by_name():
     assert result.rows.missing == 1
 
 
+def test_cells_of_a_class_that_was_not_learned_are_pointed_out():
+    cells = pl.DataFrame({"dna": np.linspace(2, 4, 60), "y": np.repeat(["G1", "S", "G2"], 20)})
+    others = pl.concat([cells, pl.DataFrame({"dna": [4.0] * 3, "y": ["M", "M", None]})])
+    assert not applied(cells, cells)[0].warnings
+    [warning] = applied(cells, others)[0].warnings
+    assert warning.code == "classes_unseen"
+    assert "2 of 63 cells" in warning.message
+    assert "'M'" in warning.message
+
+
 def test_other_units_draw_a_warning():
     cells = shifted(500, [1])
     assert not applied(cells, shifted(500, [1], seed=1))[0].warnings

@@ -1,6 +1,7 @@
 """Predictions for the rows of a dataset, by a stored predictor."""
 
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 import polars as pl
@@ -13,6 +14,7 @@ from heterocell.engine.markers.scores.metrics import metric_fields
 from heterocell.engine.markers.svm.kernel import Singles
 from heterocell.engine.tables.censored_times import frame_columns, lost_early
 from heterocell.engine.tables.columns import find_column, match_column, match_label, match_name
+from heterocell.engine.tables.groups import is_empty
 from heterocell.engine.tables.selection import SelectedRows
 from heterocell.schemas.base import Notice
 from heterocell.schemas.marker_results import ClassCount, ClassificationFigures, RegressionFigures
@@ -105,6 +107,20 @@ class Application:
         self.selection = selection.without_missing(missing)
         self._values = [own[~missing] for own in values]
         self._warn_of_extrapolation()
+        self._warn_of_unseen_classes()
+
+    def _warn_of_unseen_classes(self) -> None:
+        target, frame = self._predictor.target, self.selection.frame
+        if not target.classes or not (name := match_name(target.variable.name, frame.columns)):
+            return
+        if len(unseen := frame[name].filter(np.isnan(self._y_true) & ~is_empty(frame[name]))):
+            message = (
+                f"{len(unseen):,} of {len(frame):,} cells are of classes that the predictor has "
+                f"not learned: {quoted(unseen.unique(maintain_order=True))}. It puts them into "
+                "other classes, and the score leaves them out. Score markers on cells that "
+                "include these classes."
+            )
+            self.warnings.append(Notice(code="classes_unseen", message=message))
 
     def _warn_of_extrapolation(self) -> None:
         parts = zip(self._predictor.features, self._values, self._predictor.scales, strict=True)
@@ -152,7 +168,7 @@ class Application:
     def score(self, values: Singles) -> ClassificationFigures | RegressionFigures | None:
         """Return the scores on the rows whose target is known; None if those lack a class."""
         target = self._predictor.target
-        y = self._y_true()
+        y = self._y_true
         known = np.isfinite(y)
         outcome: outcomes.Outcome = (
             outcomes.Classes(y[known].astype(np.int64), len(target.classes))
@@ -168,6 +184,7 @@ class Application:
         [own] = metric_fields(target.metric, {k: v[None] for k, v in record.items()}, errors, sizes)
         return ClassificationFigures(**own) if target.classes else RegressionFigures(**own)
 
+    @cached_property
     def _y_true(self) -> Floats:
         """Return the dataset's own target (rows,), with NaN where it is unknown."""
         target = self._predictor.target
