@@ -8,6 +8,8 @@ from scipy import optimize, stats
 
 from heterocell.schemas.problems import InvalidInputError
 
+from support import Bench
+
 
 def codes(result):
     return [each.code for each in result.warnings]
@@ -69,6 +71,17 @@ def test_fits_of_other_cells_are_not_compared():
     cf.calibrate(bench, "some", **request)
     with pytest.raises(InvalidInputError, match="of different cells"):
         bench.run({"kind": "comparison", "fits": ["all", "some"]})
+
+
+@pytest.mark.parametrize("seed", [1, 2, 3])
+def test_two_rates_that_only_multiply_leave_the_other_intervals_as_they_are(seed):
+    table = cf.decays(30, 5)
+    bench = Bench({"cells": table}, {"model": "x' = -k * g * x; x = A; A = 30; k = 1; g = 1"})
+    request = cf.trace_request() | {"vary": {"A": {}, "k": {}}, "seed": seed}
+    free, fixed = (cf.calibrate(bench, **request, estimate=k)[0] for k in (["g"], []))
+    assert sorted(free.undetermined) == ["g", "k.median"]
+    for name in ("A.median", "A.cv", "k.cv"):
+        assert free.parameters[name].se == pytest.approx(fixed.parameters[name].se, rel=0.3)
 
 
 def test_a_gain_and_an_amount_are_named_as_undetermined():

@@ -14,7 +14,8 @@ from heterocell.engine.inference.scoring import Ascent
 _MANY = 20
 # With this many, a direction in which no cell has a score is a ridge.
 _ENOUGH = 4
-_RIDGE = 1e-8
+# Eigenvalues of the scores' correlations: of a ridge, and of a direction that is nearly flat.
+_RIDGE, _FLAT = 1e-8, 1e-3
 # The steps in standard errors, for a smooth likelihood and for one with jumps.
 _STEP, _WIDE_STEP = 0.3, 0.8
 _LONGEST_LOG_STEP = 0.2
@@ -47,7 +48,7 @@ class CurvatureProbe:
         truncated = len(cells.count) > cells.n_cells
         enough = cells.n_observations >= _MANY * len(x)
         # Along a direction that is nearly flat, a step within reach would show only noise.
-        self._probed = (self._lengths > step / 10) | (not self._reliable)
+        self._probed = ((self._lengths > step / 10) & (values[kept] > _FLAT)) | (not self._reliable)
         self._probed &= truncated or not enough
         if enough and not truncated and ascent.flattening:
             # As in Huber's sandwich, a variance is the scatter over the square of the curvature.
