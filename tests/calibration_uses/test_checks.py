@@ -140,6 +140,22 @@ def test_a_model_that_cannot_fall_again_is_said_to_miss(cell):
     assert "at time 40." in said
 
 
+def test_tracks_that_end_because_of_their_signal_are_no_misfit():
+    random = np.random.default_rng(1)
+    time, rate = np.tile([1.0, 2, 4, 8, 16], 200), random.lognormal(1, 0.4, 200).repeat(5)
+    x = 10 * rate * -np.expm1(-0.1 * time) + random.normal(0, 0.4, 1000)
+    table = pl.DataFrame({"id": np.arange(1000) // 5, "t": time, "x": x})
+    table = table.filter(pl.col("x").shift(fill_value=0).cum_max().over("id") < 14)
+    bench = Bench({"cells": table}, {"rise": "x' = k - 0.1 * x; x = 0; k = 2"})
+    data = [{"dataset": "cells", "cell": "id", "time": "t", "measures": {"x": "x"}}]
+    result = bench.run({"kind": "calibration", "model": "rise", "vary": {"k": {}}, "data": data})[0]
+    assert len(table.filter(t=16)) < 120
+    assert result.parameters["k.median"].estimate == pytest.approx(
+        np.exp(np.log(rate).mean()), 0.02
+    )
+    assert not result.warnings
+
+
 def test_one_population_is_said_to_miss_two():
     random = np.random.default_rng(1)
     table = pl.DataFrame({"x": random.lognormal(np.resize([2, 4], 600), 0.2)})

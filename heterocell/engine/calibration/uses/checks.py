@@ -53,6 +53,16 @@ class _Sample(NamedTuple):
         return np.quantile(self.value, shares, weights=self.weight, method="inverted_cdf")
 
 
+class _Gap(NamedTuple):
+    """Between the shares of the measured and of the drawn cells below some value."""
+
+    size: float
+    variance: float
+    seen: float
+    expected: float
+    where: str
+
+
 def _by_time(data: _Sample, model: _Sample) -> list[tuple[Ints, Ints]]:
     """Return the places of the measured and the drawn values at each time, or in each bin."""
     starts = np.unique(data.time)
@@ -141,27 +151,37 @@ class _MeasureChecks:
         yield self._check("residuals", [self._ranks(groups, random)])
 
     def misfit(self) -> Iterator[Notice]:
-        """Warn if the Kolmogorov-Smirnov distance is large at some condition and time."""
-        found = []
+        """Warn if the Kolmogorov-Smirnov distance is large at some condition and time.
+
+        A track may have ended because of its signal, as when the cell died. So a gap counts only
+        as far as the tracks that have ended could not close it.
+        """
+        found, lengths = [], np.bincount(self._owner)
+        last_times = np.zeros(len(lengths))
+        np.maximum.at(last_times, self._owner, self._data.time)
         for title, data_places, model_places in self._groups(False):
             data, model = self._data.part(data_places), self._model.part(model_places)
+            members = np.unique(self._owner[data_places])
+            ends = np.sort(last_times[members[lengths[members] > 1]])
             for own, drawn in _by_time(data, model):
                 measured = self._cells.count[np.unique(self._owner[data_places[own]])].sum()
                 simulated = len(np.unique(self._drawn.cell[model_places[drawn]]))
                 place = [title, f"time {np.median(data.time[own]):g}"]
                 place = place if self._measure.threshold is None else place[:1]
-                shares = _most_different_shares(
+                seen, expected = _most_different_shares(
                     data.value[own], data.weight[own], model.value[drawn]
                 )
-                found.append(
-                    (*shares, 1 / measured + 1 / simulated, ", ".join(filter(None, place)))
+                ended = np.searchsorted(ends, data.time[own].min())
+                closest = np.clip(
+                    expected, *(seen * measured + np.array([0, ended])) / (measured + ended)
                 )
+                variance = 1 / (measured + ended) + 1 / simulated
+                where = ", ".join(filter(None, place))
+                found.append(_Gap(abs(closest - expected), variance, seen, expected, where))
         # By the inequality of Dvoretzky, Kiefer and Wolfowitz.
         chance = np.log(2 * max(len(found), 1) / _FALSE_ALARMS) / 2
-        if missed := [
-            k for k in found if abs(k[0] - k[1]) > max(_LARGE_MISS, np.sqrt(chance * k[2]))
-        ]:
-            seen, expected, _, where = max(missed, key=lambda each: abs(each[0] - each[1]))
+        if missed := [k for k in found if k.size > max(_LARGE_MISS, np.sqrt(chance * k.variance))]:
+            *_, seen, expected, where = max(missed)
             message = (
                 f"{self._measure.name}: the model misses the data{where and f' at {where}'}. "
                 f"{seen:.0%} of the cells lie below the value where it expects {expected:.0%}. The "
