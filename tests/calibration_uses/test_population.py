@@ -71,6 +71,7 @@ def test_the_measured_cells_can_be_simulated_again(studies):
     own = studies.frame("job_flow")
     cells = simulated(studies, "flow", cells_from="job_flow")
     assert cells.select("k", "subpopulation").equals(own.select("k", "subpopulation"))
+    assert cells["cell_given"].to_list() == own["cell"].to_list()
     g = studies["flow"].parameters["g"].estimate
     expected = own["k"] * own["dose"] * -np.expm1(-3 * g) / g
     assert cells["level"].to_numpy() == pytest.approx(expected.to_numpy(), rel=1e-3)

@@ -296,10 +296,10 @@ class Design:
         """Add the columns that set nothing to the result, and return their names there."""
         taken = {column.name for column in self.columns}
         carried = {}
-        # Cells are numbered afresh, so after a selection their old numbers are worth keeping.
-        dropped = ("status",) if self.request.where else ("id", "status")
         for column in columns:
-            if column.name in applied or column.role in dropped:
+            # Cells are numbered afresh, which gives their old numbers unless some were left out.
+            renumbered = column.role == "id" and column.type == "integer" and not self.request.where
+            if column.name in applied or column.role == "status" or renumbered:
                 continue
             name = column.name
             while name in taken:
