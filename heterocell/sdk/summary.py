@@ -42,6 +42,7 @@ _UNPRINTED = {
     "subpopulations": "assigned_share|components",
     "models": "fit|aic|bic",
     "parameters": "se",
+    "distances": "lower|upper",
     "scores": "tpr|fpr",
     "ranking": r"structure\..*|log_likelihood",
 }
@@ -67,8 +68,11 @@ _HEADINGS = {
     "observations.left": "left-censored",
     "observations.right": "right-censored",
     "misfit.summary": "misfit",
+    "median_all": "median of all cells",
     "smallest_set.name": "smallest_set",
 }
+_UNDETERMINED = {"estimate": "undetermined", "lower": None, "upper": None}
+_TIMES_NOTE = "A time's mean, median and quartiles are of the cells that reached its threshold."
 _SHOWN_ROWS, _SHOWN_COLUMNS = 40, 12
 
 
@@ -113,9 +117,13 @@ def _parts(result: Mapping[str, Any]) -> tuple[Row, list[list[Row]], list[str]]:
     printed, notes = [], []
     for name in names:
         rows = brief(kind, name, tables[name][:_SHOWN_ROWS])
+        if undetermined := result.get("undetermined"):
+            rows = [row | _UNDETERMINED if row.get("name") in undetermined else row for row in rows]
         printed.append(_readable(rows, _UNPRINTED.get(name, "")))
         if len(tables[name]) > _SHOWN_ROWS:
             notes.append(f"The table {name} has {len(tables[name]):,} rows; these are the first.")
+    if any("fraction_reached" in row for name in names for row in tables[name]):
+        notes.append(_TIMES_NOTE)
     if others := [k for k, rows in tables.items() if rows and k not in (*names, "warnings")]:
         notes.append(f"Other tables: {', '.join(others)}")
     return _readable([figures], "")[0], printed, notes

@@ -100,6 +100,8 @@ class Transport:
     def save(self, path: str, file: Path, **query: Any) -> None:
         """Download to a file, which appears only once it is complete."""
         partial = file.with_name(f"{file.name}.partial")
+        # A missing folder is then named as the user typed it.
+        file.parent.stat()
         try:
             with (
                 partial.open("wb") as sink,

@@ -256,7 +256,10 @@ class PosteriorSampler:
             )
             warnings.append(Notice(code="no_evidence", message=message))
         elif names := self._fit.without_priors():
-            message = f"The evidence needs a prior, or min and max, in the fit for {quoted(names)}."
+            message = (
+                "Only log_evidence, which Bayes factors use, is missing. It needs a prior, or min "
+                f"and max, in the fit for {quoted(names)}."
+            )
             warnings.append(Notice(code="no_evidence", message=message))
         return warnings
 

@@ -97,7 +97,9 @@ def _histograms(
             base = top
         if len(inside) and (absent := (~np.isfinite(inside)).mean()):
             is_time = request.readouts[name].type == "time_to"
-            note = f"{absent:.1%} {'not reached' if is_time else 'undefined'}"
+            # A few cells must not be rounded to none.
+            shown = absent if absent == 1 else np.clip(absent, 0.001, 0.999)
+            note = f"{shown:.1%} {'not reached' if is_time else 'undefined'}"
             figures.note(figure, axes, [note])
         figures.format_axis(axes.xaxis, log)
         figures.format_axis(axes.yaxis, percent=True)
