@@ -58,7 +58,7 @@ _EXAMPLE = {
     "weights": {"all": 1},
     "measures": {"death": {"noise": "lognormal", "sd": 0.05}},
     "starts": {"run": 4, "reached_best": 4},
-    "data": [
+    "measured": [
         {
             "rows": {"used": 300, "filtered": 0, "failed": 0, "missing": 0},
             "observations": {
@@ -94,5 +94,5 @@ class CalibrationResult(Score, JobResult):
     weights: dict[str, float] = Field(description="With covariates, the mean over the cells.")
     measures: dict[str, CalibratedNoise]
     starts: Starts
-    data: list[MeasuredRows]
+    measured: list[MeasuredRows] = Field(description="How each item of `data` was read.")
     dataset: str = Field(description="A row for each cell, with its own estimates and membership.")

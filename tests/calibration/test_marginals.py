@@ -50,7 +50,7 @@ def test_traces_below_a_detection_limit():
     table = table.with_columns(pl.col("x").clip(limit))
     observe = {"value": "x", "limits": {"lower": limit}}
     result, _ = cf.calibrate(cf.bench_of(cells=table), **cf.trace_request(observe=observe))
-    assert result.data[0].observations["x"].left > 2
+    assert result.measured[0].observations["x"].left > 2
     check(result, lambda values: cf.trace_likelihood(values, table, limit))
 
 
@@ -95,7 +95,7 @@ def test_a_noise_far_below_the_spread():
 def test_censored_times_of_death():
     table = cf.fates(600, 6)
     result, _ = cf.calibrate(cf.bench_of(cells=table), **cf.fate_request())
-    assert result.data[0].observations["death"].right > 50
+    assert result.measured[0].observations["death"].right > 50
     check(result, lambda values: cf.fate_likelihood(values, table))
 
 

@@ -24,6 +24,7 @@ def measured(name, **measure):
         (measured("xx", of="x"), "measures.xx: the dataset has no column 'xx'. Did you mean 'x'"),
         (measured("x", of="gain * x"), "'gain' is no column, and is not declared in parameters"),
         ({"vary": {"AA": {}}}, "vary: the model has no symbol 'AA'"),
+        (measured("zero", of="x", noise="lognormal"), "use normal noise with"),
         ({"parameters": {"gain": {}}}, "no formula uses 'gain'"),
         (
             {"set": {"k": "amount"}, "vary": {"A": {}}},
@@ -86,6 +87,35 @@ def test_fates_whose_labels_recur_are_refused_too():
         cf.calibrate(bench, **labelled(cf.fate_request(), "id"))
 
 
+@pytest.mark.parametrize(
+    ("table", "given"),
+    [(cf.decays(20, 2), cf.trace_request()), (cf.fates(20, 1), cf.fate_request())],
+)
+def test_labels_that_recur_are_refused_where_no_column_names_the_dish(table, given):
+    table = table.select(pl.col("id") % 10, pl.exclude("id", "true_A", "true_r"))
+    with pytest.raises(InvalidInputError, match="stands for several cells"):
+        cf.calibrate(cf.bench_of(cells=table), **labelled(given, "id"))
+
+
+def test_items_are_joined_by_the_names_of_their_labels_not_by_their_order():
+    bench, request = cf.bench_of(cells=in_dishes(cf.decays(20, 2))), cf.trace_request()
+    [item] = labelled(request, ["dish", "id"])["data"]
+    halves = [item | {"where": "t < 2"}, item | {"where": "t >= 2", "cell": ["id", "dish"]}]
+    whole, joined = (cf.calibrate(bench, **request | {"data": k})[0] for k in ([item], halves))
+    assert joined.n_observations == 20
+    assert joined.log_likelihood == pytest.approx(whole.log_likelihood, abs=0.3)
+
+
+@pytest.mark.parametrize(("prefix", "codes"), [("", []), ("cell ", ["labels_unmatched"])])
+def test_traces_and_fates_with_no_label_in_common_are_pointed_out(prefix, codes):
+    fates = cf.fates(20, 1).select("t", "died", id=prefix + pl.col("id").cast(pl.String))
+    data = cf.trace_request()["data"]
+    data += [{"dataset": "fates", "cell": "id", "measures": {"death": cf.DEATH}}]
+    bench = cf.bench_of(cells=cf.decays(20, 2), fates=fates)
+    result, _ = cf.calibrate(bench, vary=cf.DECAY | {"r": {}}, data=data)
+    assert [each.code for each in result.warnings if each.code.startswith("labels")] == codes
+
+
 def test_a_time_of_death_in_each_frame_of_a_cell_counts_once():
     table, request = cf.fates(60, 1), labelled(cf.fate_request(), "id")
     frames = table.join(pl.DataFrame({"frame": range(6)}), how="cross")
@@ -105,7 +135,7 @@ def test_gaps_and_the_order_of_rows_change_nothing():
         cf.calibrate(cf.bench_of(cells=each), **cf.trace_request())[0]
         for each in (table.filter(~gap), holed)
     )
-    assert second.data[0].rows.missing == gap.sum()
+    assert second.measured[0].rows.missing == gap.sum()
     assert second.log_likelihood == pytest.approx(first.log_likelihood, abs=0.05)
 
 
@@ -140,7 +170,7 @@ def test_a_wild_value_is_set_aside(noise, wild):
     table[0, "x"] = wild
     result, _ = cf.calibrate(cf.bench_of(cells=table), **request)
     assert result.parameters == clean.parameters
-    assert result.data[0].observations["x"].outliers == 1
+    assert result.measured[0].observations["x"].outliers == 1
     assert "outliers_set_aside" in [each.code for each in result.warnings]
 
 

@@ -92,7 +92,7 @@ def test_every_form_of_observation_reads_back_as_it_was_written():
         item.update(dataset=made.dataset, where=where)
     second = bench.run({**request, "data": data})[0]
     assert second.n_observations == first.n_observations
-    for old, new in zip(first.data, second.data, strict=True):
+    for old, new in zip(first.measured, second.measured, strict=True):
         for name, counted in old.observations.items():
             assert (new.observations[name].gate is None) == (counted.gate is None)
             kinds = {"exact", "left", "right", "interval"}

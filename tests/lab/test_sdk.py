@@ -167,6 +167,12 @@ def test_a_word_among_numbers_is_refused_until_it_is_declared_censored(client):
     assert (fit.observations.right, fit.rows.missing) == (1, 1)
 
 
+@pytest.mark.parametrize("result", result_classes().values())
+def test_no_field_of_a_result_hides_a_method(result):
+    methods = {name for base in result.__mro__ if "sdk" in base.__module__ for name in vars(base)}
+    assert not methods & set(result.model_fields)
+
+
 def test_a_value_of_the_wrong_shape_is_told_the_right_one(client):
     with pytest.raises(RequestError, match=r"shared: give a list"):
         client.fit_mixture(CELLS["x"], "x", family="normal", shared="sigma")

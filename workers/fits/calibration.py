@@ -78,7 +78,7 @@ class CalibrationSource(FitSource):
         """Return the fit of a calibration that has ended, with its rows read as they were then."""
         result = self.result(job)
         assert result is not None
-        cells = MeasuredCells(self.spec, self.read, result.data)
+        cells = MeasuredCells(self.spec, self.read, result.measured)
         likelihood = MarginalLikelihood(cells, result.seed, self._cancelled)
         return CalibrationFit.restored(likelihood, result, self._inputs.kept(job))
 
@@ -92,12 +92,12 @@ class CalibrationSource(FitSource):
 
     def synthetic_columns(self, job: str, cells: int | None) -> list[Column]:
         result = self.result(job)
-        return synthetic_columns(self.spec, result.data if result else ())
+        return synthetic_columns(self.spec, result.measured if result else ())
 
     def synthetic_rows(self, job: str, cells: int | None, seed: int) -> SyntheticRows:
         result = self.result(job)
         assert result is not None
-        measured = MeasuredCells(self.spec, self.read, result.data)
+        measured = MeasuredCells(self.spec, self.read, result.measured)
         replicas = Replicas(self.population(job), measured, self._cancelled)
         return SyntheticCells(replicas, self.read, cells, seed)
 

@@ -10,6 +10,7 @@ from heterocell.engine.calibration.fitting.study import Calibrated
 from heterocell.engine.calibration.integrals.integral import log_sum
 from heterocell.engine.calibration.modelling.cells import Read
 from heterocell.engine.calibration.modelling.specification import CalibrationSpecification
+from heterocell.engine.tables.units import short_unit
 from heterocell.schemas.resources import Column
 
 CELL, ITEM, SUBPOPULATION = "cell", "item", "subpopulation"
@@ -21,7 +22,8 @@ def _own_columns(spec: CalibrationSpecification) -> list[Column]:
         columns.append(Column(name=ITEM, type="integer", role="group"))
     for name in spec.varied:
         shown = f"{name}_estimate" if name.casefold() in (CELL, ITEM, SUBPOPULATION) else name
-        columns.append(Column(name=shown, type="number", role="varied"))
+        unit = short_unit(spec.network.variables[name].units)
+        columns.append(Column(name=shown, type="number", role="varied", unit=unit))
     if len(spec.laws) > 1:
         columns += [
             Column(name=f"p_{law.name}", type="number", role="membership") for law in spec.laws

@@ -25,7 +25,13 @@ from heterocell.engine.tables.combining import Table
 from heterocell.engine.tables.conditions import condition_labels, lacks_label
 from heterocell.engine.tables.groups import combined_codes, is_empty
 from heterocell.engine.tables.selection import RowFilter, SelectedRows
-from heterocell.engine.tables.tracks.linking import dish_columns, sorted_rows
+from heterocell.engine.tables.tracks.linking import (
+    branched,
+    check_one_cell_each,
+    differing,
+    dish_columns,
+    sorted_rows,
+)
 from heterocell.schemas.base import Notice
 from heterocell.schemas.calibration_results import MeasuredRows
 from heterocell.schemas.observations import Censoring, CensorType
@@ -118,8 +124,10 @@ class MeasuredCells:
         self.n_observations = int(self.count.sum())
         self._add_windows(windows)
         for item, measured in enumerate(spec.request.data):
-            if isinstance(measured.cell, str) and not stored:
+            # A list of one column says that its labels are right as they are.
+            if not stored and (isinstance(measured.cell, str) or len(spec.keys[item]) > 1):
                 self._check_labels(item, read)
+        self._check_overlap()
 
     @property
     def jumps(self) -> bool:
@@ -260,14 +268,38 @@ class MeasuredCells:
             taken.append(self._names(item)[measured.time])
             times = np.nan_to_num(self._numbers(item, measured.time, selection))
         taken += [k for m in self.spec.measures if m.item == item for k in m.reader.names.values()]
-        table = Table(list(self.spec.columns[item]), read(measured.dataset, None)[selection.rows])
-        if dishes := dish_columns(table, sorted_rows(cell, times), taken):
-            raise InvalidInputError(
-                f"data.{item}.cell: labels of {taken[0]!r} recur under different values of "
-                f"{quoted(dishes)}, as when each dish counts its tracks from 1. If they are "
-                f"different cells, give cell as {[*dishes, taken[0]]}. If they are the same cell, "
-                f"give it as {taken[:1]}."
-            )
+        rows, frame = sorted_rows(cell, times), selection.frame
+        if isinstance(measured.cell, str):
+            whole = read(measured.dataset, None)[selection.rows]
+            if dishes := dish_columns(Table(list(self.spec.columns[item]), whole), rows, taken):
+                raise InvalidInputError(
+                    f"data.{item}.cell: labels of {taken[0]!r} recur under different values of "
+                    f"{quoted(dishes)}, as when each dish counts its tracks from 1. If they are "
+                    f"different cells, give cell as {[*dishes, taken[0]]}. If they are the same "
+                    f"cell, give it as {taken[:1]}."
+                )
+        differs = differing(frame, taken, rows)
+        if isinstance(measured.time, str):
+            several = branched(rows, differs)
+        else:
+            several = (np.bincount(rows.track, differs) > 0)[rows.track]
+        check_one_cell_each(frame[self.spec.keys[item]], rows, several, f"data.{item}.cell")
+
+    def _check_overlap(self) -> None:
+        """Warn of items that measure different things of labelled cells, and share no cell."""
+        data, labelled = self.spec.request.data, [k for k, own in enumerate(self.spec.keys) if own]
+        for item in labelled[1:]:
+            cell = self.items[item].cell
+            others = [k for k in labelled if set(data[k].measures) != set(data[item].measures)]
+            if others and not any(np.isin(cell, self.items[k].cell).any() for k in others):
+                own, other = (self.labels[int(self.items[k].cell[0])] for k in (item, others[0]))
+                message = (
+                    f"Items {others[0]} and {item} of data have no label in common, so they count "
+                    f"as different cells. Their first are {other!r} and {own!r}. If they are the "
+                    "same cells, spell their labels alike."
+                )
+                self.warnings.append(Notice(code="labels_unmatched", message=message))
+                return
 
     def _numbers(self, item: int, name: str, selection: SelectedRows) -> Floats:
         series = selection.frame[self._names(item)[name]]
@@ -329,8 +361,8 @@ class MeasuredCells:
         try:
             reading = measure.reader.read(selection, logged, np.zeros_like(cell), before)
         except InvalidInputError as error:
-            text = str(error).replace("the family", "log-normal noise")
-            text = text.replace("choose a family such as normal", "choose normal noise")
+            text = str(error).replace("the family normal", "normal noise")
+            text = text.replace("the family", "log-normal noise")
             raise InvalidInputError(f"{measure.field}.{text}") from None
         self.readings.append(reading)
         rows = reading.rows

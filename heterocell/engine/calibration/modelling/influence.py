@@ -87,7 +87,8 @@ def unused_columns(cells: MeasuredCells, table: pl.DataFrame) -> Iterator[Notice
                 message = (
                     f"Nothing uses column {series.name!r}, but {measure.name!r} differs between "
                     "its values. If it is a dose, give it to the model in set. If it marks "
-                    "groups, use it in a formula, or choose one group with where."
+                    "groups, use it in a formula, or choose one group with where. If it names "
+                    "tracked cells, give it as cell."
                 )
                 yield Notice(code="column_unused", message=message)
                 break

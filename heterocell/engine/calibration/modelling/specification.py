@@ -84,6 +84,11 @@ class CalibrationSpecification:
             named_columns(item.cell, own, f"data.{number}.cell")
             for number, (item, own) in enumerate(zip(request.data, columns, strict=True))
         ]
+        first = [name.casefold() for name in next(filter(None, self.keys), [])]
+        for keys in self.keys:
+            # Labels are matched part by part, so the same columns must be in the same order.
+            if sorted(map(str.casefold, keys)) == sorted(first):
+                keys.sort(key=lambda name: first.index(name.casefold()))
         if len({len(keys) for keys in self.keys if keys}) > 1:
             raise InvalidInputError(
                 "data: the items name their cells by different numbers of columns, so no label "

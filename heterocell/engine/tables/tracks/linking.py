@@ -9,6 +9,7 @@ import polars as pl
 from heterocell.engine.arrays import Bools, Floats, Ints
 from heterocell.engine.tables.combining import Table
 from heterocell.engine.tables.groups import combined_codes, is_named_as_dish
+from heterocell.schemas.problems import InvalidInputError, quoted
 
 # Columns are tried on whole labels with about this many rows.
 _SAMPLE_ROWS = 200_000
@@ -17,6 +18,8 @@ _MOST_TRIED = 200
 _ALTERNATING = 0.75
 # Divisions may leave this share of the repeated times, once the dishes are told apart.
 _UNEXPLAINED = 0.05
+# A few tracks may begin as two spots that merge. If more do, their labels are not those of cells.
+_MOST_SHARED = 0.2
 
 
 class SortedRows(NamedTuple):
@@ -133,6 +136,28 @@ def _ending_repeats(track: Ints, times: Floats, columns: Sequence[pl.Series]) ->
         track, left = splits[best], scores[best][0]
         columns = [each for each in columns if each.name in scores]
     return chosen if left <= few else []
+
+
+def differing(frame: pl.DataFrame, names: Collection[str], rows: SortedRows) -> Bools:
+    """Return which rows repeat the track and time of the row before, but with other values."""
+    places = np.flatnonzero(rows.repeats)
+    differs = np.zeros(len(rows.order), dtype=bool)
+    for name in names:
+        own, before = (frame[name].gather(rows.order[places - back]) for back in (0, 1))
+        differs[places] |= (own != before).fill_null(False).to_numpy()
+    return differs
+
+
+def check_one_cell_each(labels: pl.DataFrame, rows: SortedRows, several: Bools, field: str) -> None:
+    """Refuse a table in which many labels stand for `several` cells from their first row on."""
+    shared = several[~rows.continues]
+    if shared.all() or shared.sum() > max(1, _MOST_SHARED * len(shared)):
+        label = quoted(labels.row(int(rows.order[~rows.continues][shared.argmax()])))
+        raise InvalidInputError(
+            f"{field}: {shared.sum():,} of {len(shared):,} labels, such as {label}, have several "
+            "different rows for the same time, so each stands for several cells. Give cell as a "
+            'list of the columns that together name one cell, such as ["dish", "track"].'
+        )
 
 
 def branched(rows: SortedRows, differs: Bools) -> Bools:

@@ -1,9 +1,8 @@
 """A table with a row for each cell and time, read as tracks."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 
 import numpy as np
-import polars as pl
 
 from heterocell.engine.arrays import Bools, Floats
 from heterocell.engine.formulas.expression import evaluate
@@ -14,13 +13,17 @@ from heterocell.engine.tables.groups import combined_codes
 from heterocell.engine.tables.ranges import recorded
 from heterocell.engine.tables.row_formulas import RowFormula
 from heterocell.engine.tables.tracks.frames import Course, Frames
-from heterocell.engine.tables.tracks.linking import SortedRows, branched, dish_columns, sorted_rows
+from heterocell.engine.tables.tracks.linking import (
+    SortedRows,
+    branched,
+    check_one_cell_each,
+    differing,
+    dish_columns,
+    sorted_rows,
+)
 from heterocell.schemas.base import Notice
 from heterocell.schemas.problems import InvalidInputError, quoted
 from heterocell.schemas.table_jobs import PerCell
-
-# A few tracks may begin as two spots that merge. If more do, their labels are not those of cells.
-_MOST_SHARED = 0.2
 
 
 class Tracks:
@@ -116,9 +119,8 @@ class Tracks:
     def _settle_repeats(self, measured: Collection[str]) -> None:
         """End each track where it branches, and warn of the frames that have several rows."""
         rows = self.rows
-        differs = _differs(self.table.frame, list(measured), rows)
-        cut = branched(rows, differs)
-        self._check_shared(cut[~rows.continues])
+        cut = branched(rows, differing(self.table.frame, measured, rows))
+        check_one_cell_each(self.table.frame[self.keys], rows, cut, "per_cell.cell")
         if cut.any():
             message = (
                 f"{len(np.unique(rows.track[cut])):,} tracks hold several cells at once, as after "
@@ -132,24 +134,3 @@ class Tracks:
                 f"{count:,} rows repeat a cell and a time. Each such frame counts as its mean."
             )
             self._warn("frames_repeat", message)
-
-    def _check_shared(self, shared: Bools) -> None:
-        """Refuse a table in which many labels stand for several cells from their first frame on."""
-        if shared.all() or shared.sum() > max(1, _MOST_SHARED * len(shared)):
-            row = self.rows.order[~self.rows.continues][shared.argmax()]
-            label = quoted(self.table.frame[self.keys].row(int(row)))
-            raise InvalidInputError(
-                f"per_cell.cell: {shared.sum():,} of {len(shared):,} labels, such as {label}, have "
-                "several different rows in frame after frame. Give cell as a list of the columns "
-                'that together name one cell, such as ["dish", "track"].'
-            )
-
-
-def _differs(frame: pl.DataFrame, names: Sequence[str], rows: SortedRows) -> Bools:
-    """Return which rows repeat the track and time of the row before, but with other values."""
-    places = np.flatnonzero(rows.repeats)
-    differs = np.zeros(len(rows.order), dtype=bool)
-    for name in names:
-        own, before = (frame[name].gather(rows.order[places - back]) for back in (0, 1))
-        differs[places] |= (own != before).fill_null(False).to_numpy()
-    return differs
