@@ -9,6 +9,7 @@ import polars as pl
 from heterocell.engine.arrays import Bools
 from heterocell.engine.tables.ranges import definite_values
 from heterocell.engine.tables.row_formulas import RowFormula
+from heterocell.engine.tables.saturation import SaturationCut
 from heterocell.engine.tables.truncation import Cuts
 from heterocell.schemas.base import Notice, RowCounts, Where
 from heterocell.schemas.problems import InvalidInputError
@@ -73,12 +74,17 @@ class RowFilter:
         spans = formula.spans(frame, strict=True)
         truth = definite_values(formula.expression, spans, len(frame))
         filtered, unknown = truth == 0, np.isnan(truth)
-        used = ~(filtered | unknown | failed)
+        passed = ~(filtered | unknown | failed)
+        lacking = np.zeros(len(frame), dtype=bool)
+        for span in spans.values() if unknown.any() else ():
+            lacking |= np.isnan(span.low)
+        saturated = SaturationCut(self._columns, read, passed, lacking & unknown & ~failed)
+        used = passed & ~saturated.rows
         counts = RowCounts(
             used=int(used.sum()),
-            filtered=int(filtered.sum()),
+            filtered=int((filtered | saturated.rows).sum()),
             failed=int((failed & ~filtered).sum()),
-            missing=int((unknown & ~failed).sum()),
+            missing=int((unknown & ~failed & ~saturated.rows).sum()),
         )
         if not counts.used:
             raise NoRowsError(
@@ -88,6 +94,7 @@ class RowFilter:
         chosen = pl.DataFrame([frame[name] for name in names])
         mask = pl.Series(used)
         kept = chosen if used.all() else chosen.filter(mask)
-        gates = cuts.gates(frame, spans, used, failed)
+        gates = saturated.gates(cuts.gates(frame, spans, passed, failed), names, used)
         orders = {column.name: column.order for column in self._columns if column.order}
-        return SelectedRows(kept, mask.arg_true(), counts, list(formula.warnings), gates, orders)
+        warnings = formula.warnings + saturated.warnings
+        return SelectedRows(kept, mask.arg_true(), counts, warnings, gates, orders)

@@ -13,6 +13,7 @@ from heterocell.engine.tables.deriving import derive
 from heterocell.engine.tables.gate_ranges import with_gates
 from heterocell.engine.tables.polygons import PolygonTest, extent_gates
 from heterocell.engine.tables.samples import MOST_PLOTTED, GateSample, TraceSample, packed
+from heterocell.engine.tables.saturation import SaturationCut
 from heterocell.engine.tables.selection import RowFilter
 from heterocell.engine.tables.tracks.per_cell import CellsOfTracks, PerCellStep
 from heterocell.engine.tables.tracks.stages import FormulaStage, stages
@@ -101,14 +102,16 @@ def _apply_stage(
     return TransformedTable(table, selection.counts, warnings + selection.warnings), selection.rows
 
 
-def _apply_gates(outcome: TransformedTable, polygons: list[Polygon], unknown: Bools) -> None:
-    """Keep the rows that are inside the unnamed gates and not `unknown`, and mark the named."""
+def _apply_gates(outcome: TransformedTable, polygons: list[Polygon], unmatched: Bools) -> None:
+    """Keep the rows that are inside the unnamed gates and not `unmatched`, and mark the named."""
     table = outcome.table
-    outside = np.zeros(len(unknown), dtype=bool)
+    outside, lacking = np.zeros((2, len(unmatched)), dtype=bool)
+    unknown = unmatched
     for number, polygon in enumerate(polygons):
         test = PolygonTest(table, polygon)
+        empty = np.isnan(test.points).any(axis=1)
         if number < MOST_PLOTTED:
-            among = ~(outside | unknown | np.isnan(test.points).any(axis=1))
+            among = ~(outside | unknown | empty)
             sample = GateSample.drawn(test.points, test.inside, among, test.labels)
             outcome.samples |= packed(f"gate{number}", sample)
         if polygon.name:
@@ -116,6 +119,11 @@ def _apply_gates(outcome: TransformedTable, polygons: list[Polygon], unknown: Bo
         else:
             outside |= ~test.inside & ~test.undecided
             unknown = unknown | test.undecided
+            lacking |= empty
+    passed = ~outside & ~unknown
+    lacking &= ~outside & ~unmatched
+    saturated = SaturationCut(table.columns, lambda _: table.frame, passed, lacking)
+    outside |= saturated.rows
     kept = ~outside & ~unknown
     if not kept.any():
         raise InvalidInputError(
@@ -125,7 +133,9 @@ def _apply_gates(outcome: TransformedTable, polygons: list[Polygon], unknown: Bo
     outcome.rows.filtered += int(outside.sum())
     outcome.rows.missing += int((unknown & ~outside).sum())
     cutting = [polygon for polygon in polygons if not polygon.name]
-    columns = with_gates(table.columns, extent_gates(table, cutting, kept) if cutting else {})
+    extents = extent_gates(table, cutting, passed) if cutting else {}
+    columns = with_gates(table.columns, saturated.gates(extents, table.frame.columns, kept))
+    outcome.warnings += saturated.warnings
     outcome.table = Table(columns, table.frame if kept.all() else table.frame.filter(kept))
 
 

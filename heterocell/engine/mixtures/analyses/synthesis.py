@@ -7,6 +7,7 @@ from heterocell.engine.mixtures.analyses.resampling import Resampler
 from heterocell.engine.mixtures.fitting.fit import MixtureFit
 from heterocell.engine.mixtures.modelling.specification import Specification
 from heterocell.engine.tables.row_formulas import RowFormula
+from heterocell.engine.tables.saturation import saturating
 from heterocell.schemas.problems import InvalidInputError
 from heterocell.schemas.resources import Column
 
@@ -31,13 +32,20 @@ def _design(spec: Specification) -> dict[str, Column]:
         for name in (*spec.condition_columns, *spec.level_columns)
         if name not in spec.covariates
     }
-    return columns | {name: Column(name=name, type="number") for name in spec.covariates}
+    columns |= {name: Column(name=name, type="number") for name in spec.covariates}
+    for source in spec.columns:
+        if source.name in columns:
+            columns[source.name].order = source.order
+    return columns
 
 
 def _may_be_truncated(spec: Specification) -> bool:
     """Return whether the request, or a gate, may give cells a window. The fit need not have run."""
     gated = [column.name for column in spec.columns if column.gate]
-    gated += RowFormula(spec.request.where, spec.columns, "where").needed
+    needed = RowFormula(spec.request.where, spec.columns, "where").needed
+    gated += needed
+    if any(c.name in needed and (c.compensated or c.formula) for c in spec.columns):
+        gated += saturating(spec.columns)
     names = spec.reader.names
     stated = spec.request.observed[0].truncation or "truncation.lower" in names
     return bool(stated) or names.get("value") in gated

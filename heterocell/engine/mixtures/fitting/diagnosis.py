@@ -11,7 +11,7 @@ from heterocell.engine.mixtures.fitting.study import FitAttempt
 from heterocell.engine.mixtures.modelling.misfit import matters
 from heterocell.engine.mixtures.modelling.specification import DECLARED
 from heterocell.engine.subpopulations.estimates import VANISHED
-from heterocell.engine.subpopulations.notices import MANY_MISSING, about_any_mixture, about_names
+from heterocell.engine.subpopulations.notices import about_any_mixture, about_names
 from heterocell.schemas.base import Notice
 from heterocell.schemas.mixture_results import FittedMixture
 from heterocell.schemas.observations import CensorType
@@ -21,6 +21,8 @@ from heterocell.schemas.problems import quoted
 _LEAST_IN_RANGE = 0.02
 # In BIC: twice the difference that Kass and Raftery (1995) call very strong evidence.
 _CLEAR_GAIN = 20
+# Rows that lack a value are seldom like the rest, so even this share of them can move a weight.
+_FEW_MISSING = 0.02
 
 
 def diagnose(
@@ -125,10 +127,12 @@ def _general_warnings(fit: MixtureFit, fitted: FittedMixture) -> Iterator[Notice
         )
         yield Notice(code="values_rounded", message=message)
     rows = fit.sample.selection.counts
-    if rows.missing > MANY_MISSING * (rows.used + rows.missing):
+    if rows.missing > _FEW_MISSING * (rows.used + rows.missing):
         message = (
-            f"{rows.missing:,} rows lack a value and are left out. If they are cells that had no "
-            "event, give each its last time, and say so with observe.event."
+            f"{rows.missing:,} rows lack a value and are left out, which biases the fit if they "
+            "differ from the rest. If they are cells that had no event, give each its last time, "
+            "and say so with observe.event. If they saturate a channel that spills into this one, "
+            "fit both channels together."
         )
         yield Notice(code="rows_left_out", message=message)
     if fitted.cumulative_incidence:

@@ -173,6 +173,8 @@ class Tube:
         for i, limit in zip(unmixing.mixed, unmixing.limits, strict=True):
             detector = Detector(lower=None, upper=limit, bins=None) if limit < np.inf else None
             self.columns[i].detector, self.columns[i].compensated = detector, True
+        for i in matrix.sources():
+            self.columns[i].compensated = True
         reading.notes.append(f"Compensated by {matrix.source}.")
         return Upload(self.columns, reading, map(_series, map(unmixing.applied, self._linear())))
 

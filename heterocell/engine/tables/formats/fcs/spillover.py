@@ -37,6 +37,10 @@ class Spillover(NamedTuple):
         spills = (self.matrix != np.eye(len(self.matrix))).any(axis=0)
         return [self.channels[i] for i in np.flatnonzero(spills)]
 
+    def sources(self) -> list[int]:
+        """Return the channels that spill into another one."""
+        return self._replace(matrix=self.matrix.T).mixed()
+
 
 def fluorescence(columns: Sequence[Column]) -> list[int]:
     """Return the places of the channels that measure neither scatter nor time."""
