@@ -9,7 +9,7 @@ from heterocell.engine.tables.columns import labels
 from heterocell.engine.tables.combining import Table
 from heterocell.engine.tables.conditions import condition_labels
 from heterocell.engine.tables.constants import constant_columns
-from heterocell.engine.tables.groups import combined_codes
+from heterocell.engine.tables.groups import combined_codes, ordered_codes
 from heterocell.schemas.mixture_results import Estimate, FittedMixture
 from heterocell.schemas.resources import Column
 
@@ -24,9 +24,10 @@ def estimates_table(
     `fits` is by label of the column `by`, with None where the fit failed. That group's estimates
     are empty.
     """
-    frame = rows.frame.drop_nulls(list(conditions))
     keys = [by, *conditions]
-    codes = combined_codes([frame[name] for name in keys])
+    frame = rows.frame.drop_nulls(keys)
+    orders = {column.name: column.order for column in rows.columns}
+    codes = combined_codes([pl.Series(ordered_codes(frame[k], orders[k]).codes) for k in keys])
     own = [column for column in rows.columns if column.role != "membership" or column.name in keys]
     table = constant_columns(Table(own, frame), codes, int(codes.max()) + 1)
     names = condition_labels(table.frame, conditions) if conditions else ["all"] * len(table.frame)

@@ -13,13 +13,19 @@ _SECONDS = {
 }
 # By spelling: the unit that it is a multiple of, and the factor.
 _UNITS = {
+    # Molar units are often typed in one letter case. Lengths are spelled alike, and sort alike.
+    **{k: ("M", x) for p, x in _PREFIXES.items() if p for k in (p + "m", p.upper() + "M")},
+    "cm": ("M", 1e-2),
+    **{prefix + base: ("l", x) for base in "lL" for prefix, x in _PREFIXES.items()},
     **{prefix + base: (base, x) for base in ("M", "g", "mol") for prefix, x in _PREFIXES.items()},
     **{name: ("s", factor) for factor, names in _SECONDS.items() for name in names},
 }
 _QUANTITY = re.compile(
     # A dash is a minus only where it does not join the number to a word.
     r"((?<![^\s=(/])[-−])?"
-    r"((?:[1-9][0-9]{0,2}(?:,[0-9]{3})+(?![0-9])|[0-9]+)(?:[.,][0-9]+)?(?:[eE][-+][0-9]+)?)"
+    # Likewise, a point starts a number in ".5 uM", but not in "rep.5".
+    r"((?:(?:[1-9][0-9]{0,2}(?:,[0-9]{3})+(?![0-9])|[0-9]+)(?:[.,][0-9]+)?|(?<![\w.])\.[0-9]+)"
+    r"(?:[eE][-+][0-9]+)?)"
     rf"(?:[ _]?({'|'.join(_UNITS)})(?![^\W_]))?"
 )
 _THOUSANDS = re.compile(r"[1-9][0-9]{0,2}(,[0-9]{3})+([.][0-9]+)?")

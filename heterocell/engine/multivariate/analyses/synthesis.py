@@ -30,7 +30,7 @@ def _design_columns(spec: MultivariateSpecification) -> dict[str, Column]:
 def synthetic_columns(spec: MultivariateSpecification) -> list[Column]:
     """Return the columns of a synthetic table: those of the design, then those that are drawn."""
     columns = [
-        Column(name=k, type=each.type, role=each.role and "group")
+        Column(name=k, type=each.type, role=each.role and "group", order=each.order)
         for k, each in _design_columns(spec).items()
     ]
     columns.append(Column(name="component", type="text", role="membership"))

@@ -41,7 +41,7 @@ def from_text(
     """
     limits.check(len(header.names))
     names = column_names(header.names)
-    inference = TypeInference(names)
+    inference = TypeInference(names, is_typed=reading.format != "csv")
     rows = size = 0
     held: list[pl.DataFrame] = []
     last = pl.DataFrame()

@@ -4,11 +4,13 @@ import math
 from collections.abc import Iterator
 from pathlib import Path
 
+import numpy as np
 import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 from pydantic import ValidationError
 
+from heterocell.engine.tables.columns import labels
 from heterocell.engine.tables.formats.names import column_names
 from heterocell.engine.tables.formats.upload import BLOCK_VALUES, Upload, UploadLimits
 from heterocell.engine.tables.groups import MAX_LEVELS
@@ -41,6 +43,9 @@ def _restored(column: Column, field: pa.Field) -> Column:
         raise InvalidInputError(
             f"Column {column.name!r} has a faulty detector or gate. Export the table again."
         )
+    if column.type == "number":
+        numbers = pl.Series(stored.order, dtype=pl.String).cast(pl.Float64, strict=False)
+        stored.order = labels(numbers.drop_nulls()).to_list()
     return column.model_copy(update={name: getattr(stored, name) for name in _KEPT})
 
 
@@ -92,8 +97,8 @@ def read_parquet(path: Path, limits: UploadLimits) -> Upload:
 def _categories(file: pq.ParquetFile, name: str) -> list[str]:
     """Return the labels of an ordered category, as pandas, polars and R write it."""
     batch = next(file.iter_batches(1, columns=[name]), None)
-    labels = batch.column(0).dictionary if batch else []
-    return [str(label) for label in labels] if len(labels) <= MAX_LEVELS else []
+    listed = batch.column(0).dictionary if batch else []
+    return [str(label) for label in listed] if len(listed) <= MAX_LEVELS else []
 
 
 def _type_of(name: str, kind: pa.DataType) -> ColumnType:
@@ -114,6 +119,7 @@ def _type_of(name: str, kind: pa.DataType) -> ColumnType:
 
 def _plain(values: pl.Series, kind: ColumnType) -> pl.Series:
     if values.dtype == pl.Duration:
-        return values.dt.total_seconds(fractional=True)
+        # polars would make 2 minutes 120.00000000000001 s.
+        return pl.Series(values.to_numpy() / np.timedelta64(1, "s"), nan_to_null=True)
     values = values.cast(TYPES[kind])
     return values.fill_nan(None) if kind == "number" else values

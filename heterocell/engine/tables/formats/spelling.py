@@ -31,6 +31,10 @@ _QUANTITY = re.compile(rf"[<>≤≥]?=?\s*[-+−]?[.,]?\d[\d.,]*([eE][-+]?\d+)?|
 _NO_VALUE = re.compile(
     r"n\.?[/ ]?[ad]\.?|undet\w*\.?|missing|[-+]?inf(inity)?|\?+|-+|#+|[(\[]-?[)\]]"
 )
+# Clones and wells are named by plate, row and column, and 2E10 is then no number.
+_WELL_NAME = r"^[0-9]{1,3}[eE][0-9]{1,2}$"
+# With zeros that no notation of numbers has: 02E5, 2E05, or 10E4 beside the engineer's 10E3.
+_PADDED = re.compile(r"0\d|.*[eE]0\d|\d+0[eE](?!(0|3|6|9|12)$)")
 _NOTED_COLUMNS = 5
 # As an East Asian keyboard types them.
 _FULL_WIDTH = {chr(ord(each) + 0xFEE0): each for each in "0123456789.,+-<>"}
@@ -112,10 +116,17 @@ def _classes(cells: pl.Series) -> np.ndarray:
 
 
 class TypeInference:
-    """Counts the classes of each column's cells, block by block, then converts the blocks."""
+    """Counts the classes of each column's cells, block by block, then converts the blocks.
 
-    def __init__(self, names: Sequence[str]) -> None:
+    `is_typed` says that the file tells text from numbers, as a workbook does.
+    """
+
+    def __init__(self, names: Sequence[str], is_typed: bool) -> None:
         self._names = names
+        self._is_typed = is_typed
+        # By column: the different cells that are spelled like 2E10, and how many there are in all.
+        self._wells: dict[int, set[str]] = {}
+        self._well_counts = np.zeros(len(names), dtype=np.int64)
         self._counts = np.zeros((len(names), len(Cell)), dtype=np.int64)
         # By column and class: the first such cell, for messages.
         self._examples: dict[tuple[int, int], str] = {}
@@ -147,6 +158,16 @@ class TypeInference:
             self._examples[place, _QUOTED[which]] = cells[start + int(row)]
         self._counts += counts
         self._counts[places, Cell.BOUND] += bounds.reshape(block.width, -1).sum(axis=1)
+        for i in np.flatnonzero(counts[places, Cell.MARKLESS]).tolist():
+            own = block.to_series(i)
+            wells = own.filter(own.str.contains(_WELL_NAME))
+            self._well_counts[places[i]] += len(wells)
+            self._wells.setdefault(int(places[i]), set()).update(wells.unique())
+
+    def _are_labels(self, wells: set[str]) -> bool:
+        """Tell whether cells such as 2E10 are names, though each could be a number."""
+        would_merge = len(set(map(float, wells))) < len(wells)
+        return self._is_typed or would_merge or any(map(_PADDED.match, wells))
 
     def is_empty(self, column: int) -> bool:
         return not self._counts[column, Cell.BLANK :].any()
@@ -159,6 +180,9 @@ class TypeInference:
         # A few words among numbers leave the column text, but its numbers still get one spelling.
         durations = counts[:, Cell.DURATION]
         self._numeric = (numeric > 0) & (numeric >= words + durations)
+        filled = counts[:, Cell.TRUTH : Cell.BOUND].sum(axis=1) - counts[:, Cell.ERROR]
+        self._wells = {i: v for i, v in self._wells.items() if self._well_counts[i] == filled[i]}
+        self._numeric[[i for i, wells in self._wells.items() if self._are_labels(wells)]] = False
         # Beside a plain number, whose unit is not known, durations stay text.
         self.in_seconds = (durations > 0) & (durations >= words) & (numeric == 0)
         totals = counts[self._numeric].sum(axis=0)
@@ -202,13 +226,24 @@ class TypeInference:
             for (i, kind), cell in self._examples.items()
             if kind == Cell.TEXT and re.fullmatch(r"\d{1,4}:[0-5]\d([.,]\d+)?", cell)
         ]
-        return notes + clocks[:_NOTED_COLUMNS]
+        wells = [
+            f"Column {self._names[i]!r} holds only entries such as {min(cells)!r}, which "
+            + (
+                "were read as numbers. If they name clones or wells, put a letter before each."
+                if self._numeric[i]
+                else "were kept as text, since they look like names of clones or wells."
+            )
+            for i, cells in self._wells.items()
+        ]
+        return notes + clocks[:_NOTED_COLUMNS] + wells[:_NOTED_COLUMNS]
 
     def _type(self, column: int) -> ColumnType:
         present = {kind for kind in Cell if self._counts[column, kind]}
         present -= {Cell.MISSING, Cell.BLANK, Cell.ERROR}
         if Cell.DURATION in present:
             return "number" if present == {Cell.DURATION} else "text"
+        if column in self._wells and not self._numeric[column]:
+            return "text"
         if present == {Cell.TRUTH}:
             return "boolean"
         only_blanks = not present and self._counts[column, Cell.BLANK]
