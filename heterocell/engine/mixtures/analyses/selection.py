@@ -2,22 +2,24 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Generic, NamedTuple
 
 import numpy as np
 
-from heterocell.engine.arrays import Bools
+from heterocell.engine.arrays import Bools, Ints
 from heterocell.engine.inference.multistart import polish
-from heterocell.engine.inference.optimum import Optimum
 from heterocell.engine.mixtures.analyses.comparison import Pair
 from heterocell.engine.mixtures.analyses.criteria import Correction, correction
 from heterocell.engine.mixtures.analyses.pairs import Fit, RatioPair
+from heterocell.engine.mixtures.analyses.renaming import Positions, Renaming, present_in
 from heterocell.engine.mixtures.fitting.fit import MixtureFit, score
+from heterocell.engine.mixtures.fitting.structure import positions
 from heterocell.engine.mixtures.modelling.model import MixtureModel
 from heterocell.engine.mixtures.modelling.objective import MixtureObjective
-from heterocell.engine.mixtures.modelling.specification import Specification
+from heterocell.engine.mixtures.modelling.specification import CONDITION, Slot, Specification
 from heterocell.engine.mixtures.search.multistart import refit
 from heterocell.schemas.fit_hypotheses import Tried
 from heterocell.schemas.mixture_results import Score
@@ -36,6 +38,14 @@ class Step(NamedTuple):
     collapsed: int
     score: dict[str, Any]
     p_value: float | None = None
+    # The `Renaming.places` of the components, if some are reported under another name.
+    renamed: list[list[int]] | None = None
+
+    @property
+    def places(self) -> Ints:
+        """The component that each is reported as, or -1 if it is absent, by condition."""
+        own = np.where(self.present, np.arange(len(self.present[0])), -1)
+        return own if self.renamed is None else np.array(self.renamed)
 
     def rank(self, criterion: str) -> tuple[int, float]:
         """Return a key that sorts the best first. With `lrt`, candidates go by BIC."""
@@ -83,9 +93,12 @@ class SelectionPath:
         return self.current == trial
 
     def ranking(self, criterion: str) -> list[Step]:
-        """Return the current step, and then the others from the best on."""
+        """Return the current step, and then the best of each other structure, best first."""
         others = (each for k, each in enumerate(self.tried) if k != self.current)
-        return [self.step, *sorted(others, key=lambda each: each.rank(criterion))]
+        best: dict[bytes, Step] = {}
+        for step in (self.step, *sorted(others, key=lambda each: each.rank(criterion))):
+            best.setdefault(present_in(step.places).tobytes(), step)
+        return list(best.values())
 
 
 def removals(present: Bools) -> list[list[int]]:
@@ -127,6 +140,15 @@ class BackwardSelection(ABC, Generic[Fit]):
         """Return the pair of two fits that differ in one removal."""
 
     @abstractmethod
+    def _positions(self, fit: Fit) -> Positions:
+        """Return where a fit's components lie."""
+
+    @property
+    @abstractmethod
+    def _renaming(self) -> Renaming:
+        """What matches the components that are left between conditions."""
+
+    @abstractmethod
     def _structure(self, step: Step) -> dict[str, list[str]]:
         """Return the names of the components that each condition has."""
 
@@ -153,6 +175,10 @@ class BackwardSelection(ABC, Generic[Fit]):
                 raw, change = self._step(current).score, correction(pair)._asdict()
                 shift = Correction(**{k: step.score[k] - raw[k] - v for k, v in change.items()})
                 candidate = candidate._replace(score=dict(shift.applied(Score(**candidate.score))))
+            # The search keeps its own numbers, in which each step is nested in the one before.
+            places = self._renaming.places(self._positions(fit))
+            if (places != candidate.places).any():
+                candidate = candidate._replace(renamed=places.tolist())
             found.append(candidate)
         return found
 
@@ -202,6 +228,19 @@ class Backward(BackwardSelection[MixtureFit]):
         changed = (smaller.model.present != larger.model.present).any(axis=1)
         return Pair(smaller, larger, np.flatnonzero(changed).tolist())
 
+    def _positions(self, fit: MixtureFit) -> Positions:
+        centres, spreads = positions(fit.model, fit.x)
+        return Positions(fit.model.present, centres[..., None], spreads[..., None])
+
+    @cached_property
+    def _renaming(self) -> Renaming:
+        kinds: list[Hashable] = []
+        for k, part in enumerate(self._fit.spec.components):
+            fields = part.fields.items()
+            stated = [None if v.value == Slot(k, name, CONDITION) else v for name, v in fields]
+            kinds.append((part.family_name, *stated))
+        return Renaming(self._positions(self._fit), kinds, self._fit.model)
+
     def winner(self, step: Step) -> MixtureFit:
         won = self._fit_of(step)
         named = [
@@ -210,10 +249,9 @@ class Backward(BackwardSelection[MixtureFit]):
         ]
         changes = {"components": named, "structure": self._structure(step)}
         spec = Specification(won.spec.request.model_copy(update=changes), won.spec.columns)
-        model = MixtureModel(spec, won.sample, won.model.present, won.model.sbml)
-        start = Optimum(
-            model.point_from(won.x, won.model), won.optimum.value, won.optimum.collapsed
-        )
+        model = MixtureModel(spec, won.sample, present_in(step.places), won.model.sbml)
+        known = self._renaming.moved(won.model.keys, won.x, step.places)
+        start = won.like(model, np.array([known.get(key, 0.0) for key in model.keys])).optimum
         optimum = polish(MixtureObjective(model, model.sample.cells, won.cancelled), start)
         return won.like(model, optimum.x)
 
@@ -221,5 +259,5 @@ class Backward(BackwardSelection[MixtureFit]):
         fit = self._fit
         return {
             label: [name for name in fit.spec.names if row[fit.names.index(name)]]
-            for label, row in zip(fit.model.groups.conditions, step.present, strict=True)
+            for label, row in zip(fit.model.groups.conditions, present_in(step.places), strict=True)
         }

@@ -109,7 +109,7 @@ def aligned(start: Solution, cancelled: Ints) -> Solution:
     """
     model = start.model
     count = model.spec.n_continuous
-    centres, spreads = _positions(start)
+    centres, spreads = (each[:, :count] for each in positions(model, start.optimum.x))
     present = model.present[:, :count]
     request = model.spec.request
     automatic = request.components == "auto"
@@ -171,21 +171,29 @@ def point_of(
     return point
 
 
-def _positions(solution: Solution) -> tuple[Floats, Floats]:
-    """Return the medians and spreads on the family's axis, as (conditions, components).
-
-    Point masses are left out.
-    """
-    model = solution.model
-    family = model.spec.components[0].family
+def positions(model: MixtureModel, x: Floats) -> tuple[Floats, Floats]:
+    """Return the medians and spreads on each family's axis, as (conditions, components)."""
     first = np.searchsorted(model.groups.condition, np.arange(len(model.present)))
-    count = model.spec.n_continuous
-    fields = model.fields(solution.optimum.x, first)[:, : model.offsets[count]]
-    fields = np.moveaxis(fields.reshape(len(first), count, -1), 2, 0)[1:]
-    quartiles = family.quantile(np.array([0.25, 0.5, 0.75])[:, None, None], *fields)
-    quartiles = quartiles.clip(1e-300 if family.positive else -1e150, 1e150)
-    quartiles = np.log(quartiles) if family.positive else quartiles
+    fields = model.fields(x, first).T
+    quartiles = np.empty((3, *model.present.shape))
+    shares = np.repeat([[0.25], [0.5], [0.75]], len(first), axis=1)
+    for k, part in enumerate(model.spec.components):
+        found = part.family.quantile(shares, *fields[model.places_of(k)])
+        found = found.clip(1e-300 if part.family.positive else -1e150, 1e150)
+        quartiles[..., k] = np.log(found) if part.family.positive else found
     return quartiles[1], np.maximum(quartiles[2] - quartiles[0], 1e-150) / _NORMAL_IQR
+
+
+def unlikeness(
+    squares: Floats, variances: Floats, others: Floats, axis: int | tuple[()] = ()
+) -> Floats:
+    """Return how unlike components are, from 0 to 1, given their squared distances and variances.
+
+    `axis` holds the columns, if there are several.
+    """
+    with np.errstate(over="ignore"):
+        scaled = (squares / ((variances + others) / 2)).sum(axis=axis)
+    return np.asarray(1 - 1 / (1 + scaled / _HALF_UNLIKE**2))
 
 
 def _subpopulations(centres: Floats, spreads: Floats, present: Bools, most: int) -> Ints:
@@ -202,8 +210,7 @@ def _subpopulations(centres: Floats, spreads: Floats, present: Bools, most: int)
         own = own[np.argsort(centres[c, own], kind="stable")]
         means, variances = (sums[:, 1:] / sums[:, :1]).T
         squares = (centres[c, own, None] - means) ** 2
-        squares /= (spreads[c, own, None] ** 2 + variances) / 2
-        costs = 1 - 1 / (1 + squares / _HALF_UNLIKE**2)
+        costs = unlikeness(squares, spreads[c, own, None] ** 2, variances)
         matches = _align_in_order(costs, 1.0)
         if len(sums) + sum(matches[1]) > most:
             matches = _align_in_order(costs, float(most + 1))

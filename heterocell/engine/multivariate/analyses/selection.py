@@ -1,9 +1,13 @@
 """Backward selection in a fit of several columns: one component at a time leaves one condition."""
 
+from collections.abc import Hashable
+from functools import cached_property
+
 import numpy as np
 
 from heterocell.engine.arrays import Bools
 from heterocell.engine.inference.objective import FINE, ROUGH
+from heterocell.engine.mixtures.analyses.renaming import Positions, Renaming, present_in
 from heterocell.engine.mixtures.analyses.selection import BackwardSelection, Step
 from heterocell.engine.multivariate.analyses.comparison import MultivariatePair
 from heterocell.engine.multivariate.fitting.fit import MultivariateFit
@@ -40,8 +44,29 @@ class MultivariateBackward(BackwardSelection[MultivariateFit]):
     def _pair(self, smaller: MultivariateFit, larger: MultivariateFit) -> MultivariatePair:
         return MultivariatePair(smaller, larger)
 
+    def _positions(self, fit: MultivariateFit) -> Positions:
+        fields, places = fit.model.fields(fit.x), fit.model.places
+        return Positions(
+            fit.model.present, fields[..., places.mu], np.exp(fields[..., places.sigma])
+        )
+
+    @cached_property
+    def _renaming(self) -> Renaming:
+        model = self._fit.model
+        shared = {key.owner for key in model.keys if key.level is None and key.name != "weight"}
+        listed = model.spec.listed or [Component()] * len(model.names)
+        kinds: list[Hashable] = [(k if k in shared else None, c.df) for k, c in enumerate(listed)]
+        return Renaming(self._positions(self._fit), kinds, model.weights.model)
+
+    def _renamed(self, step: Step) -> MultivariateFit:
+        """Return the fit of a step with its components in their places."""
+        fit = self._fit_of(step)
+        model = fit.model.with_structure(present_in(step.places))
+        known = self._renaming.moved(fit.model.keys, fit.x, step.places)
+        return fit.like(model, np.array([known.get(key, 0.0) for key in model.keys]))
+
     def winner(self, step: Step) -> MultivariateFit:
-        won, order = self._fit_of(step), self._fit.order
+        won, order = self._renamed(step), self._fit.order
         listed = won.spec.listed or [Component()] * len(order)
         named = [listed[k].model_copy(update={"name": self._names[k]}) for k in order]
         request = won.spec.request.model_copy(
@@ -59,5 +84,5 @@ class MultivariateBackward(BackwardSelection[MultivariateFit]):
     def _structure(self, step: Step) -> dict[str, list[str]]:
         return {
             label: [self._names[k] for k in self._fit.order if row[k]]
-            for label, row in zip(self._fit.conditions, step.present, strict=True)
+            for label, row in zip(self._fit.conditions, present_in(step.places), strict=True)
         }
