@@ -18,7 +18,7 @@ from heterocell.engine.censoring.observations import (
     limited,
 )
 from heterocell.engine.censoring.piles import PileFinder, Side
-from heterocell.engine.censoring.rounding import grid_step
+from heterocell.engine.censoring.rounding import grid_step, log_grid_step
 from heterocell.engine.tables.censored_times import AFTER, ENTRY, UNTIL, frame_columns
 from heterocell.engine.tables.columns import (
     bounded_numbers,
@@ -34,7 +34,7 @@ from heterocell.schemas.base import Label
 from heterocell.schemas.mixture import Fates, Limits, Observe, Truncation
 from heterocell.schemas.observations import Censoring, CensorType, Window
 from heterocell.schemas.problems import InvalidInputError, quoted
-from heterocell.schemas.resources import Column
+from heterocell.schemas.resources import Bins, Column
 
 # Sums of counts up to this size stay exact in floating point.
 _MOST_CELLS = 1e12
@@ -253,18 +253,26 @@ class ObservationReader:
             lower, upper = np.where(closed & (after < until), [after, until], rows.lower)
             return ObservedValues(_widened(rows, lower, upper), values)
         interval = self._observe.interval
-        bins = self._bins if interval is None else None
+        counted = count is not None and bool((count[closed] > 1).any())
+        bins = self._grid(rows.lower[closed], counted, stored) if interval is None else None
         if bins and bins.scale == "log":
             lower, upper = (rows.lower * 10 ** (end * bins.step * closed) for end in (-0.5, 0.5))
             return ObservedValues(_widened(rows, lower, upper), values)
-        step = stored.rounded_to if stored else None
-        if not stored and interval is None:
-            counted = count is not None and bool((count[closed] > 1).any())
-            step = bins.step if bins else grid_step(rows.lower[closed], counted)
+        step = stored.rounded_to if stored else bins.step if bins else None
         reach = (-step / 2, step / 2) if step else (-(interval or 0.0), 0.0)
         if reach[0]:
             rows = _widened(rows, rows.lower + reach[0] * closed, rows.lower + reach[1] * closed)
         return ObservedValues(rows, values, reach, step)
+
+    def _grid(self, values: Floats, counted: bool, stored: Censoring | None) -> Bins | None:
+        """Return the detector's bins, or else the grid that these uncensored values lie on."""
+        # A job that read its values on a log grid has neither a step of rounding nor exact values.
+        if self._bins or (stored and (stored.rounded_to or stored.exact)):
+            return self._bins
+        linear = grid_step(values, counted)
+        if step := log_grid_step(values, counted, linear):
+            return Bins(scale="log", step=step)
+        return Bins(scale="linear", step=linear) if linear else None
 
     def _parse_text(self, selection: SelectedRows, kind: Kinds) -> Floats:
         """Return the numbers in a text column, and mark in `kind` those that are bounds, as <5."""

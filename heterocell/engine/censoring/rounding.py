@@ -21,6 +21,8 @@ _FEWEST_CELLS = 20
 _FEWEST_POINTS = 4
 # A wild value lies further from the others than this many times their range.
 _WILD = 10
+# A log amplifier fills at least this many channels. Fewer values may be peaks, as of 2, 4 and 8.
+_FEWEST_CHANNELS = 20
 
 
 def grid_step(values: Floats, counted: bool = False) -> float | None:
@@ -44,6 +46,25 @@ def grid_step(values: Floats, counted: bool = False) -> float | None:
     if not allows_strays or len(distinct) <= _FEWEST_POINTS:
         return fine
     return _coarser_step(distinct, np.diff(firsts, append=len(ordered)), fine) or fine
+
+
+def log_grid_step(values: Floats, counted: bool, linear: float | None) -> float | None:
+    """Find the step in decades of a grid on the log scale, such as a log amplifier's channels.
+
+    It must be coarser than the `linear` grid, which is then only the rounding of print.
+    """
+    some = np.sort(values[:: 1 + len(values) // _FIRST_VALUES])
+    gaps = np.diff(some)
+    gaps = gaps[gaps > 0]
+    if len(gaps) < _FEWEST_CHANNELS or values.min() <= 0:
+        return None
+    is_untied = len(gaps) == len(some) - 1 and not counted
+    if is_untied or (linear and np.median(gaps) < 1.5 * linear):
+        return None
+    step = grid_step(np.log10(values), counted)
+    if step and linear and np.median(some) * (10**step - 1) < 1.5 * linear:
+        return None
+    return step
 
 
 def _most_strays(cells: int) -> int:
