@@ -79,7 +79,11 @@ class AxisText:
         """Return how long a y axis must be for its whole label, and for names `room` wide."""
         size = self._label_size
         label = wrapped(self._full_label, math.inf, size)
-        needed = min(max(width_of(label, size) / 2.4, longest_word(label, size)), 16 * size)
+        # Each line beyond the second would take its room from the panel's width.
+        words = label.split()
+        halves = ((" ".join(words[:k]), " ".join(words[k:])) for k in range(len(words) + 1))
+        two_lines = min(max(width_of(line, size) for line in pair) for pair in halves)
+        needed = min(two_lines + bool(words), 16 * size)
         if self._names:
             texts = (wrapped(name, room, self._size, _NAME_LINES) for name in self._names)
             step = max(height_of(text, self._size) for text in texts) + self._size / 2

@@ -8,6 +8,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from heterocell.engine.arrays import Floats
+from heterocell.engine.censoring.asinh import UNSCALED, AsinhScale, default_cofactor
 from heterocell.engine.plots import colours, figures
 from heterocell.engine.plots.grid import GridFigure
 from heterocell.engine.plots.mixtures.measurements import Measurements, Panel
@@ -24,6 +25,12 @@ _FULLEST_BIN = 0.35
 _MOST_BINS = 80
 # A component with more groups of cells than this is drawn at the resolution of the bins.
 _MOST_PEAKS = 12
+# The axis reaches these quantiles of every component, as far as there are cells.
+_BULK = np.array([0.02, 0.98])
+# A curve lower than this share of the panel gets a mark.
+_FLAT = 0.01
+# A linear axis hides a peak if a third of the cells lie in this share of it.
+_CROWDED = 1 / 30
 _DATA = "#b8b8b8"
 _UNNAMED = "Components"
 
@@ -40,14 +47,17 @@ def _grid(
     bounds = bounds[bounds > 0] if fit.spec.positive and (bounds > 0).any() else bounds
     low = np.quantile(bounds, _TAIL, method="lower")
     inner = bounds[(bounds >= low) & (bounds <= np.quantile(bounds, 1 - _TAIL, method="higher"))]
+    bulks = [ends for each in panels for ends in each.quantiles(_BULK).values()]
+    reached = np.clip(bulks, bounds.min(), bounds.max())
+    ends = np.array([np.nanmin(reached, initial=low), np.nanmax(reached, initial=inner.max())])
     lognormal = any(part.family_name == "lognormal" for part in fit.spec.components)
-    is_wide = lognormal and bool(0 < 8 * low < inner.max())
+    is_wide = lognormal and bool(0 < 8 * ends[0] < ends[1])
     log = fit.spec.positive and (suits_log(inner) or is_wide)
-    ends = np.array([inner.min(), inner.max()])
     is_time = fit.spec.positive and "event" in fit.spec.reader.names
     if is_survival and is_time and suits_follow_up(inner):
         log, ends[0] = False, 0
-    span = AxisRange.around(ends, log, fit.scale, 0.04)
+    scale = fit.scale if fit.spec.positive or fit.scale.cofactor else _scale_for(inner, ends)
+    span = AxisRange.around(ends, log, scale, 0.04)
     titles = [f"n = {each.rows.cells.sum():,.0f}" for each in panels]
     if fit.keys:
         names = (figures.condition_title(key, fit.keys) for key in conditions)
@@ -55,11 +65,28 @@ def _grid(
     figure, grid = figures.panels(titles, fit.value_name + span.note, y)
     for axes, panel in zip(grid, panels, strict=True):
         panel.log = log
-        figures.format_axis(axes.xaxis, log, cofactor=fit.scale.cofactor)
+        figures.format_axis(axes.xaxis, log, cofactor=scale.cofactor)
         axes.set_xlim(span.low, span.high)
     triples = zip(conditions, grid, panels, strict=True)
     shown = {key: (axes, each) for key, axes, each in triples if each.rows.cells.any()}
     return figure, shown, span
+
+
+def _scale_for(values: Floats, ends: Floats) -> AsinhScale:
+    """Return an asinh scale if it opens up a peak near 0 that a linear axis would squeeze."""
+    some = values[:: 1 + len(values) // 20_000]
+    marks = np.quantile(some, np.linspace(0, 1, 31))
+
+    def narrowest_third(scale: AsinhScale) -> float:
+        at = scale.forward(marks)
+        widths = at[10:] - at[:-10]
+        # A pile is narrow on any scale.
+        return float(widths[widths > 0].min(initial=np.inf) / np.ptp(scale.forward(ends)))
+
+    if marks[0] == marks[-1] or (linear := narrowest_third(UNSCALED)) > _CROWDED:
+        return UNSCALED
+    scale = AsinhScale(default_cofactor(some))
+    return scale if narrowest_third(scale) > 3 * linear else UNSCALED
 
 
 def histogram_figure(fit: Measurements, conditions: Sequence[str]) -> GridFigure:
@@ -91,10 +118,10 @@ def histogram_figure(fit: Measurements, conditions: Sequence[str]) -> GridFigure
             curves = {name: above[name] - below[name] for name in curves}
         total = np.sum(list(curves.values()), axis=0)
         (entries["Model"],) = axes.plot(middles, total, color=colours.INK, linewidth=0.8, zorder=4)
-        parts |= _draw_parts(figure, axes, fit, key, middles, curves)
         top = max(estimated.max(), min(total.max(), 3 * estimated.max())) or total.max() or 1
+        parts |= _draw_parts(figure, axes, fit, key, middles, curves, top)
         axes.set_ylim(-0.07 * top, 1.05 * top)
-        figures.note(figure, axes, _tail_notes(panel))
+        figures.note(figure, axes, _tail_notes(panel, span))
         entries |= _censoring_marks(axes, panel, partial(np.full_like, fill_value=-0.035 * top))
         figures.format_axis(axes.yaxis, percent=True)
     first = {
@@ -113,6 +140,7 @@ def _draw_parts(
     condition: str,
     x: Floats,
     curves: dict[str, Floats],
+    top: float,
 ) -> dict[str, Any]:
     """Draw the subpopulations of `auto` in colour; of another fit, the components it asked for."""
     entries = dict[str, Any]()
@@ -125,6 +153,8 @@ def _draw_parts(
         own = [curves[each] for each in members.get(name, ())]
         if np.any(own):
             (entries[name],) = axes.plot(x, np.sum(own, axis=0), color=colour, lw=1.7)
+            if (curve := np.sum(own, axis=0)).max() < _FLAT * top:
+                axes.plot(x[curve.argmax()], 0.04 * top, "v", color=colour)
         for curve in own if len(own) > 1 else ():
             (entries[_UNNAMED],) = axes.plot(x, curve, color=colour, lw=0.6, dashes=(3, 2))
     if joined and members is not joined:
@@ -152,16 +182,23 @@ def _observed(panel: Panel, edges: Floats) -> Floats:
     return np.asarray(np.diff(counted) / panel.rows.cells.sum())
 
 
-def _tail_notes(panel: Panel) -> list[str]:
+def _bound_text(bound: float, panel: Panel, span: AxisRange) -> str:
+    """Spell a censoring bound with four digits, or with all that it has before the point."""
+    # A pile's range reaches a hair past its value.
+    hair = 1e-8 * span.high - 1e-8 * span.low
+    bound = next((value for value in panel.piles if abs(bound - value) < hair), bound)
+    return spelled(bound, int(np.clip(len(f"{abs(bound):.0f}"), 4, 7)))
+
+
+def _tail_notes(panel: Panel, span: AxisRange) -> list[str]:
     """Return notes on the shares beyond the censoring bounds, as estimated and as modelled."""
     lower, upper, shares = panel.steps
-    # A pile's range reaches a hair past its value, which would show at 0.
-    least = 0.0 if abs(upper[0]) < 1e-8 * lower[len(lower) // 2] else upper[0]
+    least, most = (_bound_text(bound, panel, span) for bound in (upper[0], lower[-1]))
     notes = []
     if np.isneginf(lower[0]):
-        notes.append((f"≤ {spelled(least, 4)}", shares[0], panel.cdf(upper[:1])[0]))
+        notes.append((f"≤ {least}", shares[0], panel.cdf(upper[:1])[0]))
     if np.isposinf(upper[-1]):
-        notes.append((f"> {spelled(lower[-1], 4)}", shares[-1], 1 - panel.cdf(lower[-1:])[0]))
+        notes.append((f"> {most}", shares[-1], 1 - panel.cdf(lower[-1:])[0]))
     notable = [note for note in notes if max(note[1:]) >= 0.005]
     return [f"{where}: {data:.0%}, model {model:.0%}" for where, data, model in notable]
 

@@ -13,6 +13,7 @@ from heterocell.engine.censoring.turnbull import Steps, turnbull
 from heterocell.engine.formulas.expression import Expr
 from heterocell.engine.mixtures.fitting.marginal import MarginalComponent
 from heterocell.engine.mixtures.fitting.reported import ReportedFits
+from heterocell.engine.plots.mixtures.estimates import weighted_median
 from heterocell.schemas.mixture_results import Estimate
 
 
@@ -22,6 +23,8 @@ class Panel:
 
     rows: Observations
     parts: dict[str, MarginalComponent]
+    # The values at which cells pile up.
+    piles: Sequence[float] = ()
     # The scale on which the estimate spreads the share of a range evenly.
     log: bool = False
 
@@ -41,6 +44,15 @@ class Panel:
             with np.errstate(divide="ignore"):
                 lower, upper, x = (np.log(each.clip(0)) for each in (lower, upper, x))
         return 1 - Steps(lower, upper, shares).cdf(x)
+
+    def quantiles(self, shares: Floats) -> dict[str, Floats]:
+        """Return about these quantiles of each component that holds a cell or more."""
+        cells = self.rows.cells.sum()
+        return {
+            name: np.array([weighted_median(each, part.weights) for each in part.quantile(shares)])
+            for name, part in self.parts.items()
+            if len(part.fields) and round(part.weights.sum() * cells) >= 1
+        }
 
     def cdfs(self, x: Floats) -> dict[str, Floats]:
         """Return each component's weighted CDF at x, within the widest window of truncation."""
@@ -113,7 +125,8 @@ class Measurements:
         self.fits.selection()
         parts = [self.fits.parts(key, as_measured=True) for key in wanted]
         rows = [self.fits.sample(key).measured[self.places(key)] for key in wanted]
-        return [Panel(*each) for each in zip(rows, parts, strict=True)]
+        piles = [[pile.value for pile in self.fits.sample(key).reading.piles] for key in wanted]
+        return [Panel(*each) for each in zip(rows, parts, piles, strict=True)]
 
     def places(self, key: str) -> Ints:
         """Return the places of a condition's rows in its sample, without its outliers."""

@@ -72,7 +72,7 @@ def _by_condition(fit: Measurements, conditions: Sequence[str]) -> GridFigure:
 
 
 def _shades(fit: Measurements) -> dict[str, Any]:
-    """Return the components to draw, with their colours. Of two, one is enough."""
+    """Return the components to draw, with their colours. Of two, the one with a formula."""
     names = fit.weighed
     shades = colours.assign(names)
     if len(names) != 2:
@@ -87,7 +87,7 @@ def _reported_figure(fit: Measurements, column: str, doses: Doses) -> GridFigure
     weights = {
         k: {c: found for c in conditions if (found := fit.weight(c, k))} for k in fit.weighed
     }
-    return dose_figure(weights, list(_shades(fit)), fit.label(column), doses)
+    return dose_figure(weights, fit.weighed, fit.label(column), doses)
 
 
 def formula_figure(
