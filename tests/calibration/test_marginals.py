@@ -4,7 +4,9 @@ import numpy as np
 import polars as pl
 import pytest
 from calibration import closed_forms as cf
-from scipy import optimize, stats
+from scipy import optimize, special, stats
+
+from support import Bench
 
 
 def check(result, likelihood, within=0.15):
@@ -285,3 +287,57 @@ def test_a_steady_state_and_an_intervention():
         return stats.lognorm.logpdf(x, spread, scale=v["s.median"] / k * own).sum()
 
     check(result, likelihood)
+
+
+@pytest.mark.study
+def test_a_cell_that_only_just_reaches_the_threshold_does_not_hold_up_the_fit():
+    """x = A exp(-t) makes y, which decays at the rate g. A cell dies if y's peak reaches 10."""
+    random, frames, grid = np.random.default_rng(2), np.arange(4.0), np.linspace(0, 12, 2401)
+
+    def course(g):
+        return (np.exp(-g * grid) - np.exp(-grid)) / (1 - g)
+
+    def death(amounts, g):
+        rising = np.maximum.accumulate(course(g)) + 1e-12 * grid
+        return np.interp(10 / amounts, rising, grid, right=np.inf)
+
+    amounts = np.append(random.lognormal(np.log(17), 0.25, 29), 10.01 / course(0.3).max())
+    x = amounts[:, None] * np.exp(-frames) + random.normal(0, 0.3, (30, 4))
+    times = np.minimum(death(amounts, 0.3) + random.normal(0, 0.05, 30), 8)
+
+    def exact(values):
+        g, median, cv, sd = np.exp(values)
+        own = np.linspace(5, 40, 7001)
+        logs = stats.norm.logpdf(x[..., None], np.exp(-frames)[:, None] * own, sd).sum(axis=1)
+        law, t = stats.norm(death(own, g).clip(max=40), 0.05), times[:, None]
+        logs += np.where(t < 8, law.logpdf(t), law.logsf(t))
+        logs += stats.lognorm.logpdf(own, cf.sigma(cv), scale=median)
+        return special.logsumexp(logs + np.log(own[1] - own[0]), axis=1).sum()
+
+    best = optimize.minimize(lambda v: -exact(v), np.log([0.3, 17, 0.25, 0.3]), tol=0.05)
+    traces = pl.DataFrame({"id": np.arange(120) // 4, "t": np.tile(frames, 30), "x": x.ravel()})
+    fates = pl.DataFrame({"id": range(30), "t": times, "died": times < 8})
+    model = "x' = -x; y' = x - g * y; x = A; y = 0; A = 10; g = 0.2"
+    died = cf.DEATH | {"noise": "normal", "sd": 0.05}
+    data = [
+        {"dataset": "traces", "cell": "id", "time": "t", "measures": {"x": "x"}},
+        {"dataset": "fates", "cell": "id", "measures": {"death": died}},
+    ]
+    bench = Bench({"traces": traces, "fates": fates}, {"model": model})
+    for seed in (1, 2, 3):
+        result, _ = cf.calibrate(bench, vary={"A": {}}, estimate=["g"], data=data, seed=seed)
+        assert result.log_likelihood == pytest.approx(-best.fun, abs=0.5)
+        assert result.parameters["g"].lower < np.exp(best.x[0]) < result.parameters["g"].upper
+        assert not result.undetermined
+
+
+def test_a_noise_that_stands_in_for_a_vanished_spread_is_undetermined():
+    """A log-normal amount and log-normal noise have the same effect on a snapshot."""
+    towards_zero = {"min": 0.05, "prior": {"distribution": "normal", "mean": 0, "sd": 0.1}}
+    request = cf.snapshot_request(sd=None) | {
+        "parameters": {"A.cv": towards_zero | {"start": 0.05}}
+    }
+    result, _ = cf.calibrate(cf.bench_of(cells=cf.decays(20_000, 1, traced=False)), **request)
+    assert result.parameters["A.cv"].at_bound
+    assert result.undetermined == ["x.sd"]
+    assert result.parameters["k.sd"].lower < cf.TRUTH["k.sd"] < result.parameters["k.sd"].upper

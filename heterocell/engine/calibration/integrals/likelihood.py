@@ -34,6 +34,8 @@ _DRAWS, _LEAST_DRAWS = 2048, 16
 # Steps of differences, in `Ascent.units`. The time of reaching a threshold can jump to never,
 # which only a wide step sees.
 _SMOOTH_STEP, _WIDE_STEP = 1e-5, 0.05
+# A change of a cell's log-likelihood is a jump if it is this many times that on the other side.
+_JUMP = 8
 _SLACK = 0.003
 
 
@@ -119,6 +121,8 @@ class MarginalLikelihood:
             (first, second), (one, other) = np.split(found, 2), np.split(shifts.sum(axis=1), 2)
             possible = (np.minimum(first, second) > NO_CHANCE / 2) & (one != other)[:, None]
             slopes[used] = np.where(possible, (first - second) / (one - other)[:, None], 0)
+            if self.cells.jumps and terms.anchors:
+                slopes[used] = _past_jumps(slopes[used], found - logs, shifts.sum(axis=1))
         weights = np.abs(terms.cells)
         products = (slopes * weights) @ slopes.T
         return Scores(value_of(terms, x), slopes @ terms.cells, products, float(weights.sum()))
@@ -199,6 +203,19 @@ class MarginalLikelihood:
             if ascent.tell(total._replace(value=value)):
                 anchors = [each.anchors for each in terms]
         return anchors
+
+
+def _past_jumps(slopes: Floats, changes: Floats, steps: Floats) -> Floats:
+    """Return the slopes, with a one-sided one for each trace that jumps on the other side.
+
+    A cell that only just reaches a threshold never does after a small step, and its slope would
+    drown all others. `changes`, of shape (steps, cells), has the steps ahead and then those behind.
+    """
+    sides = list(zip(np.split(changes, 2), np.split(steps[:, None], 2), strict=True))
+    for (own, step), (other, _) in (sides, sides[::-1]):
+        jumped = (np.abs(other) > _JUMP * (np.abs(own) + _WIDE_STEP)) & (step != 0)
+        slopes = np.divide(own, step, out=slopes.copy(), where=jumped)
+    return slopes
 
 
 def value_of(terms: IntegralTerms, x: Floats) -> float:
