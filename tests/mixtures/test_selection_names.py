@@ -47,7 +47,7 @@ def test_components_are_matched_where_no_condition_has_them_all(seed):
     assert selected(strains, seed, components=3)[1] == {3: {"c1"}, 5: {"c2"}, 7: {"c3"}}
 
 
-@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("strains", [STRAINS, {"a": [3, 5, 7], "b": [5, 7], "c": [3, 7]}])
 def test_components_of_several_columns_are_matched(strains, seed):
     count = max(map(len, strains.values()))

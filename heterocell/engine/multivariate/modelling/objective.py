@@ -139,9 +139,9 @@ class MultivariateObjective(PreconditionedObjective):
         counts = (sums.counts + components.weights * sums.untruncated[:, None]).clip(0)
         cells = np.full(components.df.shape, 0.1)
         np.add.at(cells, model.stratum, counts)
-        blocks = (np.linalg.inv(components.covariances) * cells[..., None, None]).reshape(
-            -1, columns, columns
-        )
+        # The correlations of a collapsing component can round to 1.
+        precisions = np.linalg.inv(components.covariances * (1 + 1e-12 * np.eye(columns)))
+        blocks = (precisions * cells[..., None, None]).reshape(-1, columns, columns)
         numbers = np.arange(len(blocks) + 1)
         of_weights = by_weight(counts.sum(axis=1, keepdims=True) + 0 * counts, components.weights)
         parts = sparse.diags_array(of_weights), sparse.bsr_array((blocks, numbers[:-1], numbers))
