@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, ConfigDict, Field
 
 from heterocell.schemas.base import JobResult, RowCounts, example
 from heterocell.schemas.mixture_results import Estimate, Score, Starts
@@ -58,7 +58,7 @@ _EXAMPLE = {
     "weights": {"all": 1},
     "measures": {"death": {"noise": "lognormal", "sd": 0.05}},
     "starts": {"run": 4, "reached_best": 4},
-    "measured": [
+    "data": [
         {
             "rows": {"used": 300, "filtered": 0, "failed": 0, "missing": 0},
             "observations": {
@@ -75,7 +75,7 @@ _EXAMPLE = {
 class CalibrationResult(Score, JobResult):
     """The likelihood is the marginal one. A single population has the name `all`."""
 
-    model_config = example(_EXAMPLE)
+    model_config = example(_EXAMPLE) | ConfigDict(serialize_by_alias=True)
 
     kind: Literal["calibration"] = "calibration"
     log_likelihood_se: float = Field(
@@ -94,5 +94,6 @@ class CalibrationResult(Score, JobResult):
     weights: dict[str, float] = Field(description="With covariates, the mean over the cells.")
     measures: dict[str, CalibratedNoise]
     starts: Starts
-    measured: list[MeasuredRows] = Field(description="How each item of `data` was read.")
+    # In the SDK, `data` is a method of every result.
+    measured: list[MeasuredRows] = Field(alias="data", description="How each item was read.")
     dataset: str = Field(description="A row for each cell, with its own estimates and membership.")

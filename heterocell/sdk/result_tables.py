@@ -147,9 +147,9 @@ def _calibration(result: Row) -> Row:
     return {
         "population": [{**row, "weight": weights[row["subpopulation"]]} for row in spreads],
         "correlations": [{"subpopulation": k, **pair} for k, own in pairs for pair in own],
-        "measured": [
+        "data": [
             {"item": number, "measure": name, **counts, "rows": item["rows"]}
-            for number, item in enumerate(result["measured"])
+            for number, item in enumerate(result["data"])
             for name, counts in item["observations"].items()
         ],
     }

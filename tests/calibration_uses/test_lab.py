@@ -36,7 +36,7 @@ def test_a_request_with_files_gives_tables_plots_and_a_population(
     population = fit.table("population")
     assert population[["subpopulation", "name"]].to_numpy().tolist() == [["all", "k"], ["all", "g"]]
     assert fit.table("correlations").loc[0].tolist()[:2] == ["all", "k, g"]
-    assert fit.table("measured").loc[0, ["measure", "exact"]].tolist() == ["level", 640]
+    assert fit.table("data").loc[0, ["measure", "exact"]].tolist() == ["level", 640]
     assert len(fit.data()) == fit.n_observations
     run("download", job, "fit.eln")
     with zipfile.ZipFile("fit.eln") as archive:

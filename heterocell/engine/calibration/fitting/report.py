@@ -64,7 +64,7 @@ def reported(outcome: Calibrated) -> dict[str, Any]:
             reached_best=sum(abs(gap) < outcome.margin for gap in gaps),
             ends=[End(gap=gap if gap < 1e20 else None, collapsed=False) for gap in gaps],
         ),
-        "measured": cells.reports,
+        "data": cells.reports,
         "warnings": warnings,
     }
 
