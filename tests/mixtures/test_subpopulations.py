@@ -42,7 +42,7 @@ def test_one_peak_of_many_cells_is_one_subpopulation(law):
     result = fit({"x": law.rvs(100_000, random_state=0)}, **AUTO)
     only = result.subpopulations["s1"].conditions["all"]
     assert result.n_subpopulations == 1 < len(only.components)
-    assert (only.share.lower, only.share.upper, only.difference) == (1, 1, None)
+    assert (only.share.estimate, only.share.lower, only.difference) == (1, None, None)
     assert law.cdf(only.median.estimate) == pytest.approx(0.5, abs=0.015)
     assert "components_overlap" not in codes(result)
 

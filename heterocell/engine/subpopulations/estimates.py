@@ -178,7 +178,9 @@ class _Entries:
             return np.where(lone, 1, total.clip(0, 1)), jacobian
 
         found = self._uncertainty.estimates(quantities, np.full(len(lone), Scale.LOGIT))
-        return [each for each in found if each]
+        # The fit cannot say how many cells of another kind a lone subpopulation may hide.
+        whole = without_interval(1.0, at_bound=True)
+        return [whole if only else each for each, only in zip(found, lone, strict=True) if each]
 
     def medians(self, column: ColumnMarginals) -> list[Estimate | None]:
         fields = self._fields(self._uncertainty.x)

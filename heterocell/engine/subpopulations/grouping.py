@@ -15,6 +15,7 @@ from heterocell.engine.subpopulations.shapes import ComponentSet, ConditionMixtu
 _COMPARED = 5
 _ROUNDS = 3
 _FAR_NEARER = 1 / 3
+_MOST_PLACES = 12
 _Labelled = dict[int, ComponentSet]
 """One condition's parts, by the number of their subpopulation."""
 
@@ -59,7 +60,11 @@ def _pooled(mixtures: Sequence[ConditionMixture]) -> ConditionMixture | None:
 
     weights, first = cells.sum(axis=0) / cells.sum(), mixtures[0]
     limits = min(each.limits[0] for each in mixtures), max(each.limits[1] for each in mixtures)
-    return ConditionMixture(cells.sum(), weights, centres, covariances, cdfs, limits, first.alone)
+    grids = [each.grid for each in mixtures if each.grid is not None]
+    grid = np.unique(np.concatenate(grids)) if len(grids) == len(mixtures) else None
+    return ConditionMixture(
+        cells.sum(), weights, centres, covariances, cdfs, limits, first.alone, grid=grid
+    )
 
 
 def _peaks(mixture: ConditionMixture) -> list[ComponentSet]:
@@ -122,7 +127,36 @@ def _matched(parts: Sequence[list[ComponentSet]]) -> list[_Labelled]:
         typical = (shapes * cells).sum(axis=0) / cells.sum(axis=0)
     if count == 1 or len(parts) == 1:
         return [assigned(own)[1] for own in parts]
-    return [refined(own) for own in parts]
+    found = [refined(own) for own in parts]
+    return _by_place(found) or found
+
+
+def _by_place(found: Sequence[_Labelled]) -> list[_Labelled] | None:
+    """Return the parts labelled by where they lie, if no condition has every kind of cell.
+
+    The signs are that one place has two labels, and that every place recurs in other company.
+    Peaks that merely move from one condition to the next leave some place that does not.
+    """
+    places: list[ComponentSet] = []
+    labels: set[tuple[int, int]] = set()
+    placed: list[_Labelled] = [{} for _ in found]
+    every = [(c, label, part) for c, own in enumerate(found) for label, part in own.items()]
+    for c, label, part in sorted(every, key=lambda each: -each[2].cells):
+        place = next((k for k, other in enumerate(places) if _coincide(part, other)), len(places))
+        if place in placed[c] or place == _MOST_PLACES:
+            return None
+        if place == len(places):
+            places.append(part)
+        placed[c][place] = part
+        labels.add((place, label))
+    companies = {frozenset(own) for own in placed}
+    recur = all(sum(k in each for each in companies) > 1 for k in range(len(places)))
+    return placed if recur and max(map(len, found)) < len(places) < len(labels) else None
+
+
+def _coincide(one: ComponentSet, other: ComponentSet) -> bool:
+    """Return whether two parts lie within a standard deviation of each other in every column."""
+    return bool((np.abs(one.centre - other.centre) <= (one.spreads + other.spreads) / 2).all())
 
 
 def _rearranged(parts: list[ComponentSet], most: int) -> Iterator[list[ComponentSet]]:
@@ -145,7 +179,7 @@ def _clearest_shift(
 ) -> tuple[int, ComponentSet, tuple[ComponentSet, ComponentSet]] | None:
     """Return a condition, its part and two halves of it, whose shares differ in another."""
     best, most = None, 0.0
-    count = max(map(len, found))
+    count = len({label for own in found for label in own})
     for label in range(count):
         having = [c for c, own in enumerate(found) if label in own]
         having.sort(key=lambda c: tuple(found[c][label].centre))

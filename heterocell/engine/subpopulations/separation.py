@@ -145,6 +145,14 @@ class DensityBetween:
         bins = self._binned(start + (stop - start) * _COARSE)
         if bins.cells.shape[1] < _BINS // 4:
             return False
+        if (grid := self._mixture.grid) is not None:
+            # Bins finer than the grid would show each step between two whole counts as a sag.
+            nearest = grid[np.abs(grid[:, None] - bins.edges).argmin(axis=0)]
+            within = (grid[0] < bins.edges) & (bins.edges < grid[-1])
+            if np.ptp(edges := np.where(within, nearest, bins.edges)) > 0:
+                bins = self._binned(edges)
+            if bins.cells.shape[1] < 3:
+                return False
         density = bins.density + 1e-12 * bins.density.max() + 1e-300
         curve, steps = density**-0.5, np.diff(bins.middles)
         slopes = optimize.isotonic_regression(np.diff(curve) / steps, weights=steps).x

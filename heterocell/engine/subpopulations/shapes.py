@@ -32,6 +32,8 @@ class ConditionMixture:
     # From a part, a direction and places along it, to how many of its cells were measured up to
     # each. With one column they are the cells of all components.
     counted: Callable[["ComponentSet", Floats, Floats], Floats] | None = None
+    # With one column on a coarse grid: the ends of the cells' ranges.
+    grid: Floats | None = None
 
     @classmethod
     def elliptical(

@@ -116,8 +116,9 @@ def _mixture(
     alone = tuple(k for k, pile in points.items() if pile.apart or weights[k] >= _LARGE_PILE)
     spreads = np.maximum((high - low) / 2, 1e-6 * (last - first or 1))
     cells = float(rows.cells.sum())
+    covariances, grid = spreads[:, None, None] ** 2, edges if len(edges) else None
     return ConditionMixture(
-        cells, weights, centres[:, None], spreads[:, None, None] ** 2, cdfs, limits, alone
+        cells, weights, centres[:, None], covariances, cdfs, limits, alone, grid=grid
     )
 
 

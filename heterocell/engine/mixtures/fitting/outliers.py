@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from heterocell.engine.arrays import Floats, Ints
+from heterocell.engine.arrays import Bools, Floats, Ints
 from heterocell.engine.distributions.families import NEVER
 from heterocell.engine.distributions.family import DataRange
 from heterocell.engine.mixtures.fitting.fit import MixtureFit
@@ -46,6 +46,8 @@ _MASKING = 5000.0
 # Outliers are taken to spread evenly over the data's range and log-uniformly beyond it, with a
 # density of 1 / (_BACKGROUND * distance): the noise component of Banfield and Raftery (1993).
 _BACKGROUND = 10.0
+# A cell lies within a component up to this normal score. So many cells can be a subpopulation.
+_WITHIN, _CLUSTER = 3.5, 3
 # Newton steps for the fit that takes the suspects back.
 _STEPS_BACK = 25
 # Log odds in favour of a heavy tail, where a family has a field for it.
@@ -118,8 +120,28 @@ def _unexplained(fit: MixtureFit, whole: Sample, wild: Ints) -> Ints:
     with_all = _moved_to(fit, whole)
     most = np.where(np.isin(rows, wild), _EXPECTED_IF_WILD, _EXPECTED)
     rows = rows[_expected_cells(with_all, whole, rows) < most]
+    rows = rows[~_known_elsewhere(with_all, whole, rows)]
     gain = len(rows) and _value_with_all_cells(with_all) - fit.optimum.value
     return rows[:0] if gain > log_background(fit, whole) else rows
+
+
+def _known_elsewhere(fit: MixtureFit, whole: Sample, rows: Ints) -> Bools:
+    """Return which rows lie within a component of another condition, as a control's responders do.
+
+    They must be enough for `auto` to give them a component in their own condition.
+    """
+    model, known = fit.model, np.zeros(len(rows), dtype=bool)
+    if fit.spec.request.components != "auto" or not len(rows):
+        return known
+    condition = model.groups.condition
+    own = condition[whole.group[rows]]
+    members = fit.fields[:, model.offsets[: len(fit.names)]] * model.cells[:, None]
+    for k, group in enumerate(members.argmax(axis=0)):
+        if members[group, k] > _NEIGHBOURS:
+            there = CellCounts(np.full(len(rows), group), whole.rows[rows])
+            inside = (np.abs(_normal_scores(fit, there)[k]) < _WITHIN) & (own != condition[group])
+            known |= inside & (np.bincount(own, inside)[own] >= _CLUSTER)
+    return known
 
 
 def _far_from_trend(fit: MixtureFit, whole: Sample) -> Ints:
@@ -161,12 +183,12 @@ def scattered(whole: Sample, rows: Ints, logarithm: bool) -> Ints:
     near = last - first
     spreads = distinct[first + 3 * near // 4] - distinct[first + near // 4]
     # Values that scatter more widely than all the others, and than their own size, are debris.
-    clustered = (near >= 3) & (spreads < np.maximum(others.high - others.low, distances / 7))
+    clustered = (near >= _CLUSTER) & (spreads < np.maximum(others.high - others.low, distances / 7))
     # Cells beyond a stated limit are tied, yet may be a subpopulation out of sight.
     censored = np.isin(cells.rows.censor_type, [CensorType.LEFT, CensorType.RIGHT])
     if whole.reading.pile is not None:
         censored &= whole.reading.pile[rows] < 0
-    clustered |= censored & (cells.rows.cells[censored].sum() >= 3)
+    clustered |= censored & (cells.rows.cells[censored].sum() >= _CLUSTER)
     return np.compress(~clustered, rows)
 
 

@@ -32,6 +32,9 @@ from heterocell.engine.native.lanes import (
 from heterocell.engine.native.machine import WIDTH, compiled, inner
 from heterocell.schemas.observations import CensorType
 
+# More cells than this in one interval support a spread by themselves: their likelihood has a limit,
+# and they are no chance cluster.
+_CROWD = 30.0
 _MAX_FRACTION_STEPS = 20_000
 _LEAST_WEIGHT = 1e-100
 # A window's log mass, for each cell, beyond which dividing by it would leave only rounding.
@@ -155,13 +158,16 @@ def _add_factor(
 
 
 @inner
-def _add_support(support: Floats, owner: int, cells: Lanes, space: Rows) -> None:
-    """Add cells to those that a spread rests on, and keep track of its two heaviest rows."""
+def _add_support(support: Floats, owner: int, cells: Lanes, most: float, space: Rows) -> None:
+    """Add cells to those that a spread rests on, and keep track of its two heaviest rows.
+
+    A row is taken to weigh `most` cells at most.
+    """
     support[owner, 0] += lane_sum(cells)
     if lane_bits(cells > support[owner, 2]):
         space[_TEMPORARY] = cells
         for lane in range(WIDTH):
-            mass = space[_TEMPORARY, lane]
+            mass = min(space[_TEMPORARY, lane], most)
             support[owner, 2] = max(support[owner, 2], min(mass, support[owner, 1]))
             support[owner, 1] = max(support[owner, 1], mass)
 
@@ -261,7 +267,8 @@ def _segment_log_likelihood(
                 share = by_weight * fields[offset]
                 if mode == Mode.SUPPORT:
                     if segment[at.COUNTED] and owners[k] >= 0:
-                        _add_support(support, owners[k], count * share, space)
+                        most = _CROWD if censor_type == CensorType.INTERVAL else math.inf
+                        _add_support(support, owners[k], count * share, most, space)
                     continue
                 row[offset] += by_weight
                 _add_factor(out, size, offset + 1, share, count * share, row, hessian)
