@@ -29,6 +29,7 @@ def main(names: list[str]) -> int:
     missed = 0
     with heterocell.local(workers=CORES, progress=False) as client:
         for name in names or found:
+            print(f"\n{name}", flush=True)
             for comparison in import_module(name).compare(client):
                 met, text = describe(comparison)
                 missed += not met
