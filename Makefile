@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# Without cached bytecode, each process of a service takes seconds longer to start.
+unexport PYTHONDONTWRITEBYTECODE
 # Each of these processes starts services of its own, which take about 2 GB.
 PYTEST := $(BIN)/pytest --numprocesses logical --maxprocesses 4 --dist loadfile
 

@@ -26,7 +26,7 @@ class Run(NamedTuple):
     log_likelihood: float
 
 
-def our_fit(client: Client, cells: pd.DataFrame, repeats: int = 5, **given: Any) -> Run:
+def our_fit(client: Client, cells: pd.DataFrame, repeats: int = 9, **given: Any) -> Run:
     """Time a mixture from submission to result, after one untimed fit."""
     request = {"kind": "mixture", "dataset": client.upload_dataset(cells).id, "seed": 1, **given}
     client.run(request)

@@ -3,6 +3,7 @@
 import os
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import geometric_mean
@@ -50,6 +51,22 @@ def ratio_range(name: str, comparisons: Sequence[Comparison]) -> Figure:
 
 def descendants() -> set[psutil.Process]:
     return set(psutil.Process().children(recursive=True))
+
+
+def settle() -> None:
+    """Wait until the service is idle. After its start it loads code in the background."""
+
+    def used() -> float:
+        total = 0.0
+        for each in descendants():
+            with suppress(psutil.NoSuchProcess):
+                total += sum(each.cpu_times()[:2])
+        return total
+
+    before = -1.0
+    while (now := used()) > before + 0.15:
+        before = now
+        time.sleep(1.5)
 
 
 def timed(work: Callable[[], Value], repeats: int = 1) -> tuple[float, Value]:

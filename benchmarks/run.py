@@ -6,7 +6,7 @@ from pathlib import Path
 
 import heterocell
 
-from harness import CORES, Comparison, Figure
+from harness import CORES, Comparison, Figure, settle
 
 
 def describe(each: Comparison | Figure) -> tuple[bool, str]:
@@ -30,6 +30,7 @@ def main(names: list[str]) -> int:
     with heterocell.local(workers=CORES, progress=False) as client:
         for name in names or found:
             print(f"\n{name}", flush=True)
+            settle()
             for comparison in import_module(name).compare(client):
                 met, text = describe(comparison)
                 missed += not met
