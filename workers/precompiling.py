@@ -61,8 +61,9 @@ def _compile_once() -> None:
     with _record().open("a") as record:
         fcntl.flock(record, fcntl.LOCK_EX | fcntl.LOCK_NB)
         if not record.tell():
-            _compile_common()
+            # A job that is waiting goes first.
             os.nice(19)
+            _compile_common()
             _compile_others()
             record.write(_DONE)
 

@@ -21,8 +21,8 @@ GROUP_VARIABLE = "HETEROCELL_WORKER_GROUP"
 _log = logging.getLogger(__name__)
 _THREAD_POOLS = ("OMP_NUM", "OPENBLAS_NUM", "MKL_NUM", "NUMBA_NUM", "POLARS_MAX")
 ONE_THREAD = {f"{pool}_THREADS": "1" for pool in _THREAD_POOLS}
-# glibc then keeps up to 256 MiB of freed arrays. Mapping them anew takes a third of a large fit.
-KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**28)}
+# glibc then keeps up to 64 MiB of freed arrays. Mapping them anew takes a third of a large fit.
+KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**26)}
 _WITHHELD = ("HETEROCELL_API_KEY", "HETEROCELL_ENCRYPTION_KEY")
 _RESTART_SECONDS = 1.0
 _STOP_SECONDS = 5.0
