@@ -12,7 +12,6 @@ from pathlib import Path
 from unittest.mock import patch
 
 from width import Ways
-from width_study import measurements, requests
 
 import heterocell
 from heterocell import Client
@@ -76,24 +75,12 @@ def _first_jobs() -> str:
     )
 
 
-def _each_kind() -> str:
-    """The jobs follow each other at once, so a later one gains from what is compiled meanwhile."""
-    with heterocell.local(workers=CORES, progress=False) as client:
-        table = client.upload_dataset(measurements(_CELLS)).id
-        return ", ".join(
-            f"{title} {timed(partial(client.run, {**request, 'seed': 1}))[0]:.1f} s"
-            for title, request in requests(client, table, _CELLS)
-        )
-
-
 def compare(client: Client) -> Iterator[Figure]:
     run = partial(subprocess.run, check=True, capture_output=True)
     for name, command in _COMMANDS.items():
         yield Figure(name, f"{timed(partial(run, command), 5)[0]:.2f} s")
     with _empty_cache():
         yield Figure("A service just after installing", _first_jobs())
-    with _empty_cache():
-        yield Figure("The first job of each kind, in turn, just after installing", _each_kind())
     with _empty_cache(), tempfile.TemporaryDirectory() as folder:
         seconds, _ = timed(partial(run, [*HETEROCELL, "compile"]))
         yield Figure("heterocell compile", f"{seconds:.1f} s")

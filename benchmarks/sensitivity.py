@@ -124,7 +124,8 @@ def _salib(
     drawing, drawn = timed(lambda: sampling.sample(problem, cells, seed=1, **options))
     own = dict(zip(names, drawn.T, strict=True))
     starts = {f"[{k}]": runner[f"[{k}]"] for k in runner.model.getFloatingSpeciesIds()}
-    starts |= {f"[{k}]": own[a] / own[b] for k, (a, b) in _RATIOS.items() if f"[{k}]" in starts}
+    if loop.sbml == built_in_sbml("caspase"):
+        starts |= {f"[{k}]": own[a] / own[b] for k, (a, b) in _RATIOS.items()}
     loop = replace(loop, parameters=names, species=list(starts))
     rows = np.column_stack(np.broadcast_arrays(*own.values(), *starts.values()))
     solving, paths = loop.on_all_cores(rows)

@@ -23,7 +23,7 @@ from heterocell.schemas.jobs import Job
 from heterocell.sdk.results import Result
 
 from backends import HETEROCELL, Service, each_backend, fcs
-from harness import Figure, timed
+from harness import Figure, settle, timed
 
 SMALL, LARGE = 1000, 500_000
 _PROJECT = "width"
@@ -160,6 +160,7 @@ def compare(client: Client) -> Iterator[Figure]:
     with tempfile.TemporaryDirectory() as folder, bare_pool() as pool:
         for backend, service in each_backend():
             ways = Ways(service, Path(folder), only_http=backend != "SQLite")
+            settle()
             for cells in (SMALL, LARGE):
                 for each in _study(service, ways, pool, cells):
                     yield Figure(f"{each.name}; {cells:,} cells, {backend}", each.text, each.met)
