@@ -53,6 +53,7 @@ def test_the_wheel_holds_every_source_file(wheel):
     } == sources
 
 
+@pytest.mark.study
 def test_the_demo_runs_from_the_wheel_outside_the_checkout(wheel, tmp_path):
     venv.create(tmp_path / "env")
     python = tmp_path / "env" / "bin" / "python"

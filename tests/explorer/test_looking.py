@@ -56,9 +56,13 @@ def test_dropped_cells_are_brushed_downloaded_renamed_and_deleted(page, own, key
     page.reload()
     page.shows(".count", f"{len(kept)} of 800")
     page.click("Repeat this: the request and the SDK call")
-    image = page.find(".lines").get_attribute("src")
-    assert repeated(page, "request", key)["image"] == image
-    assert repeated(page, "python", key, "\nprint(result.model_dump_json())")["image"] == image
+
+    def is_shown(reply):
+        return reply["image"] == page.find(".lines").get_attribute("src")
+
+    # The picture is drawn again once the page has found its size.
+    page.until(lambda: is_shown(repeated(page, "request", key)))
+    page.until(lambda: is_shown(repeated(page, "python", key, "\nprint(result.model_dump_json())")))
 
     own.upload_dataset(table)
     page.click("Rename")

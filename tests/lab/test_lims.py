@@ -106,6 +106,7 @@ def test_from_an_attachment_through_a_fit_to_the_experiment_and_a_webhook(sdk, e
         Webhook(secret).verify(body + b" ", headers)
 
 
+@pytest.mark.study
 def test_a_delivery_outlasts_an_outage_and_a_crash(service, sdk, elab):
     elab.is_down = True
     job = sdk.submit(caspase(20, deliver=[NOTEBOOK]))

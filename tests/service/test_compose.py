@@ -44,6 +44,7 @@ def test_settings_in_the_env_file_reach_the_containers(tmp_path):
     assert (api["HETEROCELL_ENCRYPTION_KEY"], worker["HETEROCELL_ENCRYPTION_KEY"]) == ("p4", "")
 
 
+@pytest.mark.study
 def test_its_services_run_a_job(postgres, tmp_path):
     services = json.loads(configured(SECRETS).stdout)["services"]
     assert "\nUSER 1000\n" in (ROOT / "Dockerfile").read_text()

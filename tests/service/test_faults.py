@@ -117,10 +117,12 @@ def check_survives(cluster, fault, undisturbed):
 @pytest.mark.parametrize(
     "fault", [kill_a_child, kill_the_worker, kill_the_api, freeze_a_child, repeat_messages]
 )
+@pytest.mark.study
 def test_a_job_survives(cluster, fault, undisturbed):
     check_survives(cluster, fault, undisturbed)
 
 
+@pytest.mark.study
 def test_a_job_survives_restarts_of_redis_and_postgresql(postgres, redis, tmp_path, undisturbed):
     environment = {
         "HETEROCELL_DATABASE_URL": postgres.new_database(),
@@ -141,6 +143,7 @@ def test_a_job_survives_restarts_of_redis_and_postgresql(postgres, redis, tmp_pa
 
 
 @pytest.mark.parametrize("how", [None, signal.SIGKILL, signal.SIGINT], ids=["all", "api", "ctrl-c"])
+@pytest.mark.study
 def test_an_embedded_service_ends_whole_and_resumes_its_job(tmp_path, undisturbed, how):
     with Service(tmp_path, workers=2, **LEASE) as service:
         service.admin.upload_model(SLOW_MODEL)
@@ -170,6 +173,7 @@ def holders(service):
     return [int(row.worker.split("/")[-2]) for row in rows]
 
 
+@pytest.mark.study
 def test_a_chunk_that_keeps_killing_its_worker_fails_its_job_only(cluster):
     job = slow_job(cluster.client)
     while cluster.client.job(job).status != "failed":
@@ -201,6 +205,7 @@ def test_cancel_frees_the_cores(cluster):
 @pytest.mark.parametrize(
     ("limit", "value"), [("CHUNK_SECONDS", 3), ("WORKER_BYTES", 10**6), ("JOB_SECONDS", 1)]
 )
+@pytest.mark.study
 def test_a_job_past_a_limit_fails_with_its_name_and_the_worker_lives(tmp_path, limit, value):
     with Service(tmp_path, workers=1, **{f"HETEROCELL_MAX_{limit}": value}) as service:
         with pytest.raises(JobError, match=f"HETEROCELL_MAX_{limit}"):

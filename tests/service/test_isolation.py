@@ -89,6 +89,7 @@ def alone(tmp_path_factory):
 
 
 @pytest.mark.parametrize("load", LOADS)
+@pytest.mark.study
 def test_others_are_served_while_a_heavy_call_is_held(service, sdk, load):
     with held(service, sdk, LOADS[load](sdk)) as (_, replies):
         check_others_are_served(service)
@@ -125,6 +126,7 @@ def test_a_submission_computes_no_large_table(alone):
     assert all(is_running(each) and each.memory_info().rss < 2**30 for each in before)
 
 
+@pytest.mark.study
 def test_an_abandoned_call_ends_its_helper_and_leaves_no_file(alone):
     with alone.project() as client, ExitStack() as stack:
         [call] = heavy_loads.large_models(client, copies=1)
@@ -195,6 +197,7 @@ def test_a_killed_upload_leaves_no_file(tmp_path, whole):
     assert not list(temporary.iterdir())
 
 
+@pytest.mark.study
 def test_probes_answer_while_redis_is_frozen(postgres, tmp_path):
     with ExitStack() as stack:
         redis = stack.enter_context(Redis())

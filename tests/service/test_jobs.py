@@ -43,6 +43,7 @@ def test_the_same_seed_gives_the_same_study_with_one_worker_and_with_two(sdk, tm
             )
 
 
+@pytest.mark.study
 def test_everything_survives_a_restart_and_is_in_sql(backend, tmp_path):
     with Service(tmp_path, workers=2, **backend()) as service:
         client = service.admin
