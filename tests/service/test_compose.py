@@ -9,6 +9,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import psycopg
+import pytest
 
 from heterocell import Client
 
