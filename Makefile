@@ -5,16 +5,20 @@ unexport PYTHONDONTWRITEBYTECODE
 # Each of these processes starts services of its own, which take about 2 GB.
 PYTEST := $(BIN)/pytest --numprocesses logical --maxprocesses 4 --dist loadfile
 
-.PHONY: demo test studies lint bench lock
+.PHONY: demo test studies browsers lint bench lock
 
 demo: .venv/with-base
 	$(BIN)/heterocell demo
 
 test: .venv/with-test
-	$(PYTEST) -m 'not study' $(PYTEST_ARGS)
+	$(PYTEST) -m 'not study' --ignore tests/explorer $(PYTEST_ARGS)
 
 studies: .venv/with-test
-	$(PYTEST) -m study $(PYTEST_ARGS)
+	$(PYTEST) -m study --ignore tests/explorer $(PYTEST_ARGS)
+
+# These run alone, since a page on a busy machine can redraw under a click.
+browsers: .venv/with-test
+	$(BIN)/pytest tests/explorer $(PYTEST_ARGS)
 
 bench: .venv/with-bench
 	$(BIN)/python benchmarks/run.py $(BENCH)
